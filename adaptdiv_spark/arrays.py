@@ -1,0 +1,23 @@
+"""The array type, and arithmetic on runs: groups that lie one after another in a flat array."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+
+def starts_of(lengths: Array) -> Array:
+    """Where each run begins, and where the last one ends: (runs + 1,)."""
+    return np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
+
+
+def owners_of(starts: Array) -> Array:
+    """The run that each entry belongs to: (entries,)."""
+    return np.repeat(np.arange(len(starts) - 1, dtype=np.int32), np.diff(starts))
+
+
+def places_of(starts: Array) -> Array:
+    """Each entry's place in its run, from 0: (entries,)."""
+    return np.arange(starts[-1]) - np.repeat(starts[:-1], np.diff(starts))

@@ -1,0 +1,1 @@
+"""What is known of each item: its attributes and its embedding."""

@@ -1,0 +1,110 @@
+"""Item attributes, laid out so that comparing two items does not depend on how many values exist.
+
+An attribute's 64 commonest values are the bits of one word an item. Each rarer value has a list of
+the items that hold it, which is short because the value is rare.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from adaptdiv_spark.arrays import Array, owners_of, starts_of
+
+COMMON_VALUES = 64
+EXACT_MEAN_ITEMS = 20_000
+_SAMPLED_PAIRS = 1_000_000
+
+
+class Attribute(NamedTuple):
+    """One attribute of all items."""
+
+    holds: sparse.csr_matrix
+    """(items, values), 1 where the item has the value."""
+    vectors: Array | None = None
+    """(items, dimensions) unit vectors that give the similarity, in place of shared values."""
+
+
+class Attributes(NamedTuple):
+    """All attributes, for the kernels. Values are numbered across attributes, common ones first."""
+
+    first_values: Array
+    """(attributes + 1,) where each attribute's value numbers begin."""
+    starts: Array
+    """(attributes, items + 1) each item's run in `values`."""
+    values: Array
+    bits: Array
+    """(attributes, items) uint64: the common values."""
+    sizes: Array
+    """(attributes, items) float64: the number of values, 0 where the item lacks the attribute."""
+    holder_starts: Array
+    """(values + 1,) each value's run in `holders`."""
+    holders: Array
+    mean_similarity: Array
+    """(attributes,) the similarity of any pair in which an item lacks the attribute."""
+    embedded: Array
+    """(attributes,) bool: similarity comes from `vectors`."""
+    vectors: Array
+
+    def matrix(self) -> sparse.csr_matrix:
+        """(items, values) over all attributes, 1 where the item has the value."""
+        cells = (np.ones(len(self.holders), np.float32), self.holders, self.holder_starts)
+        return sparse.csc_matrix(cells, (self.bits.shape[1], self.first_values[-1])).tocsr()
+
+
+def lay_out(attributes: Sequence[Attribute], items: int, seed: int) -> Attributes:
+    """Pack attributes for the kernels. Items outside the catalogue must hold no values."""
+    matrices = [_common_first(attribute.holds) for attribute in attributes]
+    first_values = starts_of(np.array([matrix.shape[1] for matrix in matrices]))
+    starts = np.zeros((len(matrices), items + 1), np.int64)
+    bits = np.zeros((len(matrices), items), np.uint64)
+    values = np.empty(0, np.uint32)
+    for number, matrix in enumerate(matrices):
+        starts[number] = matrix.indptr + np.int64(len(values))
+        values = np.concatenate([values, (matrix.indices + first_values[number]).astype(np.uint32)])
+        common = matrix.indices < COMMON_VALUES
+        flags = np.uint64(1) << matrix.indices[common].astype(np.uint64)
+        np.bitwise_or.at(bits[number], owners_of(matrix.indptr)[common], flags)
+
+    by_value = sparse.hstack([sparse.csr_matrix((items, 0)), *matrices]).tocsc()
+    embeddings = [attribute.vectors for attribute in attributes if attribute.vectors is not None]
+    return Attributes(
+        first_values=first_values,
+        starts=starts,
+        values=values,
+        bits=bits,
+        sizes=np.diff(starts).astype(np.float64),
+        holder_starts=by_value.indptr.astype(np.int64),
+        holders=by_value.indices.astype(np.uint32),
+        mean_similarity=np.array([mean_similarity(a, seed) for a in attributes], np.float64),
+        embedded=np.array([attribute.vectors is not None for attribute in attributes], bool),
+        vectors=np.ascontiguousarray(embeddings[0] if embeddings else np.empty((items, 0)), float),
+    )
+
+
+def mean_similarity(attribute: Attribute, seed: int) -> float:
+    """The mean over all ordered pairs of items that have the attribute, each with itself too."""
+    having = np.flatnonzero(attribute.holds.getnnz(axis=1))
+    if not len(having):
+        return 0.0
+    if attribute.vectors is not None:
+        centre = attribute.vectors[having].mean(axis=0, dtype=np.float64)
+        return float(1 + centre @ centre) / 2
+    holds = attribute.holds[having].astype(np.float64)
+    sizes = holds.getnnz(axis=1)
+    if len(having) > EXACT_MEAN_ITEMS:
+        left, right = np.random.default_rng(seed).integers(0, len(having), (2, _SAMPLED_PAIRS))
+        shared = holds[left].multiply(holds[right]).sum(axis=1).A1
+        return float(np.mean(shared / (sizes[left] + sizes[right] - shared)))
+    total = 0.0
+    for first in range(0, len(having), 500):  # in strips, to bound memory
+        pairs = (holds[first : first + 500] @ holds.T).tocoo()
+        total += np.sum(pairs.data / (sizes[first + pairs.row] + sizes[pairs.col] - pairs.data))
+    return total / len(having) ** 2
+
+
+def _common_first(holds: sparse.csr_matrix) -> sparse.csr_matrix:
+    counts = holds.getnnz(axis=0)
+    order = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]
+    return holds[:, order].sorted_indices()

@@ -1,0 +1,40 @@
+"""How numba kernels are compiled and cached."""
+
+import contextlib
+import functools
+import hashlib
+from collections.abc import Callable
+from importlib import resources
+from typing import Any, TypeVar, cast
+
+import numba
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# Enough freedom to vectorise sums and maxima. Infinities keep their meaning: they mark barred items.
+_FAST_MATH = {"nnan", "nsz", "contract", "reassoc"}
+# Callers allocate all memory, so kernels run without numba's reference counting.
+_OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "fastmath": _FAST_MATH}
+
+
+def kernel(function: Function) -> Function:
+    """Compile a function that Python calls, and cache it on disk where there is a place to."""
+    # numba notices edits to a kernel's own file only, but steps come from its neighbours too.
+    function.__qualname__ += "_" + _digest(function.__module__.rpartition(".")[0])
+    compiled = numba.njit(**_OPTIONS)(function)
+    with contextlib.suppress(RuntimeError):
+        compiled.enable_caching()
+    return cast(Function, compiled)
+
+
+def step(function: Function) -> Function:
+    """Compile a function into the kernels of the same folder that call it."""
+    options = {**_OPTIONS, "forceinline": True, "no_cpython_wrapper": True}
+    return cast(Function, numba.njit(**options)(function))
+
+
+@functools.cache
+def _digest(package: str) -> str:
+    files = sorted(resources.files(package).iterdir(), key=lambda file: file.name)
+    sources = b"".join(file.read_bytes() for file in files if file.name.endswith(".py"))
+    return hashlib.sha256(sources).hexdigest()[:8]

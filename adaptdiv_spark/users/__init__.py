@@ -1,0 +1,1 @@
+"""What is known of each user: their rows, history and profile."""
