@@ -1,0 +1,1 @@
+"""From scores to lists: the candidate cut, the objectives and the one greedy loop."""
