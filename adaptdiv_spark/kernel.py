@@ -11,7 +11,7 @@ import numba
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-# Enough freedom to vectorise sums and maxima. Infinities keep their meaning: they mark barred items.
+# Enough freedom to vectorise sums and maxima. Infinity keeps its meaning: it marks barred items.
 _FAST_MATH = {"nnan", "nsz", "contract", "reassoc"}
 # Callers allocate all memory, so kernels run without numba's reference counting.
 _OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "fastmath": _FAST_MATH}
@@ -31,6 +31,11 @@ def step(function: Function) -> Function:
     """Compile a function into the kernels of the same folder that call it."""
     options = {**_OPTIONS, "forceinline": True, "no_cpython_wrapper": True}
     return cast(Function, numba.njit(**options)(function))
+
+
+def view(function: Function) -> Function:
+    """A step that returns part of an array. Without reference counts, it must be inlined early."""
+    return cast(Function, numba.njit(inline="always")(function))
 
 
 @functools.cache

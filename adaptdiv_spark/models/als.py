@@ -64,8 +64,8 @@ class Als(Trainer):
         fits = least_squares.equations_fit(int(known.sum()), self.factors)
         if self.trainer == "blocks" and not fits:
             raise InputError(
-                f"The equations of {known.sum():,} items with {self.factors} factors pass the block "
-                'trainer\'s limit. Set candidates.als.trainer = "auto", or use fewer factors.'
+                f"The equations of {known.sum():,} items with {self.factors} factors are too large "
+                'to sum over blocks. Set candidates.als.trainer = "auto", or use fewer factors.'
             )
         if self.trainer == "spark_ml" or not fits:
             settings = self.model_dump(exclude={"trainer"})

@@ -28,7 +28,7 @@ class ItemCounts:
 
 
 class TrainingData(Protocol):
-    """The histories to learn from. They lie in blocks on the executors; `fit` runs on the driver."""
+    """The histories to learn from, in blocks on the executors. `fit` runs on the driver."""
 
     seed: int
     items: int
@@ -99,7 +99,7 @@ class Trainer(Section, ABC):
         return False
 
     def check(self) -> None:
-        """Raise an `InputError` if a library that `fit` needs is missing. Runs before any reading."""
+        """Raise an `InputError` if a library that `fit` needs is missing. Runs before reading."""
         return
 
     @abstractmethod

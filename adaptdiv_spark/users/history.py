@@ -1,5 +1,6 @@
 """A history: one row for each item that a user met, with its summed weight."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -19,6 +20,11 @@ class Users:
     """(users,) uint64 hashes of their ids."""
     history: Rows
 
+    @classmethod
+    def stack(cls, parts: Sequence["Users"]) -> "Users":
+        keys = np.concatenate([part.keys for part in parts])
+        return cls(keys, Rows.stack([part.history for part in parts]))
+
     def take(self, users: Array) -> "Users":
         return Users(self.keys[users], self.history.take(users))
 
@@ -27,8 +33,7 @@ def merge_repeats(log: Rows, repeats: Literal["sum", "last"]) -> Rows:
     """Turn log rows into a history. An item's time is that of its latest row."""
     if not len(log.items):
         return replace(log, values=log.values.astype(np.float32))
-    opens = np.r_[True, log.items[1:] != log.items[:-1]]
-    opens[log.starts[:-1][log.lengths > 0]] = True
+    opens = log.first_of_repeats()
     firsts = np.flatnonzero(opens)
     starts = np.searchsorted(firsts, log.starts)
     if repeats == "last":

@@ -29,8 +29,21 @@ class Rows:
 
     @classmethod
     def empty(cls, users: int) -> "Rows":
-        starts = np.zeros(users + 1, np.int64)
-        return cls(starts, np.empty(0, np.int32), np.empty(0, np.float32), np.empty(0, bool))
+        columns = (np.empty(0, kind) for kind in (np.int32, np.float32, bool, np.float64))
+        return cls(np.zeros(users + 1, np.int64), *columns)
+
+    @classmethod
+    def of_pattern(cls, matrix: sparse.csr_matrix) -> "Rows":
+        """The stored cells of a (users, items) matrix."""
+        starts, items = matrix.indptr.astype(np.int64), matrix.indices.astype(np.int32)
+        return cls(starts, items, matrix.data, np.ones(len(items), bool))
+
+    @classmethod
+    def of_padded(cls, lists: Array) -> "Rows":
+        """(users, length) items padded with -1. The rows keep list order; values are ranks."""
+        filled = lists >= 0
+        starts = starts_of(filled.sum(axis=1))
+        return cls(starts, lists[filled], places_of(starts) + 1, np.ones(starts[-1], bool))
 
     @classmethod
     def stack(cls, parts: Sequence["Rows"]) -> "Rows":
@@ -41,7 +54,7 @@ class Rows:
             np.concatenate([part.items for part in parts]),
             np.concatenate([part.values for part in parts]),
             np.concatenate([part.positive for part in parts]),
-            np.concatenate(times) if times else None,
+            np.concatenate(times) if len(times) == len(parts) else None,
         )
 
     @property
@@ -65,9 +78,10 @@ class Rows:
 
     def take(self, users: Array) -> "Rows":
         """The given users, in the given order."""
-        lengths = self.lengths[users]
+        firsts = self.starts[users]
+        lengths = self.starts[1:][users] - firsts
         starts = starts_of(lengths)
-        return self.gather(starts, np.repeat(self.starts[users], lengths) + places_of(starts))
+        return self.gather(starts, np.repeat(firsts - starts[:-1], lengths) + np.arange(starts[-1]))
 
     def gather(self, starts: Array, rows: Array) -> "Rows":
         """The rows that an index or a mask selects, grouped by `starts`."""
@@ -82,6 +96,27 @@ class Rows:
         """Item i becomes `numbers[i]`; rows whose item becomes -1 are dropped."""
         items = numbers.astype(np.int32, copy=False).take(self.items)
         return replace(self, items=items).where(items >= 0)
+
+    def first_of_repeats(self) -> Array:
+        """(rows,) bool: whether the row is its user's first for its item."""
+        firsts = np.diff(self.items, prepend=-1) != 0
+        firsts[self.starts[:-1][self.lengths > 0]] = True
+        return firsts
+
+    def highest_of_repeats(self) -> "Rows":
+        """One row for each user and item, with the highest of its values."""
+        firsts = self.first_of_repeats()
+        if firsts.all():
+            return self
+        highest = np.maximum.reduceat(self.values, np.flatnonzero(firsts))
+        return self.where(firsts).with_values(highest)
+
+    def with_values(self, values: Array) -> "Rows":
+        return replace(self, values=values)
+
+    def pattern(self, items: int) -> sparse.csr_matrix:
+        """A (users, items) matrix with 1 for each row."""
+        return self.with_values(np.ones(len(self.items))).matrix(items)
 
     def matrix(self, items: int) -> sparse.csr_matrix:
         """The values as a (users, items) float32 matrix."""

@@ -1,0 +1,1 @@
+"""The measures of lists, each a plain function."""

@@ -1,0 +1,270 @@
+"""The one greedy loop (algorithm 1 of Di Noia et al.), for every objective, rule and price."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from adaptdiv_spark.arrays import Array
+from adaptdiv_spark.items.attributes import Attributes
+from adaptdiv_spark.kernel import kernel, step
+from adaptdiv_spark.rerank import objectives
+from adaptdiv_spark.rerank.pools import Pool
+from adaptdiv_spark.rerank.settings import XQUAD, Settings
+from adaptdiv_spark.rerank.workspace import (
+    Workspace,
+    add_to_holders,
+    compare,
+    enter,
+    fill,
+    leave,
+    values_of,
+)
+
+TIE = 1e-12
+"""Gains this close are equal, so that rounding never overturns the candidates' order."""
+_GUMBEL = -np.log(-np.log((np.arange(4096) + 0.5) / 4096))  # its quantiles, by 12 bits of a hash
+
+
+class ItemSide(NamedTuple):
+    """What the loop knows of items beyond their attributes."""
+
+    importance: Array
+    """(attributes,) with a mean of 1."""
+    caps: Array
+    """(attributes,) the most items of one value in a list, or 0 for no cap."""
+    novelty: Array
+    """(items,) 1 - popularity."""
+    shares: Array
+    """(values,) the shares of all users' profiles, which stand in for an empty one."""
+
+
+class UserSide(NamedTuple):
+    """What the loop knows of a block's users."""
+
+    noise_keys: Array
+    profile_starts: Array
+    profile_items: Array
+    memberships: Array
+    """(kinds, users, attributes, 4): hard, then fuzzy if a setting needs it."""
+
+
+class Lists(NamedTuple):
+    """One list for each user and setting. The first two axes are (users, settings)."""
+
+    items: Array
+    """(..., length) int32, padded with -1."""
+    scores: Array
+    """(..., length) each item's score in the pool that it came from."""
+    sizes: Array
+    from_model: Array
+    """How many of the leading items are candidates. The rest are popular fill."""
+    similarity: Array
+    """Summed over the list's unordered pairs and over attributes."""
+    trace: Array
+    """(..., length, 3) each pick's place in its pool, relevance and variety. Empty unless asked."""
+
+    @classmethod
+    def empty(cls, users: int, settings: int, length: int, trace: bool = False) -> "Lists":
+        return cls(
+            items=np.full((users, settings, length), -1, np.int32),
+            scores=np.zeros((users, settings, length)),
+            sizes=np.zeros((users, settings), np.int32),
+            from_model=np.zeros((users, settings), np.int32),
+            similarity=np.zeros((users, settings)),
+            trace=np.zeros((users * trace, settings, length, 3)),
+        )
+
+    def exposure(self, items: int) -> Array:
+        """(settings, items): the number of lists that hold each item."""
+        by_setting = self.items.transpose(1, 0, 2) + 1
+        return np.stack([np.bincount(held.ravel(), minlength=items + 1)[1:] for held in by_setting])
+
+    def ild(self, attributes: int) -> Array:
+        """Equation 12 for each list: (users, settings). NaN for a list shorter than 2."""
+        pairs = self.sizes * (self.sizes - 1) / 2 * attributes
+        return 1 - self.similarity / np.where(pairs > 0, pairs, np.nan)
+
+
+@kernel
+def extend(
+    lists: Lists,
+    pool: Pool,
+    settings: Settings,
+    first: int,
+    last: int,
+    attributes: Attributes,
+    item_side: ItemSide,
+    user_side: UserSide,
+    space: Workspace,
+) -> None:
+    """Continue the pool's users' lists under the settings from `first` to before `last`.
+
+    A user's lists must be the same so far under all these settings, and hold no item of the pool.
+    """
+    with_shares = with_interest = False
+    for objective in settings.objective[first:last]:
+        with_shares |= objectives.uses_shares(objective)
+        with_interest |= objective == XQUAD
+
+    for row, user in enumerate(pool.users):
+        held = lists.sizes[user, first]
+        size = held + pool.sizes[row]
+        _load(space, lists.items[user, first, :held], pool, row)
+        enter(space, attributes, size)
+        starts = user_side.profile_starts
+        profile = user_side.profile_items[starts[user] : starts[user + 1]]
+        if with_shares:
+            _set_shares(space, attributes, size, profile, item_side.shares)
+
+        compared = 0
+        for setting in range(first, last):
+            objective, trade = settings.objective[setting], 1 - settings.relevance_weight[setting]
+            _set_weights(space, settings, setting, item_side, user_side, user)
+            _set_base(space, size, settings, setting, item_side, user_side.noise_keys[user])
+            fill(space.redundancy, size, 0.0)
+            picked, similarity = 0, 0.0
+            while picked < len(space.picks):
+                objectives.update_variety(objective, space, attributes, size, picked, trade)
+                pick = picked if picked < held else _best(space, size, trade)
+                if pick < 0:
+                    break
+                if pick >= held:
+                    lists.items[user, setting, picked] = space.items[pick]
+                    lists.scores[user, setting, picked] = pool.scores[row, pick - held]
+                    if len(lists.trace):
+                        trace = lists.trace[user, setting, picked]
+                        trace[0], trace[1] = pick - held, space.relevance[pick]
+                        trace[2] = space.variety[pick]
+                for earlier in space.picks[:picked]:
+                    for attribute in range(len(space.weights)):
+                        similarity += space.similarity[space.row_of[earlier], attribute, pick]
+                space.picks[picked] = pick
+                space.base[pick] = -np.inf
+                picked += 1
+                if picked < len(space.picks) and space.row_of[pick] < 0:
+                    space.row_of[pick] = compared
+                    compared += 1
+                    compare(space, attributes, size, pick, with_interest)
+                if settings.capped[setting]:
+                    _apply_caps(space, attributes, size, picked, item_side.caps)
+            lists.sizes[user, setting], lists.similarity[user, setting] = picked, similarity
+            if not pool.popular:
+                lists.from_model[user, setting] = picked
+
+        if with_shares:
+            _clear_shares(space, attributes, size, profile)
+        leave(space, size)
+
+
+@step
+def _load(space: Workspace, held: Array, pool: Pool, row: int) -> None:
+    for slot, item in enumerate(held):
+        space.items[slot], space.relevance[slot] = item, 0.0
+    count = pool.sizes[row]
+    items, relevance = space.items[len(held) :], space.relevance[len(held) :]
+    low, scale, floor = 0.0, 1.0, 0.0
+    if pool.scaled and count:
+        low = pool.scores[row, count - 1]
+        span = pool.scores[row, 0] - low
+        scale, floor = (1 / span, 0.0) if span > 0 else (0.0, 1.0)
+    for place in range(count):
+        items[place] = pool.items[row, place]
+        relevance[place] = floor + (pool.scores[row, place] - low) * scale
+
+
+@step
+def _set_weights(
+    space: Workspace,
+    settings: Settings,
+    setting: int,
+    item_side: ItemSide,
+    user_side: UserSide,
+    user: int,
+) -> None:
+    """Equation 5, times each attribute's importance."""
+    kind, quadrant_weights = settings.adaptation[setting], settings.quadrant_weights[setting]
+    for attribute in range(len(space.weights)):
+        weight = largest = 1.0
+        if kind >= 0:
+            weight = largest = 0.0
+            for quadrant, membership in enumerate(user_side.memberships[kind, user, attribute]):
+                weight += membership * quadrant_weights[quadrant]
+                largest = max(largest, quadrant_weights[quadrant])
+        if objectives.uses_similarity(settings.objective[setting]):
+            weight /= largest * len(space.weights)
+        space.weights[attribute] = weight * item_side.importance[attribute]
+
+
+@step
+def _set_base(
+    space: Workspace, size: int, settings: Settings, setting: int, item_side: ItemSide, key: int
+) -> None:
+    base, items = space.base, space.items
+    relevance_weight, prices = settings.relevance_weight[setting], settings.prices[setting]
+    for slot in range(size):
+        base[slot] = relevance_weight * space.relevance[slot]
+    novelty_weight = settings.novelty_weight[setting]
+    if novelty_weight:
+        for slot in range(size):
+            base[slot] += novelty_weight * item_side.novelty[items[slot]]
+    noise = settings.noise[setting]
+    if noise:
+        for slot in range(size):
+            mixed = (np.uint64(key) + np.uint64(items[slot])) * np.uint64(0xBF58476D1CE4E5B9)
+            mixed = (mixed ^ (mixed >> np.uint64(29))) * np.uint64(0x94D049BB133111EB)
+            base[slot] += noise * _GUMBEL[mixed >> np.uint64(52)] - prices[items[slot]]
+
+
+@step
+def _best(space: Workspace, size: int, trade: float) -> int:
+    """The first slot with the highest gain, or -1 if every slot is out."""
+    gains, best = space.overlap, -np.inf
+    for slot in range(size):
+        gains[slot] = space.base[slot] + trade * space.variety[slot]
+        best = best if best > gains[slot] else gains[slot]
+    if best == -np.inf:
+        return -1
+    winner = size
+    for slot in range(size):
+        winner = min(winner, slot if gains[slot] >= best - TIE else size)
+    return winner
+
+
+@step
+def _apply_caps(
+    space: Workspace, attributes: Attributes, size: int, picked: int, caps: Array
+) -> None:
+    """Put out every slot that has a value of which the latest pick took the last place."""
+    for attribute, cap in enumerate(caps):
+        if 0 < cap <= picked:
+            for value in values_of(attributes, attribute, space.items[space.picks[picked - 1]]):
+                if objectives.picks_with(space, attributes, picked, attribute, value) == cap:
+                    add_to_holders(space, attributes, size, attribute, value, -np.inf, space.base)
+
+
+@step
+def _set_shares(
+    space: Workspace, attributes: Attributes, size: int, profile: Array, everyone: Array
+) -> None:
+    for attribute in range(len(space.weights)):
+        occurrences = 0.0
+        for item in profile:
+            occurrences += attributes.sizes[attribute, item]
+        for item in profile:
+            for value in values_of(attributes, attribute, item):
+                space.shares[value] += 1 / occurrences
+        for slot in range(size):
+            interest = 0.0
+            for value in values_of(attributes, attribute, space.items[slot]):
+                if not len(profile):
+                    space.shares[value] = everyone[value]
+                interest += space.shares[value]
+            space.interest[attribute, slot] = interest
+
+
+@step
+def _clear_shares(space: Workspace, attributes: Attributes, size: int, profile: Array) -> None:
+    for attribute in range(len(space.weights)):
+        for item in profile if len(profile) else space.items[:size]:
+            for value in values_of(attributes, attribute, item):
+                space.shares[value] = 0.0

@@ -1,0 +1,111 @@
+"""The re-ranker's settings: as users write them, and as arrays for the greedy loop."""
+
+from collections.abc import Sequence
+from typing import Annotated, Literal, NamedTuple, get_args
+
+import numpy as np
+from pydantic import Field, field_validator
+
+from adaptdiv_spark.arrays import Array
+from adaptdiv_spark.section import Section
+
+MAX_LIST_LENGTH = 500
+
+Method = Literal["none", "mmr", "xquad", "dpp", "calibrated"]
+Adaptation = Literal["quadrant", "fuzzy", "none"]
+Weight = Annotated[float, Field(ge=0, le=1)]
+
+Objective = Literal["none", "mmr", "mmr_max", "xquad", "xquad_product", "dpp", "calibrated"]
+OBJECTIVES: tuple[Objective, ...] = get_args(Objective)
+NONE, MMR, MMR_MAX, XQUAD, XQUAD_PRODUCT, DPP, CALIBRATED = range(len(OBJECTIVES))
+
+
+class Rerank(Section):
+    """How each list is chosen from the candidates."""
+
+    method: Method = "mmr"
+    """The objective."""
+    adaptation: Adaptation = "quadrant"
+    """How a user's weight on each attribute follows from their history."""
+    count: int = Field(10, ge=1, le=MAX_LIST_LENGTH)
+    """The length of a list."""
+    relevance_weight: Weight = 0.3
+    """The paper's λ: 1 keeps the candidates' order, 0 looks at variety alone."""
+    quadrant_weights: tuple[Weight, Weight, Weight, Weight] = (0.1, 0.1, 0.2, 0.6)
+    """For profiles narrow and short, varied and short, narrow and long, varied and long."""
+    redundancy: Literal["mean", "max", "product"] = "mean"
+    """How earlier picks count against an item. `max` is for MMR, `product` for xQuAD."""
+    novelty_weight: float = Field(0, ge=0)
+    """Adds this times (1 - popularity) to every item's gain."""
+    scaling: Literal["minmax", "none"] = "minmax"
+    """Whether a user's scores are scaled to [0, 1] to become relevance."""
+    min_profile: int = Field(5, ge=1)
+    """The shortest profile that gets a quadrant."""
+    fuzzy_scale: Literal["rank", "minmax"] = "rank"
+    """How entropy and length are placed in the unit square. `minmax` is the paper's."""
+
+    @field_validator("quadrant_weights")
+    @classmethod
+    def _not_all_zero(cls, weights: tuple[float, ...]) -> tuple[float, ...]:
+        if not any(weights):
+            raise ValueError('one weight must be above 0; for no re-ranking, set method = "none"')
+        return weights
+
+    @property
+    def objective(self) -> Objective:
+        variants: dict[tuple[str, str], Objective] = {
+            ("mmr", "max"): "mmr_max",
+            ("xquad", "product"): "xquad_product",
+        }
+        return variants.get((self.method, self.redundancy), self.method)
+
+
+class Exposure(Section):
+    """Spreads recommendations over the catalogue, by a price on each item."""
+
+    max_share: float | None = Field(None, gt=0, le=1)
+    """No item is in more than this share of the lists, within a tenth of the share."""
+    strength: float = Field(0, ge=0, le=10)
+    """A softer push towards even exposure. `tune` can search it."""
+
+    @property
+    def is_on(self) -> bool:
+        return bool(self.max_share or self.strength)
+
+
+class Settings(NamedTuple):
+    """Several settings, to try on the same candidates. Each array has one row a setting."""
+
+    objective: Array
+    adaptation: Array
+    """0 for hard memberships, 1 for fuzzy ones, -1 for a weight of 1 throughout."""
+    relevance_weight: Array
+    quadrant_weights: Array
+    novelty_weight: Array
+    capped: Array
+    """Whether `rules.max_per_value` holds."""
+    noise: Array
+    """The scale of the seeded Gumbel noise on each gain."""
+    prices: Array
+    """(settings, items) taken from each gain, or (settings, 0) for no prices."""
+
+    @classmethod
+    def of(cls, reranks: Sequence[Rerank | None]) -> "Settings":
+        """`None` stands for the candidates' own order, with no cap, novelty or price."""
+        rows = [rerank or Rerank(method="none") for rerank in reranks]
+        adaptations = {"quadrant": 0, "fuzzy": 1, "none": -1}
+        return cls(
+            objective=np.array([OBJECTIVES.index(row.objective) for row in rows]),
+            adaptation=np.array([adaptations[row.adaptation] for row in rows]),
+            relevance_weight=np.array(
+                [1 if row.method == "none" else row.relevance_weight for row in rows], float
+            ),
+            quadrant_weights=np.array([row.quadrant_weights for row in rows], float),
+            novelty_weight=np.array([row.novelty_weight for row in rows], float),
+            capped=np.array([rerank is not None for rerank in reranks]),
+            noise=np.zeros(len(rows)),
+            prices=np.empty((len(rows), 0)),
+        )
+
+    def take(self, rows: Array | list[int] | slice) -> "Settings":
+        return Settings(*(column[rows] for column in self))

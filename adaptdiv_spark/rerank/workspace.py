@@ -1,0 +1,191 @@
+"""The memory in which one user's list is built, and the comparisons between their candidates.
+
+A *slot* is a place in the user's pool: first the items that the list holds already, then the
+candidates in order. Loops over slots touch adjacent memory, so the compiler vectorises them.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba.extending import intrinsic
+
+from adaptdiv_spark.arrays import Array
+from adaptdiv_spark.items.attributes import COMMON_VALUES, Attributes
+from adaptdiv_spark.kernel import step, view
+
+
+class Workspace(NamedTuple):
+    """Reused from user to user. Slot arrays have a spare last entry, for items not in the pool."""
+
+    # Set once a user.
+    items: Array
+    slot_of: Array
+    relevance: Array
+    bits: Array
+    sizes: Array
+    shares: Array
+    """(values,) p(f|u): each value's share of its attribute's occurrences in the profile."""
+    interest: Array
+    """(attributes, slots) the summed shares of each slot's values."""
+    # Set when a slot is first picked, and kept for the user's other settings.
+    row_of: Array
+    similarity: Array
+    """(rows, attributes, slots) from the slot that owns the row to every slot."""
+    shared_interest: Array
+    """(rows, attributes, slots) the summed shares of the values that the two have in common."""
+    # Set once a list.
+    weights: Array
+    picks: Array
+    base: Array
+    """(slots,) the part of the gain that picks do not change; -inf once a slot is out."""
+    variety: Array
+    """(slots,) the objective's diversity term for the next pick."""
+    redundancy: Array
+    cholesky: Array
+    # Scratch.
+    overlap: Array
+    by_value: Array
+
+    @classmethod
+    def allocate(cls, attributes: Attributes, slots: int, length: int, lists: int) -> "Workspace":
+        count, items = attributes.bits.shape
+        rows, values, width = min(slots, length * lists), attributes.first_values[-1], slots + 1
+        return cls(
+            items=np.zeros(width, np.uint32),
+            slot_of=np.full(items, slots, np.uint32),
+            relevance=np.zeros(width),
+            bits=np.zeros((count, width), np.uint64),
+            sizes=np.zeros((count, width)),
+            shares=np.zeros(values),
+            interest=np.zeros((count, width)),
+            row_of=np.zeros(width, np.int32),
+            similarity=np.zeros((rows, count, width)),
+            shared_interest=np.zeros((rows, count, width)),
+            weights=np.zeros(count),
+            picks=np.zeros(length, np.uint32),
+            base=np.zeros(width),
+            variety=np.zeros(width),
+            redundancy=np.zeros(width),
+            cholesky=np.zeros((length, width)),
+            overlap=np.zeros(width),
+            by_value=np.zeros((3, values)),
+        )
+
+
+@view
+def values_of(attributes: Attributes, attribute: int, item: int) -> Array:
+    runs = attributes.starts[attribute]
+    return attributes.values[runs[item] : runs[item + 1]]
+
+
+@step
+def enter(space: Workspace, attributes: Attributes, size: int) -> None:
+    """Gather what the comparisons need of the first `size` slots."""
+    for slot in range(size):
+        space.slot_of[space.items[slot]] = slot
+        space.row_of[slot] = -1
+    for attribute in range(len(space.bits)):
+        bits, sizes = attributes.bits[attribute], attributes.sizes[attribute]
+        for slot in range(size):
+            space.bits[attribute, slot] = bits[space.items[slot]]
+            space.sizes[attribute, slot] = sizes[space.items[slot]]
+
+
+@step
+def leave(space: Workspace, size: int) -> None:
+    for slot in range(size):
+        space.slot_of[space.items[slot]] = len(space.items) - 1
+
+
+@step
+def add_to_holders(
+    space: Workspace,
+    attributes: Attributes,
+    size: int,
+    attribute: int,
+    value: int,
+    amount: float,
+    totals: Array,
+) -> None:
+    """Add `amount` to the total of each slot whose item has the value."""
+    bit = value - attributes.first_values[attribute]
+    if bit < COMMON_VALUES:
+        bits, flag = space.bits[attribute], np.uint64(1) << np.uint64(bit)
+        for slot in range(size):
+            totals[slot] += amount if bits[slot] & flag else 0.0
+    else:
+        first, last = attributes.holder_starts[value], attributes.holder_starts[value + 1]
+        for item in attributes.holders[first:last]:
+            slot = space.slot_of[item]
+            if slot < size:
+                totals[slot] += amount
+
+
+@step
+def jaccard(
+    space: Workspace, attributes: Attributes, size: int, attribute: int, pick: int, result: Array
+) -> None:
+    """From one slot to all. Where either item lacks the attribute: the catalogue's mean."""
+    bits, sizes, overlap = space.bits[attribute], space.sizes[attribute], space.overlap
+    own_bits, own_size, mean = bits[pick], sizes[pick], attributes.mean_similarity[attribute]
+    for slot in range(size):
+        overlap[slot] = _count_bits(bits[slot] & own_bits)
+    for value in values_of(attributes, attribute, space.items[pick])[_count_bits(own_bits) :]:
+        add_to_holders(space, attributes, size, attribute, value, 1.0, overlap)
+    for slot in range(size):
+        union = max(own_size + sizes[slot] - overlap[slot], 1.0)
+        result[slot] = overlap[slot] / union if own_size * sizes[slot] > 0 else mean
+
+
+@step
+def cosine(
+    space: Workspace, attributes: Attributes, size: int, attribute: int, pick: int, result: Array
+) -> None:
+    """From one slot to all: (1 + cosine) / 2, which lies in [0, 1] as Jaccard does."""
+    own, sizes = attributes.vectors[space.items[pick]], space.sizes[attribute]
+    for slot in range(size):
+        other, product = attributes.vectors[space.items[slot]], 0.0
+        for k in range(len(own)):
+            product += own[k] * other[k]
+        present = sizes[pick] * sizes[slot] > 0
+        result[slot] = (1 + product) / 2 if present else attributes.mean_similarity[attribute]
+
+
+@step
+def compare(space: Workspace, attributes: Attributes, size: int, pick: int, interest: bool) -> None:
+    """Fill the pick's rows of `similarity` and, on request, of `shared_interest`."""
+    row = space.row_of[pick]
+    for attribute in range(len(space.bits)):
+        if attributes.embedded[attribute]:
+            cosine(space, attributes, size, attribute, pick, space.similarity[row, attribute])
+        else:
+            jaccard(space, attributes, size, attribute, pick, space.similarity[row, attribute])
+        if interest:
+            shared = space.shared_interest[row, attribute]
+            fill(shared, size, 0.0)
+            for value in values_of(attributes, attribute, space.items[pick]):
+                share = space.shares[value]
+                if share:
+                    add_to_holders(space, attributes, size, attribute, value, share, shared)
+
+
+@step
+def fill(totals: Array, size: int, value: float) -> None:
+    for slot in range(size):
+        totals[slot] = value
+
+
+@step
+def add_weighted(totals: Array, size: int, weights: Array, rows: Array) -> None:
+    """Add the weighted sum of (attributes, slots) rows."""
+    for attribute in range(len(weights)):
+        weight, row = weights[attribute], rows[attribute]
+        for slot in range(size):
+            totals[slot] += weight * row[slot]
+
+
+@intrinsic
+def _count_bits(_typing: Any, word: Any = None) -> Any:
+    from numba import int64
+
+    return int64(word), lambda _context, builder, _signature, words: builder.ctpop(words[0])
