@@ -1,0 +1,194 @@
+"""The input tables: where each is, how it is written, and what its columns mean."""
+
+import codecs
+import re
+from datetime import UTC, date, datetime, time
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from adaptdiv_spark.section import Section
+
+
+class Table(Section):
+    """The keys that every input table takes."""
+
+    path: str | None = Field(None, min_length=1)
+    """A file, folder, glob or URI. Relative paths start at the working directory."""
+    catalog_table: str | None = None
+    """A table of Spark's catalog, in place of `path`."""
+    format: Literal["text", "parquet", "json"] | None = None
+    """By default the file's ending tells: `.parquet`, `.jsonl`, `.json`, or else delimited text."""
+    query: str | None = None
+    """Spark SQL that reshapes the table first. It reads from `source`."""
+    separator: str | None = Field(None, min_length=1)
+    """By default the one of `::`, comma, semicolon, tab and `|` that yields the named columns."""
+    columns: list[str] | None = Field(None, min_length=1)
+    """The column names of a text file that has no header."""
+    encoding: str = "utf-8"
+    """Of a text file: any name that Python knows."""
+    quoted: bool | None = None
+    """Whether `"` encloses fields. By default yes; with tabs or `::` only if the first rows fit."""
+    decimal: Literal[".", ","] | None = None
+    """The decimal mark. Needed only where a number such as `1,234` could mean either."""
+    missing: list[str] = []
+    """What a text file writes for an empty field, such as `null`."""
+    malformed_share: float = Field(0, ge=0, lt=1)
+    """The share of rows that may be malformed. They are left out and counted."""
+
+    @field_validator("encoding")
+    @classmethod
+    def _known_encoding(cls, name: str) -> str:
+        try:
+            return codecs.lookup(name).name
+        except LookupError:
+            raise ValueError('unknown encoding; use a name such as "cp1252" or "utf-16"') from None
+
+    @model_validator(mode="after")
+    def _one_place(self) -> Self:
+        if self.path and self.catalog_table:
+            raise ValueError("set either path or catalog_table, not both")
+        return self
+
+    def named_columns(self) -> dict[str, str]:
+        """The column that each key names, for the keys that are set."""
+        keys = ("user", "item", "value", "time", "score", "rank", "feature")
+        return {key: name for key in keys if (name := getattr(self, key, None))}
+
+
+class UserTable(Table):
+    user: str = "user"
+    """The column of user ids: text or integers."""
+
+
+class ItemTable(Table):
+    item: str = "item"
+    """The column of item ids: text or integers."""
+
+
+class PairTable(ItemTable, UserTable):
+    """One row for a user and an item."""
+
+
+class Interactions(PairTable):
+    """The log: one row each time a user met an item."""
+
+    time: str | None = None
+    """The column of times: ISO 8601, or epoch seconds or milliseconds. UTC unless it has a zone."""
+    time_format: str | None = None
+    """A `strptime` pattern, such as `%d/%m/%Y`, for times written in any other way."""
+    value: str | None = None
+    """The column with a rating, a count, a click flag or a kind of event."""
+    positive_from: float | None = None
+    """For ratings: the lowest value that is positive."""
+    value_scale: Literal["log", "linear"] | None = None
+    """For counts: a positive row's weight is multiplied by ln(1 + value), or by the value."""
+    event_weights: dict[str, float] | None = None
+    """For kinds of event: the weight of each. A kind is positive above 0, or by `positive_from`."""
+    positive_weight: float = Field(1, gt=0)
+    """The weight of a positive row."""
+    other_weight: float = 0
+    """The weight of any other row. Below 0 it is evidence against the item."""
+    repeats: Literal["sum", "last"] = "sum"
+    """Whether a user's rows for one item add up, or the latest stands alone."""
+    as_of: datetime | None = None
+    """Rows from this instant on are left out, for a backfill. `--as-of` sets it."""
+    window_days: float | None = Field(None, gt=0)
+    """Rows more than this many days before `as_of`, or before now, are left out."""
+
+    @field_validator("as_of", mode="before")
+    @classmethod
+    def _midnight(cls, day: Any) -> Any:
+        return datetime.combine(day, time()) if type(day) is date else day
+
+    @field_validator("as_of")
+    @classmethod
+    def _utc(cls, instant: datetime | None) -> datetime | None:
+        return instant and instant.replace(tzinfo=instant.tzinfo or UTC)
+
+    @model_validator(mode="after")
+    def _keys_have_their_columns(self) -> Self:
+        needs = {
+            "value": ("positive_from", "value_scale", "event_weights"),
+            "time": ("time_format", "as_of", "window_days"),
+        }
+        for column, keys in needs.items():
+            for key in keys:
+                if getattr(self, key) is not None and not getattr(self, column):
+                    raise ValueError(f"{key} needs a {column} column; set {column}")
+        if self.repeats == "last" and not self.time:
+            raise ValueError('repeats = "last" needs a time column; set time')
+        if self.event_weights and self.value_scale:
+            raise ValueError("set either event_weights or value_scale, not both")
+        return self
+
+
+class Items(ItemTable):
+    """The catalogue. Only these items are recommended; without it, the log's items are."""
+
+    title: str | None = None
+    """The column by which people know an item. By default `title` or `name`, if there is one."""
+
+
+class CandidateTable(PairTable):
+    """Candidates from another recommender."""
+
+    score: str = "score"
+    """The column of scores. Higher is better."""
+
+
+class ListTable(PairTable):
+    """Finished lists."""
+
+    rank: str = "rank"
+    """The column of ranks. The lowest comes first."""
+
+
+class FeatureTable(Table):
+    """What is known of an attribute's values: one row for a value and a feature."""
+
+    value: str = "value"
+    """The column that holds the attribute's value."""
+    feature: str = "feature"
+    """The column that holds one feature of it."""
+
+
+class AttributeSource(Section):
+    """One attribute on which lists should vary."""
+
+    column: str | None = None
+    """The column of the catalogue, or of `table`."""
+    table: ItemTable | None = None
+    """A table of its own, with any number of rows an item."""
+    embedding: bool = False
+    """Use Item2Vec in place of a column: its vectors for similarity, its clusters as values."""
+    pattern: str | None = None
+    """A regular expression. Its first group, or its whole match, replaces the text."""
+    separator: str | None = Field(None, min_length=1)
+    """Splits the text into several values. An array column needs none."""
+    missing: list[str] = []
+    """Placeholders that are no value."""
+    bucket: float | None = Field(None, gt=0)
+    """Rounds numbers down to a multiple of this: 10 turns years into decades."""
+    clusters: Annotated[int, Field(ge=2, le=1000)] | Literal["elbow"] | None = None
+    """Replaces values by this many K-means clusters of them, or as many as the elbow shows."""
+    features: FeatureTable | None = None
+    """Describes values for clustering. By default their items' other attributes do."""
+    importance: float = Field(1, ge=0)
+    """Its weight in re-ranking, relative to the other attributes."""
+
+    @field_validator("pattern")
+    @classmethod
+    def _compiles(cls, pattern: str | None) -> str | None:
+        try:
+            return pattern and re.compile(pattern).pattern
+        except re.error as error:
+            raise ValueError(f"not a regular expression: {error}") from None
+
+    @model_validator(mode="after")
+    def _one_origin(self) -> Self:
+        if self.embedding == bool(self.column):
+            raise ValueError("set either column or embedding = true")
+        if self.features and not self.clusters:
+            raise ValueError("features describe values for clustering; set clusters too")
+        return self

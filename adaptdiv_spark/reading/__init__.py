@@ -1,0 +1,1 @@
+"""From bytes and cells to clean Arrow tables. Nothing here imports Spark."""

@@ -1,0 +1,78 @@
+"""What reading a table met. Executors count; only the driver, with the whole count, raises."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import SupportsInt
+
+from adaptdiv_spark.errors import InputError
+
+_EXAMPLES = 3
+
+
+@dataclass
+class Tally:
+    """Adding two pools their counts."""
+
+    kept: int = 0
+    left_out: Counter[str] = field(default_factory=Counter)
+    examples: dict[str, list[str]] = field(default_factory=dict)
+    """For each kind of malformed row, the first few."""
+    values: set[float] = field(default_factory=set)
+    """Which of -1, 0 and 1 the value column holds, and one other value if there is any."""
+    latest: float | None = None
+    """The time of the newest row kept."""
+    torn: bool = False
+    """A file was split inside a quoted field, and must be read again in one piece."""
+    error: str | None = None
+
+    @property
+    def rows(self) -> int:
+        return self.kept + self.left_out.total()
+
+    @property
+    def is_flag(self) -> bool:
+        return bool(self.values) and (self.values <= {0, 1} or self.values <= {-1, 1})
+
+    def leave_out(self, reason: str, count: SupportsInt) -> None:
+        if count:
+            self.left_out[reason] += int(count)
+
+    def malformed(self, problem: str, count: int, examples: list[str]) -> None:
+        """`problem` names the cause and the fix."""
+        self.leave_out("malformed", count)
+        if count:
+            shortened = {example[:120] for example in examples[:_EXAMPLES]}
+            self.examples[problem] = sorted({*self.examples.get(problem, []), *shortened})[
+                :_EXAMPLES
+            ]
+
+    def __add__(self, other: "Tally") -> "Tally":
+        times = [tally.latest for tally in (self, other) if tally.latest is not None]
+        return Tally(
+            kept=self.kept + other.kept,
+            left_out=self.left_out + other.left_out,
+            examples={**other.examples, **self.examples},
+            values=self.values | other.values,
+            latest=max(times, default=None),
+            torn=self.torn or other.torn,
+            error=self.error or other.error,
+        )
+
+    def check(self, name: str, key: str, malformed_share: float) -> None:
+        """Raise if the table `name`, under the config's `key`, cannot be used."""
+        if self.error:
+            raise InputError(self.error)
+        malformed = self.left_out["malformed"]
+        if malformed > malformed_share * self.rows:
+            lines = [f"{name} has {malformed:,} malformed of {self.rows:,} rows."]
+            for problem, examples in list(self.examples.items())[:_EXAMPLES]:
+                lines += [f"  {problem}:", *(f"    {example!r}" for example in examples)]
+            lines.append(f"Mend them, or let a share be left out with {key}.malformed_share.")
+            raise InputError("\n".join(lines))
+
+    def record(self) -> dict[str, object]:
+        return {
+            "read": self.rows,
+            "kept": self.kept,
+            "left_out": dict(sorted(self.left_out.items())),
+        }

@@ -1,0 +1,1 @@
+"""The Spark layer: it moves files and blocks, and knows no mathematics."""
