@@ -1,0 +1,86 @@
+"""The command line. Each command is the `main` of the module of its name in `commands`."""
+
+import argparse
+import logging
+import signal
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from adaptdiv_spark import __version__
+from adaptdiv_spark.errors import AdaptdivError
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run a command. Exit status: 0 done, 2 bad config or input, 3 a gate refused, 1 else."""
+    options = parser().parse_args(arguments)
+    log = logging.getLogger("adaptdiv")
+    log.handlers, log.propagate = [logging.StreamHandler()], False
+    log.setLevel(logging.INFO)
+    # PySpark logs each failed query as JSON with a stack trace, beside raising it.
+    for name in ("SQLQueryContextLogger", "DataFrameQueryContextLogger"):
+        logging.getLogger(name).disabled = True
+    # A scheduler stops a job with SIGTERM: unwind, so that a half-written run is removed.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit("adaptdiv: stopped"))
+    try:
+        import_module(f"adaptdiv_spark.commands.{options.command}").main(options)
+    except AdaptdivError as error:
+        print(f"adaptdiv: {error}", file=sys.stderr)
+        return error.exit_status
+    except KeyboardInterrupt:
+        print("adaptdiv: interrupted", file=sys.stderr)
+        return 1
+    return 0
+
+
+def parser() -> argparse.ArgumentParser:
+    top = argparse.ArgumentParser(
+        prog="adaptdiv", description="Recommendation lists as varied as each user's own taste."
+    )
+    top.add_argument("--version", action="version", version=__version__)
+    commands = top.add_subparsers(dest="command", metavar="COMMAND", required=True)
+
+    def command(name: str, purpose: str, config: bool = True) -> argparse.ArgumentParser:
+        added = commands.add_parser(name, help=purpose, description=purpose.capitalize() + ".")
+        if config:
+            added.add_argument("config", metavar="CONFIG", help="a TOML file")
+            added.add_argument(
+                "--set",
+                action="append",
+                default=[],
+                metavar="KEY=VALUE",
+                help="override a key, as in --set rerank.count=20; may be repeated",
+            )
+            added.add_argument("--as-of", metavar="TIME", help="see only rows before this time")
+        return added
+
+    demo = command("demo", "run on a small synthetic log and show lists", config=False)
+    demo.add_argument("--folder", default="adaptdiv-demo", help="where to put its files")
+
+    init = command("init", "write a config from your files' columns", config=False)
+    init.add_argument("log", metavar="LOG")
+    init.add_argument("catalogue", metavar="CATALOGUE", nargs="?")
+    init.add_argument("--output", metavar="FILE", help="default: adaptdiv.toml")
+
+    command("check", "validate and profile the input, without training")
+    command("run", "train, re-rank and publish")
+    command("train", "train a model and save it")
+
+    recommend = command("recommend", "publish lists from a saved model and today's log")
+    recommend.add_argument("--model", metavar="DIR", help="default: the newest")
+
+    evaluate = command("evaluate", "measure accuracy and diversity on held-out rows")
+    evaluate.add_argument("--lists", metavar="PATH", help="a table of user, item, rank to measure")
+    evaluate.add_argument("--json", action="store_true", help="print the metrics as JSON")
+
+    command("tune", "find the most diversity for the accuracy that you will give up")
+
+    explain = command("explain", "say why a user's published list is what it is")
+    explain.add_argument("--user", metavar="ID", required=True)
+
+    rollback = command("rollback", "point LATEST at an earlier run")
+    rollback.add_argument("--to", metavar="ID", help="default: the run before the present one")
+
+    package = command("package", "build what spark-submit ships to a cluster", config=False)
+    package.add_argument("--output", metavar="DIR", default="dist", help="default: dist")
+    return top

@@ -1,0 +1,63 @@
+"""`adaptdiv demo`: generate a small synthetic log, run on it, and show lists before and after."""
+
+from argparse import Namespace
+from itertools import zip_longest
+from pathlib import Path
+
+import pyarrow.csv
+import tomlkit
+
+from adaptdiv_spark import api
+from adaptdiv_spark.commands.printing import print_run, print_table
+from adaptdiv_spark.errors import InputError
+from adaptdiv_spark.pipeline.publishing import publish
+from adaptdiv_spark.spark.session import own_session
+from adaptdiv_spark.synthetic import Shop
+
+_MARK = "# Written by `adaptdiv demo`. The data beside it is synthetic.\n"
+
+
+def main(options: Namespace) -> None:
+    config = write_example(Path(options.folder))
+    with own_session() as spark, api.recommend(spark, config) as result:
+        run = publish(result)
+        for sample in result.totals.samples[:2]:
+            print(f"\nUser {sample.user}, who clicked on {sample.length} offers")
+            lists = (result.dataset.titles(items) for items in (sample.before, sample.after))
+            print_table([["before", "after"], *zip_longest(*lists)])
+    print()
+    print_run(run)
+    print(f"The data is synthetic. Try next: adaptdiv evaluate {config}")
+
+
+def write_example(folder: Path) -> Path:
+    """A log, a catalogue and a config that runs on them. Returns the config's path."""
+    path, log, offers = folder / "demo.toml", folder / "log.csv", folder / "offers.csv"
+    ours = path.is_file() and path.read_bytes().startswith(_MARK.encode())
+    if not ours and (folder.is_file() or any(folder.glob("*"))):
+        raise InputError(f"{folder} holds files of yours. Choose another with --folder.")
+    config = {
+        "interactions": {
+            "path": str(log),
+            "user": "userId",
+            "item": "offerId",
+            "time": "utcDate",
+            "value": "wasClicked",
+        },
+        "items": {"path": str(offers), "item": "offerId"},
+        "attributes": {
+            "category": {"column": "category"},
+            "brand": {"column": "brand"},
+            "keywords": {"column": "keywords", "separator": "|"},
+        },
+        "output": {"path": str(folder / "out")},
+    }
+    shop = Shop.generate(items=1_200)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        path.write_text(_MARK + tomlkit.dumps(config), "utf-8")
+        pyarrow.csv.write_csv(shop.log(users=3_000, click_rate=0.3, stretch=4), log)
+        pyarrow.csv.write_csv(shop.catalogue, offers)
+    except OSError as error:
+        raise InputError(f"Cannot write to {folder}: {error}. Use another --folder.") from None
+    return path

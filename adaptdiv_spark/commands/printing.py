@@ -1,0 +1,40 @@
+"""Plain text for the console."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from adaptdiv_spark.pipeline.publishing import Run
+
+
+def print_table(rows: Sequence[Sequence[object]], indent: int = 2) -> None:
+    """Left-aligned columns. Control characters in users' text are shown, not obeyed."""
+    texts = [[_text(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*texts, strict=True)]
+    for row in texts:
+        cells = (cell.ljust(width) for cell, width in zip(row, widths, strict=True))
+        print(" " * indent + "  ".join(cells).rstrip())
+
+
+def print_run(run: "Run") -> None:
+    record, users = run.record, run.record["users"]
+    kinds = {"popular": "with popular items only", "short": "short", "without_list": "got none"}
+    details = [f"{users[kind]:,} {words}" for kind, words in kinds.items() if users[kind]]
+    print(f"Served {users['served']:,} users" + (f" ({', '.join(details)})." if details else "."))
+    before, after = record["diversity"]["candidates"], record["diversity"]["reranked"]
+    names = {"ild": "ILD", "coverage": "Coverage", "gini_equity": "Gini equity"}
+    print_table([["", "before", "after"], *([n, before[k], after[k]] for k, n in names.items())])
+    for key, rows in record["rows"].items():
+        if rows["left_out"]:
+            reasons = ", ".join(f"{count:,} {reason}" for reason, count in rows["left_out"].items())
+            print(f"Left out of {key}: {reasons}.")
+    for note in record["notes"]:
+        print(f"Note: {note}")
+    print(f"Lists: {run.folder}/recommendations")
+
+
+def _text(cell: object) -> str:
+    if isinstance(cell, float):
+        return f"{cell:.4f}"
+    text = "-" if cell is None else str(cell)
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)

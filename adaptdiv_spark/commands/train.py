@@ -1,0 +1,17 @@
+"""`adaptdiv train`: train a model and save it under `<output>/models`."""
+
+from argparse import Namespace
+
+from adaptdiv_spark.commands import configured
+
+
+def main(options: Namespace) -> None:
+    with configured(options) as (spark, config):
+        from adaptdiv_spark import api
+        from adaptdiv_spark.pipeline.job import new_id
+        from adaptdiv_spark.pipeline.training import save_model
+
+        model = api.train(spark, config)
+        folder = f"{config.output.path}/models/{new_id()}"
+        save_model(spark, model, folder)
+    print(f"Trained {model.name} on {int(model.model.known.sum()):,} items.\nModel: {folder}")

@@ -1,0 +1,66 @@
+"""One pass that finds which items the blocks hold, and how many users have each."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from adaptdiv_spark.models.interface import ItemCounts
+from adaptdiv_spark.spark.blocks import Block, Blocks
+from adaptdiv_spark.users.grouping import Part, numbers_of
+
+_COUNTS = ("seen", "weighted", "positive")
+_TABLES = ("history", "candidates", "blocked", "users")
+
+
+@dataclass(frozen=True)
+class ItemTotals:
+    """Counts by item id. Adding two pools their users."""
+
+    table: pa.Table
+
+    @classmethod
+    def of(cls, part: Part) -> "ItemTotals":
+        rows, items = part.rows, len(part.item_ids)
+        kinds = (rows.items, rows.items[rows.values > 0], rows.items[rows.positive])
+        counts = [np.bincount(kind, minlength=items) for kind in kinds]
+        return cls(pa.table([part.item_ids, *counts], ["id", *_COUNTS]).filter(counts[0] > 0))
+
+    def __add__(self, other: "ItemTotals") -> "ItemTotals":
+        both = pa.concat_tables([self.table, other.table]).group_by("id", use_threads=False)
+        summed = both.aggregate([(name, "sum") for name in _COUNTS])
+        return ItemTotals(summed.rename_columns({f"{name}_sum": name for name in _COUNTS}))
+
+    @property
+    def ids(self) -> pa.StringArray:
+        return self.table["id"].combine_chunks()
+
+    def counts(self, item_ids: pa.StringArray) -> ItemCounts:
+        places = numbers_of(item_ids, self.ids)
+        return ItemCounts(*(np.r_[self.table[name].to_numpy(), 0][places] for name in _COUNTS))
+
+
+class TableCensus(NamedTuple):
+    """What the blocks hold of one table."""
+
+    items: ItemTotals
+    users: int
+    users_with_history: int
+    example_users: list[str]
+
+
+def take_census(blocks: Blocks) -> dict[str, TableCensus]:
+    """By part: `history` and, where present, `candidates`, `blocked` and `users`."""
+    others = ["ids"] if set(blocks.parts) & set(_TABLES[1:]) else []
+    return blocks.only(*_TABLES, *others).sum(_census, None)
+
+
+def _census(block: Block, _: None) -> dict[str, TableCensus]:
+    has_history, found = block["history"].rows.lengths > 0, {}
+    for name in sorted(set(_TABLES).intersection(block)):
+        present = block[name].rows.lengths > 0
+        example = block["ids"].filter(present)[:1].to_pylist() if "ids" in block else []
+        counts = int(present.sum()), int((present & has_history).sum())
+        found[name] = TableCensus(ItemTotals.of(block[name]), *counts, example)
+    return found

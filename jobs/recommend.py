@@ -1,0 +1,8 @@
+"""spark-submit [...] jobs/recommend.py CONFIG: `adaptdiv recommend` on spark-submit's master."""
+
+import sys
+
+from adaptdiv_spark.cli import main
+
+if __name__ == "__main__":
+    sys.exit(main(["recommend", *sys.argv[1:]]))

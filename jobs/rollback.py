@@ -1,0 +1,8 @@
+"""spark-submit [...] jobs/rollback.py CONFIG: `adaptdiv rollback` on spark-submit's master."""
+
+import sys
+
+from adaptdiv_spark.cli import main
+
+if __name__ == "__main__":
+    sys.exit(main(["rollback", *sys.argv[1:]]))

@@ -1,0 +1,8 @@
+"""spark-submit [...] jobs/run.py CONFIG: `adaptdiv run` on spark-submit's master."""
+
+import sys
+
+from adaptdiv_spark.cli import main
+
+if __name__ == "__main__":
+    sys.exit(main(["run", *sys.argv[1:]]))

@@ -1,0 +1,8 @@
+"""spark-submit [...] jobs/train.py CONFIG: `adaptdiv train` on spark-submit's master."""
+
+import sys
+
+from adaptdiv_spark.cli import main
+
+if __name__ == "__main__":
+    sys.exit(main(["train", *sys.argv[1:]]))

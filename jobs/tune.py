@@ -1,0 +1,8 @@
+"""spark-submit [...] jobs/tune.py CONFIG: `adaptdiv tune` on spark-submit's master."""
+
+import sys
+
+from adaptdiv_spark.cli import main
+
+if __name__ == "__main__":
+    sys.exit(main(["tune", *sys.argv[1:]]))
