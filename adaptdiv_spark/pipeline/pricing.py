@@ -1,5 +1,6 @@
 """Learns the prices of exposure control on a sample of users, and holds lists to the cap."""
 
+import numpy as np
 import pyarrow as pa
 
 from adaptdiv_spark.arrays import Array
