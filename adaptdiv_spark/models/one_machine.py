@@ -1,0 +1,45 @@
+"""The size limits of the models that train on the driver."""
+
+from typing import ClassVar
+
+import numpy as np
+
+from adaptdiv_spark.arrays import Array
+from adaptdiv_spark.errors import InputError
+from adaptdiv_spark.models.feedback import liked, numbers_of, require_feedback
+from adaptdiv_spark.models.interface import Trainer, TrainingData
+from adaptdiv_spark.users.history import Users
+
+MAX_MODEL_BYTES = 500 * 10**6
+"""Every Python worker holds a copy of the model."""
+
+
+class OneMachineTrainer(Trainer):
+    """A model that learns from all histories at once, on the driver."""
+
+    name: ClassVar[str]
+    """The value of `candidates.model`, for messages."""
+    max_rows: ClassVar[int] = 20_000_000
+
+    def collect(self, data: TrainingData, items: Array, model_bytes: int) -> Users:
+        """The users who weigh an item above 0, with the marked `items` numbered from 0.
+
+        Data past a limit is refused before any of it moves.
+        """
+        rows = int(data.counts.seen.sum())
+        instead = 'Set candidates.model = "als", which trains on Spark'
+        if rows > self.max_rows:
+            raise InputError(
+                f"{self.name} trains on one machine, with a limit of {self.max_rows:,} pairs of a "
+                f"user and an item, and the log has {rows:,}. {instead}, or train on a sample."
+            )
+        if model_bytes > MAX_MODEL_BYTES:
+            raise InputError(
+                f"{self.name} would take {model_bytes / 1e6:,.0f} MB for {data.users:,} users and "
+                f"{data.items:,} items, past the limit of {MAX_MODEL_BYTES / 1e6:,.0f} MB. "
+                f"{instead}, or train on fewer users or items."
+            )
+        require_feedback(data, self.name)
+        users = data.collect()
+        users = users.take(np.flatnonzero(liked(users.history).lengths))
+        return Users(users.keys, users.history.renumbered(numbers_of(items)))

@@ -1,0 +1,99 @@
+"""RecNet (Sidana et al. 2017), with the diversity term of the PANDOR paper.
+
+The score is g(u, i) = output · relu(hidden (U_u ⊙ V_i) + biases). `recnet_training` learns it.
+"""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+from pydantic import Field
+
+from adaptdiv_spark.arrays import Array
+from adaptdiv_spark.extras import require_extra
+from adaptdiv_spark.models.feedback import draw_pairs
+from adaptdiv_spark.models.interface import Model, TrainingData
+from adaptdiv_spark.models.one_machine import OneMachineTrainer
+from adaptdiv_spark.models.user_vectors import UserVectorModel
+
+_ACTIVATIONS_AT_ONCE = 2**19
+"""Few enough to stay in the processor's cache."""
+_STEPS_AN_EPOCH = 100
+"""Adam visits every user's vector at each step, so a longer log gets larger batches, not more."""
+
+
+@dataclass(frozen=True)
+class RecNetModel(UserVectorModel):
+    hidden: Array
+    """(units, factors) float32."""
+    biases: Array
+    """(units,) float32."""
+    output: Array
+    """(units,) float32."""
+
+    def score(self, encoded: Array) -> Array:
+        # A unit's input is (hidden ⊙ U_u) · V_i, so all units and items are one matrix product.
+        # relu(x + b) = max(x, -b) + b then saves a pass over them.
+        units, items = len(self.output), len(self.known)
+        scores = np.empty((len(encoded), items), np.float32)
+        at_once = max(1, _ACTIVATIONS_AT_ONCE // (units * items))
+        for first in range(0, len(encoded), at_once):
+            some = slice(first, first + at_once)
+            probes = (encoded[some, None] * self.hidden).reshape(-1, encoded.shape[1])
+            inputs = (probes @ self.item_vectors.T).reshape(-1, units, items)
+            np.maximum(inputs, -self.biases[:, None], out=inputs)
+            np.matmul(self.output, inputs, out=scores[some])
+        scores += self.output @ self.biases
+        return scores
+
+
+class RecNet(OneMachineTrainer):
+    """User and item vectors under a small neural network, learnt on pairs of items."""
+
+    name: ClassVar[str] = "recnet"
+    model_type: ClassVar[type[Model]] = RecNetModel
+    max_rows: ClassVar[int] = 5_000_000
+
+    factors: int = Field(16, ge=1, le=512)
+    """The length of each user's and item's vector."""
+    hidden_units: int = Field(8, ge=1, le=256)
+    """The width of the hidden layer. Each unit costs one matrix product in scoring."""
+    epochs: int = Field(15, ge=1)
+    """Passes over the liked rows."""
+    learning_rate: float = Field(0.005, gt=0, le=1)
+    """Adam's step size."""
+    regularization: float = Field(0.015, ge=0)
+    """The L2 penalty on the three vectors of each pair."""
+    shown_share: float = Field(0.5, ge=0, le=1)
+    """The share of negatives drawn from the items that the user was shown and did not like. The
+    rest are drawn from all items."""
+    beta: float = 0
+    """The weight of the KL divergence within users' top lists. Below 0 it rewards diversity."""
+    list_length: int = Field(10, ge=2)
+    """The length of those lists."""
+
+    def check(self) -> None:
+        require_extra("jax", ["jax", "optax"], self.name)
+
+    def fit(self, data: TrainingData) -> RecNetModel:
+        known = data.counts.seen > 0
+        users = self.collect(data, known, RecNetModel.size(data, self.factors))
+
+        from adaptdiv_spark.models import recnet_training as training
+
+        items, random = int(known.sum()), np.random.default_rng(data.seed)
+        network = training.start(len(users.keys), items, self.factors, self.hidden_units, random)
+        objective = training.Objective(self.regularization, self.beta, min(self.list_length, items))
+        moments = training.first_moments(network)
+        shape = (_STEPS_AN_EPOCH, 1 + int(data.counts.weighted.sum()) // _STEPS_AN_EPOCH, 3)
+        for epoch in range(self.epochs):
+            pairs = draw_pairs(users.history, items, self.shown_share, random)
+            if len(pairs):
+                # Repeating a few pairs keeps the shape, and with it jax's compiled code.
+                batches = np.resize(pairs, shape)
+                network, moments = training.run_epoch(
+                    network, moments, batches, objective, self.learning_rate
+                )
+            data.progress(epoch + 1, self.epochs)
+        arrays = {name: np.array(array) for name, array in network._asdict().items()}
+        return RecNetModel.of(known, users, **arrays)

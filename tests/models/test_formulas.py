@@ -1,0 +1,125 @@
+"""The simpler models against slow statements of their formulas."""
+
+import numpy as np
+import pytest
+from in_memory import COLD, ITEMS, InMemory, click_data, clicks, users_of
+from scipy.spatial.distance import cdist
+from sklearn.linear_model import Ridge
+
+from adaptdiv_spark.models import soft_margin
+from adaptdiv_spark.models.als import Als
+from adaptdiv_spark.models.bpr_slim import BprSlim
+from adaptdiv_spark.models.ease import Ease
+from adaptdiv_spark.models.factorization_machines import Fm, LightFm
+from adaptdiv_spark.models.feedback import draw_pairs
+from adaptdiv_spark.models.item_knn import ItemKnn
+from adaptdiv_spark.models.user_vectors import UserVectorModel
+
+WEIGHTS, SHOWN = clicks()
+LIKES = (WEIGHTS > 0).astype(float)
+WARM = np.delete(np.arange(ITEMS), COLD)
+
+
+def scores_of(trainer, users):
+    model = trainer.fit(click_data())
+    return model.score(model.encode(users))
+
+
+def test_als_solves_each_users_equation():
+    model = Als(factors=5, alpha=2).fit(click_data())
+    weights = (WEIGHTS - SHOWN)[:10]
+    factors = model.item_factors.astype(float)
+    for row, solved in zip(weights, model.encode(users_of(weights)), strict=True):
+        left = factors.T @ np.diag(1 + 2 * abs(row)) @ factors + 0.1 * sum(row > 0) * np.eye(5)
+        right = factors.T @ ((1 + 2 * row) * (row > 0))
+        np.testing.assert_allclose(solved, np.linalg.solve(left, right), atol=1e-4)
+
+
+def test_ease_is_a_ridge_regression_of_each_item_on_the_others():
+    weights = WEIGHTS - SHOWN
+    scores = scores_of(Ease(regularization=20), users_of(weights))
+    for item in WARM[::7]:
+        others = np.arange(ITEMS) != item
+        ridge = Ridge(20, fit_intercept=False).fit(LIKES[:, others], LIKES[:, item])
+        np.testing.assert_allclose(scores[:, item], ridge.predict(weights[:, others]), atol=1e-5)
+
+
+def test_item_knn_keeps_each_items_largest_cosines():
+    cosines = 1 - cdist(LIKES.T[WARM], LIKES.T[WARM], "cosine") - np.eye(len(WARM))
+    votes = scores_of(ItemKnn(neighbours=5), users_of(np.eye(ITEMS)[WARM]))[:, WARM]
+    assert ((votes > 1e-6).sum(axis=1) == 5).all()
+    np.testing.assert_allclose(votes[votes > 0], cosines[votes > 0], atol=1e-6)
+    np.testing.assert_allclose(np.sort(votes)[:, -5:], np.sort(cosines)[:, -5:], atol=1e-6)
+    scores = scores_of(ItemKnn(neighbours=5), users_of(WEIGHTS, SHOWN))
+    np.testing.assert_allclose(scores[:, WARM], WEIGHTS[:, WARM] @ votes, atol=1e-5)
+
+
+def test_bpr_slim_takes_the_stated_steps():
+    likes = users_of(LIKES[:10]).history
+    pairs = draw_pairs(likes, ITEMS, 0, np.random.default_rng(0))
+    expected = np.zeros((ITEMS, ITEMS))
+    for user, better, worse in pairs:
+        history = np.flatnonzero(LIKES[user])
+        root = np.sqrt(len(history))
+        margin = sum(expected[k, better] - expected[k, worse] for k in history) / root
+        slope = 1 / (1 + np.exp(margin)) / root
+        for k in history:
+            if k != better:
+                expected[k, better] += 0.5 * (slope - 0.1 * expected[k, better])
+            expected[k, worse] += 0.5 * (-slope - 0.1 * expected[k, worse])
+    weights_into = np.zeros((ITEMS, ITEMS), np.float32)
+    BprSlim(learning_rate=0.5, regularization=0.1).descend(weights_into, likes, pairs)
+    np.testing.assert_allclose(weights_into.T, expected, atol=1e-5)
+
+
+def test_soft_margin_takes_the_stated_steps():
+    random = np.random.default_rng(0)
+    pairs = draw_pairs(users_of(LIKES[:10]).history, ITEMS, 0, random)
+    users, items = random.normal(size=(10, 4)), random.normal(size=(ITEMS, 4))
+    user_vectors, item_vectors = users.astype(np.float32), items.astype(np.float32)
+    soft_margin.descend(user_vectors, item_vectors, pairs, np.float32(0.1), np.float32(0.2))
+    for user, better, worse in pairs:
+        p, q_better, q_worse = users[user].copy(), items[better].copy(), items[worse].copy()
+        inside = p @ (q_better - q_worse) < 1
+        users[user] += 0.1 * (inside * (q_better - q_worse) - 0.2 * p)
+        items[better] += 0.1 * (inside * p - 0.2 * q_better)
+        items[worse] += 0.1 * (inside * -p - 0.2 * q_worse)
+    np.testing.assert_allclose(user_vectors, users, atol=1e-5)
+    np.testing.assert_allclose(item_vectors, items, atol=1e-5)
+
+
+@pytest.mark.parametrize("shown_share", [0, 0.5, 1])
+def test_pairs_set_a_liked_item_against_one_that_is_not(shown_share):
+    history = users_of(WEIGHTS, SHOWN).history
+    users, better, worse = draw_pairs(history, ITEMS, shown_share, np.random.default_rng(0)).T
+    assert LIKES[users, better].all()
+    assert not LIKES[users, worse].any()
+    passed_over = SHOWN & (WEIGHTS == 0)
+    has_some = passed_over.any(axis=1)[users]
+    assert not has_some.all()
+    assert passed_over[users, worse][has_some].mean() == pytest.approx(shown_share, abs=0.1)
+
+
+@pytest.mark.parametrize(
+    "trainer", [Fm(shown_share=1), LightFm(loss="logistic", shown_share=1)], ids=["fm", "lightfm"]
+)
+def test_the_logistic_loss_learns_from_impressions(trainer):
+    weights = np.tile([1, 0, 0], (100, 1))
+    weights[0] = [0, 1, 1]
+    users = users_of(weights, np.array([False, True, False]))
+    model = trainer.fit(InMemory(users, 3))
+    clicked, passed_over, never_shown = model.score(model.encode(users))[1]
+    assert clicked > never_shown > passed_over
+
+
+def test_stored_users_keep_their_vector_and_new_ones_get_the_regressions():
+    random = np.random.default_rng(0)
+    item_vectors, biases = random.normal(size=(ITEMS, 4)), random.normal(size=ITEMS)
+    means = LIKES @ item_vectors / LIKES.sum(axis=1, keepdims=True)
+    user_vectors = means @ random.normal(size=(4, 4)) + 1
+    users, known = users_of(WEIGHTS, SHOWN), np.ones(ITEMS, bool)
+    model = UserVectorModel.with_biases(known, users, user_vectors, item_vectors, biases)
+    expected = user_vectors @ item_vectors.T + biases
+    np.testing.assert_allclose(model.score(model.encode(users)), expected, atol=1e-4)
+    strangers = users_of(WEIGHTS, SHOWN, salt=1)
+    np.testing.assert_allclose(model.score(model.encode(strangers)), expected, atol=0.02)
