@@ -17,7 +17,9 @@ from adaptdiv_spark.config.tables import Table
 from adaptdiv_spark.errors import InputError
 from adaptdiv_spark.reading.tally import Tally
 from adaptdiv_spark.spark.files import Files
+from adaptdiv_spark.spark.preflight import check_executors
 from adaptdiv_spark.spark.progress import Progress
+from adaptdiv_spark.spark.session import on_one_machine
 from adaptdiv_spark.spark.tables import OpenTable, open_table
 
 _FRAME_KEYS = {
@@ -75,6 +77,9 @@ class Job:
         return cls(spark, load_config(tree), {keys[name]: frame for name, frame in frames.items()})
 
     def __enter__(self) -> Self:
+        if not on_one_machine(self.spark):
+            with self.stage("preflight"):
+                check_executors(self.spark)
         return self
 
     def __exit__(self, *_: object) -> None:

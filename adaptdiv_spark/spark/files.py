@@ -1,6 +1,7 @@
 """Every path, through Hadoop's file system API, so that HDFS and object stores work."""
 
 import contextlib
+import re
 import tempfile
 import uuid
 from collections.abc import Iterator
@@ -8,6 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from py4j.protocol import Py4JJavaError
+from pyspark.errors import PySparkException
 from pyspark.sql import SparkSession
 
 from adaptdiv_spark.errors import AdaptdivError
@@ -20,6 +22,12 @@ class FileState(NamedTuple):
     uri: str
     size: int
     modified: int
+
+
+def cause_of(error: Exception) -> str:
+    """The innermost reason that a failure of Spark gives, in one line."""
+    reasons = re.findall(r"^(?:Caused by: |: )?[\w.$]*(?:Exception|Error): (.+)", str(error), re.M)
+    return (reasons or str(error).strip().splitlines()[:1])[-1].rstrip(". ")
 
 
 class Files:
@@ -155,7 +163,5 @@ class Files:
             if where.toUri().getScheme() in ("file", None) and system.getScheme() == "file":
                 system = system.getRawFileSystem()  # no .crc files, and a rename that replaces
             yield system, system.makeQualified(where)
-        except Py4JJavaError as error:
-            raise AdaptdivError(
-                f"Cannot use {path}: {error.java_exception.getMessage()}"
-            ) from error
+        except (Py4JJavaError, PySparkException) as error:
+            raise AdaptdivError(f"Cannot use {path}: {cause_of(error)}.") from error
