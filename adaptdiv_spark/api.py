@@ -12,18 +12,25 @@ from pyspark.sql import DataFrame, SparkSession
 from adaptdiv_spark.config.loading import ConfigSource
 from adaptdiv_spark.errors import InputError
 from adaptdiv_spark.models.saving import TrainedModel
-from adaptdiv_spark.pipeline import pricing, training
+from adaptdiv_spark.pipeline import training
+from adaptdiv_spark.pipeline.checking import checked_dataset
 from adaptdiv_spark.pipeline.dataset import Dataset
 from adaptdiv_spark.pipeline.inputs import read_inputs
 from adaptdiv_spark.pipeline.job import Job
-from adaptdiv_spark.pipeline.publishing import Run, publish
+from adaptdiv_spark.pipeline.publishing import publish
+from adaptdiv_spark.pipeline.runs import Run
 from adaptdiv_spark.pipeline.serving import Recommendations, serve
 
 
-def run(spark: SparkSession, config: ConfigSource, **frames: DataFrame) -> Run:
-    """Train, re-rank and publish under `output.path`."""
-    with recommend(spark, config, None, **frames) as result:
-        return publish(result)
+def run(
+    spark: SparkSession,
+    config: ConfigSource,
+    model: TrainedModel | None = None,
+    **frames: DataFrame,
+) -> Run:
+    """Train unless a model is given, re-rank, and publish under `output.path`."""
+    with Job.of(spark, config, frames) as job:
+        return publish(_recommend(job, model, publishes=True))
 
 
 def train(spark: SparkSession, config: ConfigSource, **frames: DataFrame) -> TrainedModel:
@@ -50,12 +57,13 @@ def recommend(
     """
     with ExitStack() as on_failure:
         job = on_failure.enter_context(Job.of(spark, config, frames))
-        if model and not job.config.candidates.trainer:
-            raise InputError('candidates.model is "file", so a saved model has no use. Choose one.')
-        if not model:
-            training.check_libraries(job.config)
-        dataset = Dataset(job, read_inputs(job))
-        pricing.check_cap(dataset, job.config)
-        result = serve(dataset, model or training.fit(dataset))
+        result = _recommend(job, model, publishes=False)
         on_failure.pop_all()
     return result
+
+
+def _recommend(job: Job, model: TrainedModel | None, publishes: bool) -> Recommendations:
+    if model and not job.config.candidates.trainer:
+        raise InputError('candidates.model is "file", so a saved model has no use. Choose one.')
+    dataset = checked_dataset(job, trains=not model, publishes=publishes)
+    return serve(dataset, model or training.fit(dataset))

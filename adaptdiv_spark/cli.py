@@ -20,8 +20,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
     # PySpark logs each failed query as JSON with a stack trace, beside raising it.
     for name in ("SQLQueryContextLogger", "DataFrameQueryContextLogger"):
         logging.getLogger(name).disabled = True
-    # A scheduler stops a job with SIGTERM: unwind, so that a half-written run is removed.
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit("adaptdiv: stopped"))
+    logging.basicConfig(handlers=[logging.NullHandler()])  # Py4J logs interrupts with a trace
+    # A scheduler stops a job with SIGTERM: unwind, so that a half-written run is removed. Only
+    # after a KeyboardInterrupt does Py4J drop the call in flight and stay usable.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         import_module(f"adaptdiv_spark.commands.{options.command}").main(options)
     except AdaptdivError as error:
@@ -83,4 +85,11 @@ def parser() -> argparse.ArgumentParser:
 
     package = command("package", "build what spark-submit ships to a cluster", config=False)
     package.add_argument("--output", metavar="DIR", default="dist", help="default: dist")
+    package.add_argument(
+        "--include",
+        action="append",
+        default=[],
+        metavar="NAME",
+        help="also ship this installed library, for a driver inside the cluster; may be repeated",
+    )
     return top

@@ -1,10 +1,10 @@
 """Plain text for the console."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from adaptdiv_spark.pipeline.publishing import Run
+    from adaptdiv_spark.pipeline.runs import Run
 
 
 def print_table(rows: Sequence[Sequence[object]], indent: int = 2) -> None:
@@ -24,13 +24,18 @@ def print_run(run: "Run") -> None:
     before, after = record["diversity"]["candidates"], record["diversity"]["reranked"]
     names = {"ild": "ILD", "coverage": "Coverage", "gini_equity": "Gini equity"}
     print_table([["", "before", "after"], *([n, before[k], after[k]] for k, n in names.items())])
+    print_remarks(record)
+    print(f"Lists: {run.lists}")
+
+
+def print_remarks(record: dict[str, Any]) -> None:
+    """The rows that a job left out, and its notes."""
     for key, rows in record["rows"].items():
         if rows["left_out"]:
             reasons = ", ".join(f"{count:,} {reason}" for reason, count in rows["left_out"].items())
             print(f"Left out of {key}: {reasons}.")
     for note in record["notes"]:
         print(f"Note: {note}")
-    print(f"Lists: {run.folder}/recommendations")
 
 
 def _text(cell: object) -> str:

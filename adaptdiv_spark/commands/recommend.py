@@ -9,11 +9,9 @@ from adaptdiv_spark.commands.printing import print_run
 def main(options: Namespace) -> None:
     with configured(options) as (spark, config):
         from adaptdiv_spark import api
-        from adaptdiv_spark.pipeline.publishing import publish
         from adaptdiv_spark.pipeline.training import load_model, newest_model
 
         model = None
         if options.model or config.candidates.trainer:
             model = load_model(spark, options.model or newest_model(spark, config.output.path))
-        with api.recommend(spark, config, model) as result:
-            print_run(publish(result))
+        print_run(api.run(spark, config, model))

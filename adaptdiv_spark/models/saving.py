@@ -53,12 +53,16 @@ def read_model(folder: Path, shown: str) -> TrainedModel:
     """`shown` is the folder's name in messages."""
     try:
         manifest = json.loads((folder / MANIFEST).read_text())
-        name = manifest.get("model")
-        if manifest["format"] > FORMAT or name not in Trainers.model_fields:
+        if manifest["format"] > FORMAT:
             raise InputError(
                 f"{shown} holds a model of format {manifest['format']} from adaptdiv "
                 f"{manifest.get('adaptdiv')}, which this version, {__version__}, cannot read. "
                 "Upgrade adaptdiv, or train again."
+            )
+        if (name := manifest["model"]) not in Trainers.model_fields:
+            raise InputError(
+                f"{shown} holds a model of the kind {name!r}, which adaptdiv {__version__} does "
+                "not have. Upgrade adaptdiv, or train again."
             )
         with np.load(folder / "arrays.npz", allow_pickle=False) as stored:
             arrays = dict(stored)

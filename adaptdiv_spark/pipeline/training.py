@@ -1,13 +1,12 @@
 """Trains the config's model, and keeps models in the output folder."""
 
-import json
-
 from pyspark.sql import SparkSession
 
 from adaptdiv_spark.config import Config
 from adaptdiv_spark.errors import InputError
 from adaptdiv_spark.models.saving import MANIFEST, TrainedModel, read_model, write_model
 from adaptdiv_spark.pipeline.dataset import Dataset
+from adaptdiv_spark.pipeline.runs import latest_id, read_run
 from adaptdiv_spark.spark.files import Files
 
 
@@ -19,16 +18,20 @@ def check_libraries(config: Config) -> None:
         config.item2vec.check()
 
 
-def fit(dataset: Dataset, config: Config | None = None) -> TrainedModel | None:
-    """The model of the job's config, or of another. None where candidates come from a file."""
-    config = config or dataset.job.config
-    if not (trainer := config.candidates.trainer):
-        return None
+def check_learnable(dataset: Dataset) -> None:
     if not dataset.counts.weighted.any():
         raise InputError(
             f"No row of {dataset.job.tables['interactions'].name} weighs above 0, so there is "
             "nothing to learn. Check interactions.value and interactions.positive_from."
         )
+
+
+def fit(dataset: Dataset, config: Config | None = None) -> TrainedModel | None:
+    """The model of the job's config, or of another. None where candidates come from a file."""
+    config = config or dataset.job.config
+    if not (trainer := config.candidates.trainer):
+        return None
+    check_learnable(dataset)
     with dataset.job.stage("train"):
         model = trainer.fit(dataset)
     embeddings = dataset.embeddings() if config.needs_embeddings else None
@@ -61,12 +64,10 @@ def newest_model(spark: SparkSession, output: str) -> str:
     """The folder of the newest whole model: from `train`, or from the run that `LATEST` names."""
     files = Files(spark)
     folders = {name: f"{output}/models/{name}" for name in files.names(f"{output}/models")}
-    if files.exists(f"{output}/LATEST"):
-        latest = files.read(f"{output}/LATEST").decode().strip()
-        run = f"{output}/runs/{latest}"
-        # A run of `recommend` holds a copy of an older model, which must not pass for a new one.
-        if not folders or json.loads(files.read(f"{run}/run.json"))["trained"]:
-            folders[latest] = f"{run}/model"
+    run = read_run(files, output, latest_id(files, output))
+    # A run of `recommend` holds a copy of an older model, which must not pass for a new one.
+    if run and (run.record["trained"] or not folders):
+        folders[run.id] = f"{run.folder}/model"
     for name in sorted(folders, reverse=True):
         if files.exists(f"{folders[name]}/{MANIFEST}"):
             return folders[name]

@@ -8,11 +8,14 @@ from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+from py4j.protocol import Py4JJavaError
+from pyspark.errors import PySparkException
 from pyspark.sql import DataFrame
 from pyspark.sql.pandas.types import from_arrow_schema
 
+from adaptdiv_spark.errors import AdaptdivError
 from adaptdiv_spark.spark.blocks import Block, Blocks
-from adaptdiv_spark.spark.files import Files
+from adaptdiv_spark.spark.files import Files, cause_of
 
 
 @dataclass(frozen=True)
@@ -36,22 +39,26 @@ class BlockTable:
     def write(self, folder: str) -> None:
         """On one machine each task writes its own files, which spares the rows the JVM."""
         files = Files(self.blocks.frame.sparkSession)
-        if not (local := files.local(folder)):
-            self.frame().write.parquet(files.qualified(folder))
-            return
+        try:
+            if local := files.local(folder):
+                files.make_folder(folder)
+                self._write_parts(Path(local))
+            else:
+                self.frame().write.parquet(files.qualified(folder))
+        except (PySparkException, Py4JJavaError) as error:
+            raise AdaptdivError(f"Cannot write {folder}: {cause_of(error)}.") from error
+        files.write(f"{folder}/_SUCCESS", "")  # a session may be set to write none itself
+
+    def _write_parts(self, folder: Path) -> None:
         rows = self.rows
 
         def write_block(block: Block, shared: Any) -> None:
-            draft = Path(
-                local, f".{uuid.uuid4().hex}"
-            )  # so that a retried task leaves no half file
             table = rows(block, shared)
             repeating = [
                 column.name for column in table.schema if not pa.types.is_floating(column.type)
             ]
+            draft = folder / f".{uuid.uuid4().hex}"  # so that a retried task leaves no half file
             pq.write_table(table, draft, use_dictionary=repeating, store_schema=False)
-            draft.replace(Path(local, f"part-{block['number']:05}.parquet"))
+            draft.replace(folder / f"part-{block['number']:05}.parquet")
 
-        files.make_folder(folder)
         self.blocks.sum(write_block, self.shared)
-        files.write(f"{folder}/_SUCCESS", "")
