@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 
 from adaptdiv_spark.errors import InputError
 
-_CHUNK_BYTES = 2**23
+_CHUNK_BYTES = 2**22
 _CHUNK_ROWS = 2**17
 
 

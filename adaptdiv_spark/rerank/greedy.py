@@ -61,7 +61,7 @@ class Lists(NamedTuple):
     similarity: Array
     """Summed over the list's unordered pairs and over attributes."""
     trace: Array
-    """(..., length, 3) each pick's place in its pool, relevance and variety. Empty unless asked."""
+    """(..., length, 2) each pick's relevance and variety. Empty unless asked."""
 
     @classmethod
     def empty(cls, users: int, settings: int, length: int, trace: bool = False) -> "Lists":
@@ -71,7 +71,7 @@ class Lists(NamedTuple):
             sizes=np.zeros((users, settings), np.int32),
             from_model=np.zeros((users, settings), np.int32),
             similarity=np.zeros((users, settings)),
-            trace=np.zeros((users * trace, settings, length, 3)),
+            trace=np.zeros((users * trace, settings, length, 2)),
         )
 
     def exposure(self, items: int) -> Array:
@@ -133,8 +133,7 @@ def extend(
                     lists.scores[user, setting, picked] = pool.scores[row, pick - held]
                     if len(lists.trace):
                         trace = lists.trace[user, setting, picked]
-                        trace[0], trace[1] = pick - held, space.relevance[pick]
-                        trace[2] = space.variety[pick]
+                        trace[0], trace[1] = space.relevance[pick], space.variety[pick]
                 for earlier in space.picks[:picked]:
                     for attribute in range(len(space.weights)):
                         similarity += space.similarity[space.row_of[earlier], attribute, pick]

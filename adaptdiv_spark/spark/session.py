@@ -24,13 +24,29 @@ _INSTALL_JAVA = (
     "`java` on the PATH or set JAVA_HOME."
 )
 
+_JVM_OPTIONS = [
+    "-XX:+UseParallelGC",
+    # Most of Spark runs too briefly to repay the optimising compiler, which takes a whole core.
+    "-XX:Tier4InvocationThreshold=500000",
+    "-XX:Tier4MinInvocationThreshold=60000",
+    "-XX:Tier4CompileThreshold=1500000",
+    "-XX:Tier4BackEdgeThreshold=1000000",
+    "-XX:+IgnoreUnrecognizedVMOptions",  # the next is for Linux only
+    "-XX:+UseTransparentHugePages",
+]
 _EMBEDDED = {
     "spark.master": "local[*]",
     "spark.driver.host": "127.0.0.1",
     "spark.driver.bindAddress": "127.0.0.1",
     "spark.ui.enabled": "false",
     "spark.ui.showConsoleProgress": "false",
-    "spark.driver.defaultJavaOptions": "-XX:+UseParallelGC",
+    "spark.driver.defaultJavaOptions": " ".join(_JVM_OPTIONS),
+    "spark.python.daemon.module": "adaptdiv_spark.spark.daemon",
+    "spark.executorEnv.OPENBLAS_NUM_THREADS": "1",
+    # Workers keep the memory that they free: the next block needs as much, and new pages are slow.
+    "spark.executorEnv.MALLOC_MMAP_THRESHOLD_": str(2**25),
+    "spark.executorEnv.MALLOC_TRIM_THRESHOLD_": str(2**29),
+    "spark.buffer.size": str(2**20),
     # Nothing crosses a network, so compressing it would only cost time.
     "spark.shuffle.compress": "false",
     "spark.broadcast.compress": "false",
