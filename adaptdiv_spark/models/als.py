@@ -77,7 +77,7 @@ class Als(Trainer):
         factors /= np.linalg.norm(factors, axis=1, keepdims=True)
         for iteration in range(self.iterations):
             model = self.model_of(factors, known[known])
-            equations, gram = data.sum(_item_equations, (model, numbers))
+            equations, gram = data.sum(equations_of_block, (model, numbers))
             ridges = self.regularization * data.counts.weighted[known]
             factors = least_squares.solve_items(equations, gram, ridges)
             data.progress(iteration + 1, self.iterations)
@@ -97,7 +97,8 @@ def _terms(history: Rows, alpha: float) -> tuple[Array, Array]:
     return confidences, (1 + confidences) * (history.values > 0)
 
 
-def _item_equations(users: Users, shared: tuple[AlsModel, Array]) -> tuple[Array, Array]:
+def equations_of_block(users: Users, shared: tuple[AlsModel, Array]) -> tuple[Array, Array]:
+    """Solve the block's users, and give their share of the item equations and of XᵀX."""
     model, numbers = shared
     history = users.history.where(users.history.values != 0).renumbered(numbers)
     user_factors = model.encode(Users(users.keys, history))

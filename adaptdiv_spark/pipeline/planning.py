@@ -120,15 +120,8 @@ def _describe_values(dataset: Dataset, name: str) -> sparse.csr_matrix:
 def _item_side(dataset: Dataset, config: Config, attributes: Attributes) -> ItemSide:
     sources = config.attribute_sources
     importance = np.array([source.importance for source in sources.values()], float)
-    profiles = dataset.counts.weighted * dataset.in_catalogue
-    occurrences = attributes.matrix().T @ profiles.astype(float)
-    totals = np.repeat(attributes.sizes @ profiles, np.diff(attributes.first_values))
-    return ItemSide(
-        importance=importance * len(importance) / (importance.sum() or 1),
-        caps=np.array([config.rules.max_per_value.get(name, 0) for name in sources], np.int64),
-        novelty=1 - profiles / max(profiles.max(), 1),
-        shares=occurrences / np.maximum(totals, 1),
-    )
+    caps = [config.rules.max_per_value.get(name, 0) for name in sources]
+    return ItemSide.of(attributes, dataset.counts.weighted * dataset.in_catalogue, importance, caps)
 
 
 def _place(trained: TrainedModel, dataset: Dataset) -> PlacedModel:

@@ -1,5 +1,6 @@
 """The one greedy loop (algorithm 1 of Di Noia et al.), for every objective, rule and price."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -36,6 +37,20 @@ class ItemSide(NamedTuple):
     """(items,) 1 - popularity."""
     shares: Array
     """(values,) the shares of all users' profiles, which stand in for an empty one."""
+
+    @classmethod
+    def of(
+        cls, attributes: Attributes, profiles: Array, importance: Array, caps: Sequence[int]
+    ) -> "ItemSide":
+        """`profiles` counts the profiles that hold each item."""
+        occurrences = attributes.matrix().T @ profiles.astype(float)
+        totals = np.repeat(attributes.sizes @ profiles, np.diff(attributes.first_values))
+        return cls(
+            importance=importance * len(importance) / (importance.sum() or 1),
+            caps=np.array(caps, np.int64),
+            novelty=1 - profiles / max(profiles.max(), 1),
+            shares=occurrences / np.maximum(totals, 1),
+        )
 
 
 class UserSide(NamedTuple):
