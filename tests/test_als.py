@@ -16,7 +16,7 @@ from tests import formulas
 from tests.shop import write_shop
 from tests.world import rows_of
 
-TOLERANCE = 1e-4
+TOLERANCE = 2e-4
 """The largest difference in a score, as a share of the largest score."""
 
 
@@ -28,8 +28,8 @@ def random_histories(random, users=60, items=40):
     return [history() for _ in range(users)]
 
 
-def assert_close(found, expected, tolerance=TOLERANCE):
-    np.testing.assert_allclose(found, expected, atol=tolerance * np.abs(expected).max(), rtol=0)
+def assert_close(found, expected):
+    np.testing.assert_allclose(found, expected, atol=TOLERANCE * np.abs(expected).max(), rtol=0)
 
 
 @settings(max_examples=10)
@@ -44,13 +44,13 @@ def test_both_half_steps_solve_the_stated_equations(seed, alpha, factors):
 
     expected = np.array([formulas.als_factors(items, history, 0.1, alpha) for history in histories])
     found = model.encode(users)
-    assert_close(model.score(found), expected @ items.T, 10 * TOLERANCE)
+    assert_close(model.score(found), expected @ items.T)
 
     by_item = [{u: h[item] for u, h in enumerate(histories) if item in h} for item in range(40)]
     ridges = 0.1 * np.array([sum(r > 0 for r in column.values()) for column in by_item])
     solved = least_squares.solve_items(*equations_of_block(users, (model, np.arange(40))), ridges)
     stated = np.array([formulas.als_factors(found.astype(float), c, 0.1, alpha) for c in by_item])
-    assert_close(found @ solved.T, found @ stated.T, 10 * TOLERANCE)
+    assert_close(found @ solved.T, found @ stated.T)
 
 
 def test_a_half_step_equals_that_of_pyspark_ml(spark):

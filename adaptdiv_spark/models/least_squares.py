@@ -14,8 +14,8 @@ from adaptdiv_spark.models.vectors import Width, dot, load, store, zeros
 from adaptdiv_spark.users.rows import Rows
 
 MAX_EQUATION_BYTES = 128 * 2**20
-TOLERANCE = 1e-5
-"""Conjugate gradients stop when the residual has shrunk by this factor."""
+TOLERANCE = 5e-5
+"""Conjugate gradients stop when a user's scores are right to this share of their norm."""
 
 _ENTRY = np.dtype([("user", np.uint32), ("confidence", np.float32), ("target", np.float32)])
 
@@ -110,9 +110,9 @@ def _solve_users(
             residual = residual + targets[row] * load(item_factors[items[row]], width)
         direction = inverse * residual
         error = dot(residual, direction)
-        small_enough = max(error * np.float32(TOLERANCE**2), np.float32(1e-30))
         for _ in range(4 * len(width)):
-            if error <= small_enough:
+            # The matrix is at least its diagonal part, so `error` bounds the scores' squared error.
+            if error <= max(TOLERANCE**2 * dot(solution, diagonal * solution), 1e-30):
                 break
             product = diagonal * direction
             for row in range(first, last):
