@@ -87,13 +87,21 @@ def seconds(column: pa.ChunkedArray, time_format: str | None) -> Array:
     def read(texts: "pd.Series") -> "pd.Series":
         import pandas as pd
 
-        epochs = pd.to_numeric(texts, errors="coerce").where(texts.map(lambda _: not time_format))
-        written = texts.where(epochs.isna()).str.removesuffix(" UTC")
-        instants = pd.to_datetime(
-            written, format=time_format or "ISO8601", utc=True, errors="coerce"
+        def parse(written: "pd.Series") -> "pd.Series":
+            instants = pd.to_datetime(
+                written, format=time_format or "ISO8601", utc=True, errors="coerce"
+            )
+            return (instants - pd.Timestamp(0, tz="UTC")).dt.total_seconds()
+
+        if time_format:
+            return parse(texts)
+        texts = texts.str.removesuffix(" UTC")
+        found = pd.Series(_epoch_seconds(pd.to_numeric(texts, errors="coerce").to_numpy(float)))
+        # Apart, because pandas gives a time without a zone the offset of the time before it.
+        zoned = texts.str.contains(r"[T ].*[Z+-]")
+        return found.fillna(parse(texts.where(zoned))).fillna(
+            parse(texts.mask(zoned | found.notna()))
         )
-        since = (instants - pd.Timestamp(0, tz="UTC")).dt.total_seconds()
-        return since.fillna(pd.Series(_epoch_seconds(epochs.to_numpy(float))))
 
     return by_distinct(column.cast(pa.string()), read)
 
