@@ -1,10 +1,11 @@
 """How numba kernels are compiled and cached."""
 
-import contextlib
 import functools
 import hashlib
+import tempfile
 from collections.abc import Callable
 from importlib import resources
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
@@ -21,9 +22,14 @@ def kernel(function: Function) -> Function:
     """Compile a function that Python calls, and cache it on disk where there is a place to."""
     # numba notices edits to a kernel's own file only, but steps come from its neighbours too.
     function.__qualname__ += "_" + _digest(function.__module__.rpartition(".")[0])
-    compiled = numba.njit(**_OPTIONS)(function)
-    with contextlib.suppress(RuntimeError):
-        compiled.enable_caching()
+    try:
+        compiled = numba.njit(cache=True, **_OPTIONS)(function)
+        # For a package in a zip, numba picks a folder in the home without trying it.
+        folder = Path(compiled.stats.cache_path)
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except (RuntimeError, OSError):
+        compiled = numba.njit(**_OPTIONS)(function)
     return cast(Function, compiled)
 
 
