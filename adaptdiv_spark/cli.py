@@ -32,6 +32,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         print("adaptdiv: interrupted", file=sys.stderr)
         return 1
+    finally:
+        log.handlers = []  # a later call may have another standard error
     return 0
 
 
@@ -62,7 +64,9 @@ def parser() -> argparse.ArgumentParser:
     init = command("init", "write a config from your files' columns", config=False)
     init.add_argument("log", metavar="LOG")
     init.add_argument("catalogue", metavar="CATALOGUE", nargs="?")
-    init.add_argument("--output", metavar="FILE", help="default: adaptdiv.toml")
+    init.add_argument(
+        "--output", metavar="FILE", default="adaptdiv.toml", help="default: %(default)s"
+    )
 
     command("check", "validate and profile the input, without training")
     command("run", "train, re-rank and publish")
