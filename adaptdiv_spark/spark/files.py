@@ -34,8 +34,8 @@ class Files:
     """The file systems that a session can reach. Paths are text, as the user wrote them."""
 
     def __init__(self, spark: SparkSession) -> None:
-        self._gateway: Any = spark.sparkContext._gateway
-        self._jvm = self._gateway.jvm
+        context: Any = spark.sparkContext
+        self._gateway, self._jvm = context._gateway, context._jvm
         self._hadoop = self._jvm.org.apache.hadoop
         self._path = self._hadoop.fs.Path
         self._settings = spark._jsparkSession.sessionState().newHadoopConf()
@@ -112,8 +112,8 @@ class Files:
                 return
             draft = self._path(where.getParent(), f".{where.getName()}-{uuid.uuid4().hex}")
             self.write(draft.toString(), text)
-            # A checksum left by another writer would no longer match.
-            system.delete(self._path(where.getParent(), f".{where.getName()}.crc"), False)
+            for file in (draft, where):  # a checksum in a file of its own is not swapped with it
+                system.delete(self._path(where.getParent(), f".{file.getName()}.crc"), False)
             if not system.rename(draft, where):  # HDFS replaces only when asked to
                 options = self._gateway.new_array(self._hadoop.fs.Options.Rename, 1)
                 options[0] = self._hadoop.fs.Options.Rename.OVERWRITE

@@ -1,11 +1,10 @@
 """Finds out in seconds whether a cluster's executors can run the job."""
 
-import platform
 import re
-from collections.abc import Sequence
 
 import numpy as np
 from py4j.protocol import Py4JJavaError
+from pyspark import SparkContext
 from pyspark.errors import PySparkException
 from pyspark.sql import SparkSession
 
@@ -59,8 +58,8 @@ def check_executors(spark: SparkSession) -> None:
     tasks = context.defaultParallelism
     try:
         found = context.parallelize(range(tasks), tasks).flatMap(faults).collect()
-    except Py4JJavaError as error:
-        raise AdaptdivError(f"{_why_no_python(error, context.pythonExec)} {_SHIP}") from None
+    except (PySparkException, Py4JJavaError) as error:
+        raise AdaptdivError(f"{_why_no_python(error, context)} {_SHIP}") from None
     if found:
         lines = "".join(f"\n  {fault}" for fault in sorted({fault for _, fault in found}))
         raise AdaptdivError(
@@ -78,11 +77,10 @@ def executors_can_read(spark: SparkSession, uri: str) -> bool:
         return False
 
 
-def _why_no_python(error: Py4JJavaError, python: str) -> str:
-    versions: Sequence[str] = re.findall(r"different version:? \(?(\d+)[., ]+(\d+)", str(error))
-    if versions:
+def _why_no_python(error: Exception, context: SparkContext) -> str:
+    if other := re.search(r"different version:? \(?(\d+)[., ]+(\d+)", str(error)):
         return (
-            f"The executors' {python} is Python {'.'.join(versions[0])}, but the driver runs "
-            f"{platform.python_version()}. The minor versions must be the same."
+            f"The executors' {context.pythonExec} is Python {other[1]}.{other[2]}, but the driver "
+            f"runs {context.pythonVer}. They must be the same."
         )
-    return f"The executors cannot start their Python, {python}: {cause_of(error)}."
+    return f"The executors cannot start their Python, {context.pythonExec}: {cause_of(error)}."
