@@ -260,6 +260,8 @@ def _apply_query(spark: SparkSession, opened: OpenTable, query: str) -> None:
             source = source.where(source[scans.CORRUPT].isNull()).drop(scans.CORRUPT)
     else:
         source = _as_frame(spark, scan)
+    # Spark uncaches the very frame that it is handed below, and that may be the caller's.
+    source = source.where("true")
     # A common table expression, because a temporary view would change the caller's session.
     text = query.strip().rstrip(";").replace("{", "{{").replace("}", "}}")
     with data_errors(f"{opened.key}.query"):
