@@ -9,9 +9,10 @@ import pyarrow as pa
 from adaptdiv_spark.models.interface import ItemCounts
 from adaptdiv_spark.spark.blocks import Block, Blocks
 from adaptdiv_spark.users.grouping import Part, numbers_of
+from adaptdiv_spark.users.statistics import LogStatistics
 
 _COUNTS = ("seen", "weighted", "positive")
-_TABLES = ("history", "candidates", "blocked", "users")
+_TABLES = ("history", "candidates", "blocked", "users", "lists")
 
 
 @dataclass(frozen=True)
@@ -48,12 +49,14 @@ class TableCensus(NamedTuple):
     users: int
     users_with_history: int
     example_users: list[str]
+    statistics: LogStatistics | None = None
+    """Of `history` alone: the shape of the whole log that it comes from."""
 
 
 def take_census(blocks: Blocks) -> dict[str, TableCensus]:
-    """By part: `history` and, where present, `candidates`, `blocked` and `users`."""
+    """By part: `history` and, where present, `candidates`, `blocked`, `users` and `lists`."""
     others = ["ids"] if set(blocks.parts) & set(_TABLES[1:]) else []
-    return blocks.only(*_TABLES, *others).sum(_census, None)
+    return blocks.only(*_TABLES, "statistics", *others).sum(_census, None)
 
 
 def _census(block: Block, _: None) -> dict[str, TableCensus]:
@@ -63,4 +66,4 @@ def _census(block: Block, _: None) -> dict[str, TableCensus]:
         example = block["ids"].filter(present)[:1].to_pylist() if "ids" in block else []
         counts = int(present.sum()), int((present & has_history).sum())
         found[name] = TableCensus(ItemTotals.of(block[name]), *counts, example)
-    return found
+    return found | {"history": found["history"]._replace(statistics=block.get("statistics"))}

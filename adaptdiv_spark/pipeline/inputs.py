@@ -18,6 +18,7 @@ from adaptdiv_spark.spark.blocks import Block, Blocks
 from adaptdiv_spark.spark.shuffle import Input, shuffle
 from adaptdiv_spark.users.grouping import Part
 from adaptdiv_spark.users.history import SECONDS_A_DAY, merge_repeats
+from adaptdiv_spark.users.statistics import LogStatistics
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,8 @@ class Inputs:
 
     - `history`: the log with repeats merged; `log`: its rows themselves, where they are needed
     - `candidates`, `blocked`, `users`, and the names of any further tables
+
+    `statistics` holds the `LogStatistics` of each block.
     """
     id_types: dict[str, pa.DataType]
     """The log's types of `user` and `item`."""
@@ -70,8 +73,8 @@ def read_inputs(
         roles = {name: source.table.roles() for name, source in inputs.items()}
         catalogue = read_catalogue(job)
         parts = ["ids", "keys", *(name for name in inputs if name != "log" or keep_log)]
-        parts += [] if whole_log else ["history"]
-        finish = dict if whole_log else partial(with_history, repeats=log.repeats)
+        parts += ["statistics"] if whole_log else ["statistics", "history"]
+        finish = partial(_finish, repeats=None if whole_log else log.repeats)
         blocks, tallies = shuffle(job.spark, inputs, finish, parts, job.resources)
 
     for name, tally in tallies.items():
@@ -89,6 +92,11 @@ def with_history(block: Block, repeats: Literal["sum", "last"]) -> Block:
     """The block, with the history of its log."""
     log = block["log"]
     return {**block, "history": Part(log.item_ids, merge_repeats(log.rows, repeats))}
+
+
+def _finish(block: Block, repeats: Literal["sum", "last"] | None) -> Block:
+    block = {**block, "statistics": LogStatistics.of(block["log"].rows)}
+    return with_history(block, repeats) if repeats else block
 
 
 def _input(job: Job, key: str, table: Table, keep_times: bool) -> Input:
