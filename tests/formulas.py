@@ -97,7 +97,7 @@ def variety(item, picks, rerank, attributes, sims, weights, interests):
     return sum(1 - sim(item, pick) for pick in picks) / len(picks)
 
 
-def greedy(picks, scores, rerank, depth, variety_of, bonus, fits, scaled=True):
+def greedy(picks, scores, rerank, depth, variety_of, bonus, fits, discount, scaled=True):
     """Continue `picks` from the `depth` best of `scores`, then from the next best that fit."""
     trade = 1 if rerank.method == "none" else rerank.relevance_weight
     picks = list(picks)
@@ -110,7 +110,8 @@ def greedy(picks, scores, rerank, depth, variety_of, bonus, fits, scaled=True):
         relevance = relevance if scaled else scores
         while len(picks) < rerank.count and (left := [i for i in pool if fits(i, picks)]):
             gains = [
-                trade * relevance[i] + (1 - trade) * variety_of(i, picks) + bonus[i] for i in left
+                trade * discount * relevance[i] + (1 - trade) * variety_of(i, picks) + bonus[i]
+                for i in left
             ]
             picks.append(
                 next(i for i, g in zip(left, gains, strict=True) if g > max(gains) - 1e-11)

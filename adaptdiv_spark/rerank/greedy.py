@@ -57,6 +57,8 @@ class UserSide(NamedTuple):
     """What the loop knows of a block's users."""
 
     noise_keys: Array
+    shortness: Array
+    """(users,) the median length over the profile's length."""
     profile_starts: Array
     profile_items: Array
     memberships: Array
@@ -135,7 +137,7 @@ def extend(
         for setting in range(first, last):
             objective, trade = settings.objective[setting], 1 - settings.relevance_weight[setting]
             _set_weights(space, settings, setting, item_side, user_side, user)
-            _set_base(space, size, settings, setting, item_side, user_side.noise_keys[user])
+            _set_base(space, size, settings, setting, item_side, user_side, user)
             fill(space.redundancy, size, 0.0)
             picked, similarity = 0, 0.0
             while picked < len(space.picks):
@@ -211,20 +213,28 @@ def _set_weights(
 
 @step
 def _set_base(
-    space: Workspace, size: int, settings: Settings, setting: int, item_side: ItemSide, key: int
+    space: Workspace,
+    size: int,
+    settings: Settings,
+    setting: int,
+    item_side: ItemSide,
+    user_side: UserSide,
+    user: int,
 ) -> None:
     base, items = space.base, space.items
     relevance_weight, prices = settings.relevance_weight[setting], settings.prices[setting]
+    if settings.length_discount[setting]:
+        relevance_weight *= user_side.shortness[user] ** settings.length_discount[setting]
     for slot in range(size):
         base[slot] = relevance_weight * space.relevance[slot]
     novelty_weight = settings.novelty_weight[setting]
     if novelty_weight:
         for slot in range(size):
             base[slot] += novelty_weight * item_side.novelty[items[slot]]
-    noise = settings.noise[setting]
+    noise, key = settings.noise[setting], user_side.noise_keys[user]
     if noise:
         for slot in range(size):
-            mixed = (np.uint64(key) + np.uint64(items[slot])) * np.uint64(0xBF58476D1CE4E5B9)
+            mixed = (key + np.uint64(items[slot])) * np.uint64(0xBF58476D1CE4E5B9)
             mixed = (mixed ^ (mixed >> np.uint64(29))) * np.uint64(0x94D049BB133111EB)
             base[slot] += noise * _GUMBEL[mixed >> np.uint64(52)] - prices[items[slot]]
 

@@ -124,6 +124,7 @@ class Lister:
         kinds = (False, True) if (settings.adaptation == 1).any() else (False,)
         user_side = UserSide(
             mix(self.audience.users.keys, plan.seed),
+            plan.population.shortness(self.profiles.lengths),
             self.profiles.starts,
             self.profiles.items.view(np.uint32),
             np.stack([self.memberships(fuzzy) for fuzzy in kinds]),

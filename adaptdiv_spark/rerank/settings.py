@@ -37,6 +37,9 @@ class Rerank(Section):
     """How earlier picks count against an item. `max` is for MMR, `product` for xQuAD."""
     novelty_weight: float = Field(0, ge=0)
     """Adds this times (1 - popularity) to every item's gain."""
+    length_discount: float = Field(0, ge=0, le=2)
+    """Multiplies relevance by (median length / profile length) to this power: users with long
+    profiles then get more variety, and more of the rarely shown items."""
     scaling: Literal["minmax", "none"] = "minmax"
     """Whether a user's scores are scaled to [0, 1] to become relevance."""
     min_profile: int = Field(5, ge=1)
@@ -81,6 +84,7 @@ class Settings(NamedTuple):
     """0 for hard memberships, 1 for fuzzy ones, -1 for a weight of 1 throughout."""
     relevance_weight: Array
     quadrant_weights: Array
+    length_discount: Array
     novelty_weight: Array
     capped: Array
     """Whether `rules.max_per_value` holds."""
@@ -101,6 +105,7 @@ class Settings(NamedTuple):
                 [1 if row.method == "none" else row.relevance_weight for row in rows], float
             ),
             quadrant_weights=np.array([row.quadrant_weights for row in rows], float),
+            length_discount=np.array([row.length_discount for row in rows], float),
             novelty_weight=np.array([row.novelty_weight for row in rows], float),
             capped=np.array([rerank is not None for rerank in reranks]),
             noise=np.zeros(len(rows)),

@@ -131,6 +131,11 @@ class Population:
         classed = lengths >= self.min_profile
         return ((1 + high + 2 * long[:, None]) * classed[:, None]).astype(np.int8)
 
+    def shortness(self, lengths: Array) -> Array:
+        """(users,) the median length over the user's own; 1 for a user who is not classed."""
+        ratios = (self.lengths.median() or 1) / np.maximum(lengths, 1)
+        return np.where(lengths >= self.min_profile, ratios, 1.0)
+
     def memberships(
         self, lengths: Array, entropy: Array, fuzzy: Literal["rank", "minmax"] | None
     ) -> Array:

@@ -1,4 +1,4 @@
-"""Each form of a file gives the clean file's rows, or a message that names the cause and the key."""
+"""Each form of a file gives the clean file's rows, or a message that names the cause and a key."""
 
 import gzip
 import json

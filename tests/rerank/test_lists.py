@@ -52,8 +52,13 @@ def stated_lists(world, rerank):
             weights=weights[user] * importance / importance.mean(),
             interests=[formulas.shares(a, profiles[user] or everyone) for a in attributes],
         )
+        classed = [len(profile) for profile in profiles if len(profile) >= rerank.min_profile]
+        shortness = (
+            np.median(classed) / len(profiles[user]) if len(profiles[user]) in classed else 1
+        )
         extend = partial(
             formulas.greedy,
+            discount=shortness**rerank.length_discount,
             rerank=rerank,
             depth=world.depth,
             variety_of=variety,
@@ -132,7 +137,7 @@ rules = {
 @settings(max_examples=40)
 @given(**rules)
 def test_rules_novelty_and_importance_combine_as_stated(seed, objective, caps, exclude):
-    rerank = Rerank(**objective, count=7, min_profile=3, novelty_weight=0.1)
+    rerank = Rerank(**objective, count=7, min_profile=3, novelty_weight=0.1, length_discount=0.5)
     assert_as_stated(world_with_rules(seed, caps, exclude), rerank)
 
 
