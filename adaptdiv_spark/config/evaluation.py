@@ -1,15 +1,132 @@
 """The settings of `evaluate` and `tune`."""
 
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from adaptdiv_spark import metrics
+from adaptdiv_spark.config.tables import ListTable
+from adaptdiv_spark.rerank.settings import Adaptation
 from adaptdiv_spark.section import Section
+
+Grid = dict[str, Annotated[list[Any], Field(min_length=1)]]
+TunedMethod = Literal["mmr", "mmr_max", "xquad", "xquad_product", "dpp", "calibrated"]
+PickRule = Literal["budget", "most_accurate", "weighted_mean", "harmonic_mean"]
 
 
 class Split(Section):
     """How the log is cut into a part to learn from and a part to test on."""
 
+    method: Literal["user_time", "time", "random", "file"] | None = None
+    """Hold out each user's last rows, all rows after one instant, a random share of each user's
+    rows, or `test_path`. By default `file` with a `test_path`, `user_time` with a time column, and
+    else `random`."""
+    test_share: float = Field(0.3, gt=0, lt=1)
+    """The share of rows that is tested on."""
+    validation_share: float = Field(0.2, gt=0, lt=1)
+    """The share of the training part that is cut off in the same way, to choose settings on."""
+    test_path: str | None = Field(None, min_length=1)
+    """The test part, laid out as the log is. It needs no time column."""
+    users: Literal["all", "positive"] = "all"
+    """`positive` first drops the users who have no positive row in either part, as PANDOR does."""
+
+    @model_validator(mode="after")
+    def _one_test_part(self) -> Self:
+        if self.test_path and self.method not in (None, "file"):
+            raise ValueError('test_path goes with method = "file"; remove one of the two')
+        return self
+
 
 class Evaluate(Section):
     """What `evaluate` measures."""
 
+    lists: ListTable | None = None
+    """Finished lists from anywhere, to measure in place of the config's. `--lists` sets `path`."""
+    cutoffs: list[Annotated[int, Field(ge=1)]] = []
+    """Shorter lengths at which accuracy is also measured, under names such as `map@5`."""
+    eild: bool | None = None
+    """Whether to measure `eild`, which trains Item2Vec. By default, only if the job does anyway."""
+    eild_discount: float = Field(1, gt=0, le=1)
+    """In `eild`, each rank weighs this times the rank before."""
+    models: list[str] = []
+    """Values of `candidates.model` to compare in one table. Each is tested against the first."""
+    grids: dict[str, list[Grid]] = {}
+    """By model, values to choose among on the validation part: `ease.regularization = [100, 1000]`.
+    Keys are the model's own, or a half-life, for which 0 means none. A list of grids is their
+    union."""
+    choose_by: list[str] = Field(["ndcg"], min_length=1)
+    """The metric of the candidates that chooses within a grid. Of several, their harmonic mean."""
+
+    @field_validator("grids", mode="before")
+    @classmethod
+    def _one_or_several(cls, grids: Any) -> Any:
+        if not isinstance(grids, dict):
+            return grids
+        return {model: [grid] if isinstance(grid, dict) else grid for model, grid in grids.items()}
+
+    @field_validator("choose_by")
+    @classmethod
+    def _higher_is_better(cls, names: list[str]) -> list[str]:
+        known = [*metrics.ACCURACY, *metrics.DIVERSITY, *metrics.AGGREGATE]
+        rising = [name for name in known if name not in metrics.LOWER_IS_BETTER]
+        return [_one_of(name, rising) for name in names]
+
 
 class Tune(Section):
     """What `tune` searches, and how it picks."""
+
+    accuracy: str = "precision"
+    """The metric to protect."""
+    diversity: str = "ild"
+    """The metric to improve: any of diversity, novelty or exposure."""
+    pick: PickRule = "budget"
+    """The most diversity within `max_loss`, the paper's two rules, or the harmonic mean."""
+    max_loss: float = Field(0.01, ge=0, le=1)
+    """The share of the candidates' accuracy that `budget` may give up."""
+    accuracy_weight: float = Field(0.5, ge=0, le=1)
+    """For `weighted_mean`, on both metrics scaled to [0, 1] over the frontier."""
+    methods: list[TunedMethod] = Field(["mmr", "xquad"], min_length=1)
+    """The objectives to try. `mmr_max` and `xquad_product` stand for `rerank.redundancy`."""
+    adaptations: list[Adaptation] = Field(["none", "quadrant", "fuzzy"], min_length=1)
+    """Each is tried with each method."""
+    search: Literal["frontier", "grid"] = "frontier"
+    """`grid` tries every setting. `frontier` tries a twentieth, close to the best so far."""
+    step: float = Field(0.05, ge=0.02, le=1)
+    """The grid's step, for λ and for the four weights, which sum to 1."""
+    novelty_weights: list[Annotated[float, Field(ge=0)]] | None = Field(None, min_length=1)
+    """Values of `rerank.novelty_weight` to try. By default the config's own, or six from 0 to 0.8
+    where `diversity` is `epc` or `long_tail`."""
+    strengths: list[Annotated[float, Field(ge=0, le=10)]] | None = Field(None, min_length=1)
+    """Values of `exposure.strength` to try. By default the config's own, or eight from 0 to 1.5
+    where `diversity` is `gini_equity` or `coverage`."""
+    max_users: int = Field(10_000, ge=1)
+    """The search uses a seeded sample of about this many users, where more have a relevant item."""
+
+    @field_validator("accuracy")
+    @classmethod
+    def _of_accuracy(cls, name: str) -> str:
+        return _one_of(name, list(metrics.ACCURACY))
+
+    @field_validator("diversity")
+    @classmethod
+    def _of_diversity(cls, name: str) -> str:
+        return _one_of(name, [*metrics.DIVERSITY, *metrics.AGGREGATE])
+
+    @field_validator("step")
+    @classmethod
+    def _divides_one(cls, step: float) -> float:
+        if abs(round(1 / step) * step - 1) > 1e-6:
+            raise ValueError("1 must be a multiple of it, as of 0.05, 0.1 or 0.25")
+        return step
+
+    @model_validator(mode="after")
+    def _rule_fits_the_metric(self) -> Self:
+        if self.pick == "harmonic_mean" and self.diversity in metrics.LOWER_IS_BETTER:
+            raise ValueError(f"{self.diversity} should fall, so choose another rule for pick")
+        return self
+
+
+def _one_of(name: str, known: list[str]) -> str:
+    if name not in known:
+        raise ValueError(f"choose among {', '.join(known)}")
+    return name

@@ -1,1 +1,42 @@
-"""The measures of lists, each a plain function."""
+"""The measures of lists. To add one, write its function and give it a line in a table here."""
+
+from collections.abc import Callable
+
+from adaptdiv_spark.arrays import Array
+from adaptdiv_spark.metrics import accuracy, aggregate, diversity
+from adaptdiv_spark.metrics.judging import Judged, Yardstick
+
+ACCURACY: dict[str, Callable[[Array, Array], Array]] = {
+    "precision": accuracy.precision,
+    "recall": accuracy.recall,
+    "ndcg": accuracy.ndcg,
+    "map": accuracy.average_precision,
+    "map_hits": accuracy.average_precision_of_hits,
+    "mrr": accuracy.reciprocal_rank,
+    "hit_rate": accuracy.hit,
+}
+ON_ATTRIBUTES: dict[str, Callable[[Judged], Array]] = {
+    "ild": diversity.ild,
+    "s_recall": diversity.s_recall,
+    "alpha_ndcg": diversity.alpha_ndcg,
+    "alpha_ndcg_relevant": diversity.alpha_ndcg_relevant,
+    "miscalibration": diversity.miscalibration,
+}
+DIVERSITY = ON_ATTRIBUTES | {"eild": diversity.eild, "epc": diversity.epc}
+AGGREGATE: dict[str, Callable[[Array, int, Yardstick], float]] = {
+    "coverage": lambda exposure, _, by: aggregate.coverage(exposure[by.in_catalogue]),
+    "gini_equity": lambda exposure, _, by: aggregate.gini_equity(exposure[by.in_catalogue]),
+    "long_tail": lambda exposure, _, by: aggregate.long_tail(exposure, by.in_tail),
+    "personalization": lambda exposure, lists, _: aggregate.personalization(exposure, lists),
+}
+"""From each item's exposure and the number of lists."""
+LOWER_IS_BETTER = {"miscalibration"}
+
+
+def per_list(name: str, judged: Judged) -> Array:
+    """(users, lists), NaN for users who do not count. `map@5` is `map` on the first five places."""
+    if name in DIVERSITY:
+        return DIVERSITY[name](judged)
+    name, _, cutoff = name.partition("@")
+    hits = judged.hits[..., : int(cutoff)] if cutoff else judged.hits
+    return judged.among_all(ACCURACY[name](hits, judged.relevant.lengths[judged.tested, None]))

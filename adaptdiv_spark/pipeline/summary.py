@@ -50,9 +50,7 @@ class Totals(NamedTuple):
 
 def totals_of(lister: Lister, lists: Lists, ids: pa.StringArray) -> Totals:
     sizes, from_model = lists.sizes[:, AFTER], lists.from_model[:, AFTER]
-    ild, lengths = lists.ild(lister.entropy.shape[1]), lister.profiles.lengths
-    # Users with a quadrant show best what re-ranking does.
-    shown = np.argsort(lengths < lister.plan.rerank.min_profile, kind="stable")[:_SAMPLES_A_BLOCK]
+    ild = lists.ild(lister.entropy.shape[1])
     return Totals(
         users=len(sizes),
         without_list=int(np.sum(sizes == 0)),
@@ -63,16 +61,23 @@ def totals_of(lister: Lister, lists: Lists, ids: pa.StringArray) -> Totals:
         lists_with_ild=np.isfinite(ild).sum(axis=0),
         exposure=lists.exposure(len(lister.plan.eligible)),
         quadrants=(lister.quadrants[:, :, None] == np.arange(5)).sum(axis=0),
-        samples=[
-            Sample(
-                ids[user].as_py(),
-                int(lengths[user]),
-                lister.quadrants[user].tolist(),
-                *(items[items >= 0] for items in lists.items[user]),
-            )
-            for user in shown
-        ],
+        samples=samples_of(lister, lists.items, ids),
     )
+
+
+def samples_of(lister: Lister, lists: Array, ids: pa.StringArray) -> list[Sample]:
+    """From (users, 2, length) items. Users with a quadrant show best what re-ranking does."""
+    lengths = lister.profiles.lengths
+    shown = np.argsort(lengths < lister.plan.rerank.min_profile, kind="stable")[:_SAMPLES_A_BLOCK]
+    return [
+        Sample(
+            ids[user].as_py(),
+            int(lengths[user]),
+            lister.quadrants[user].tolist(),
+            *(items[items >= 0] for items in lists[user]),
+        )
+        for user in shown
+    ]
 
 
 def summarise(dataset: Dataset, plan: Plan, totals: Totals) -> dict[str, Any]:

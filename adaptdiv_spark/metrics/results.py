@@ -1,0 +1,155 @@
+"""What a measurement keeps of its users, and the figures that follow from it.
+
+A *column* is one way of making lists: a model's candidates, or a re-ranking of them.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from adaptdiv_spark import metrics
+from adaptdiv_spark.arrays import Array
+from adaptdiv_spark.metrics.inference import Moments, Paired
+from adaptdiv_spark.metrics.judging import Judged, Yardstick
+
+EVERYONE, WARM, COLD, FIRST_QUADRANT = range(4)
+"""The groups. From `FIRST_QUADRANT` on, each attribute has five: no quadrant, then 1 to 4."""
+
+
+class Sums(NamedTuple):
+    """Adding two, field by field, pools their users."""
+
+    users: Array
+    """(groups,)."""
+    tested: int
+    """Users with a relevant item."""
+    lists: Array
+    """(columns,) users with a list."""
+    exposure: Array
+    """(columns, items)."""
+    ranks: Array
+    """(columns, items): each item's summed rank."""
+    moments: dict[str, Moments]
+    """By metric, (groups, columns)."""
+    paired: dict[tuple[str, int, int], Paired]
+    """By metric, column and the column that it is compared with."""
+
+    @classmethod
+    def of(
+        cls,
+        judged: Judged,
+        names: Sequence[str],
+        pairs: Sequence[tuple[int, int]],
+        cold: Array,
+        quadrants: Array,
+    ) -> "Sums":
+        groups, moments = _groups(cold, quadrants), {}
+        paired: dict[tuple[str, int, int], Paired] = {}
+        for name in names:
+            if name not in metrics.AGGREGATE:
+                values = metrics.per_list(name, judged)
+                # Accuracy counts few users of a click log, and the rest need not be summed.
+                few = name.partition("@")[0] in metrics.ACCURACY
+                values = values[judged.tested] if few else values
+                moments[name] = Moments.of(values, groups[:, judged.tested] if few else groups)
+                paired |= {(name, a, b): Paired.of(values[:, a] - values[:, b]) for a, b in pairs}
+        lists = np.count_nonzero(judged.sizes, axis=0)
+        exposure, ranks = _exposure_and_ranks(judged)
+        return cls(
+            groups.getnnz(axis=1), len(judged.tested), lists, exposure, ranks, moments, paired
+        )
+
+
+class Difference(NamedTuple):
+    mean: float
+    margin: float
+    p_value: float
+
+
+@dataclass(frozen=True)
+class Results:
+    columns: Sequence[str]
+    metrics: Sequence[str]
+    attributes: Sequence[str]
+    yardstick: Yardstick
+    sums: Sums
+
+    def value(self, metric: str, column: int, group: int = EVERYONE) -> float | None:
+        """None where no user counts, and for a group on a metric of all lists together."""
+        if metric not in metrics.AGGREGATE:
+            return _finite(self.sums.moments[metric].mean[group, column])
+        given = (self.sums.exposure[column], self.sums.lists[column], self.yardstick)
+        return _finite(metrics.AGGREGATE[metric](*given)) if group == EVERYONE else None
+
+    def values(self, column: int, group: int = EVERYONE) -> dict[str, float]:
+        found = {metric: self.value(metric, column, group) for metric in self.metrics}
+        return {metric: value for metric, value in found.items() if value is not None}
+
+    def margin(self, metric: str, column: int) -> float | None:
+        moments = self.sums.moments.get(metric)
+        return _finite(moments.margin[EVERYONE, column]) if moments else None
+
+    def differences(self, metric: str, column: int) -> dict[int, Difference]:
+        """By each column that this one was compared with."""
+        return {
+            other: Difference(
+                float(paired.moments.mean), _finite(paired.moments.margin) or 0, paired.p_value()
+            )
+            for (name, own, other), paired in self.sums.paired.items()
+            if (name, own) == (metric, column) and paired.moments.users
+        }
+
+    @property
+    def groups(self) -> dict[str, int]:
+        """The groups that have users, by name."""
+        names = ["all users", "with a history", "cold"] + [
+            f"{attribute}: {f'quadrant {quadrant}' if quadrant else 'no quadrant'}"
+            for attribute in self.attributes
+            for quadrant in range(5)
+        ]
+        return {name: group for group, name in enumerate(names) if self.sums.users[group]}
+
+    def record(self) -> dict[str, Any]:
+        """Everything, ready for JSON."""
+        users = {name: int(self.sums.users[group]) for name, group in self.groups.items()}
+        return {
+            "users": users | {"with a relevant item": self.sums.tested},
+            "results": {name: self._record(column) for column, name in enumerate(self.columns)},
+        }
+
+    def _record(self, column: int) -> dict[str, Any]:
+        against: dict[str, dict[str, Any]] = {}
+        for metric in self.sums.moments:
+            for other, difference in self.differences(metric, column).items():
+                against.setdefault(self.columns[other], {})[metric] = difference._asdict()
+        groups = {name: group for name, group in self.groups.items() if group != EVERYONE}
+        return {
+            "metrics": self.values(column),
+            "margins": {metric: self.margin(metric, column) for metric in self.sums.moments},
+            "against": against,
+            "groups": {name: self.values(column, group) for name, group in groups.items()},
+        }
+
+
+def _groups(cold: Array, quadrants: Array) -> sparse.csc_matrix:
+    """(groups, users), 1 where a user is in a group."""
+    users, attributes = quadrants.shape
+    by_attribute = FIRST_QUADRANT + 5 * np.arange(attributes) + quadrants
+    own = np.c_[np.full(users, EVERYONE), np.where(cold, COLD, WARM), by_attribute]
+    cells = (np.ones(own.size), own.ravel(), np.arange(users + 1) * own.shape[1])
+    return sparse.csc_matrix(cells, (FIRST_QUADRANT + 5 * attributes, users))
+
+
+def _exposure_and_ranks(judged: Judged) -> tuple[Array, Array]:
+    bins = len(judged.yardstick.in_catalogue) + 1
+    by_list = judged.lists.transpose(1, 0, 2) + 1
+    ranks = np.tile(np.arange(1.0, by_list.shape[2] + 1), by_list.shape[1])
+    summed = [np.bincount(held.ravel(), ranks, bins)[1:] for held in by_list]
+    return judged.exposure(), np.stack(summed)
+
+
+def _finite(value: Array | float) -> float | None:
+    return float(value) if np.isfinite(value) else None

@@ -1,0 +1,118 @@
+"""Scores settings by the thousand, on a sample of users whose candidates are computed once."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from adaptdiv_spark import metrics
+from adaptdiv_spark.arrays import Array
+from adaptdiv_spark.config.evaluation import Tune
+from adaptdiv_spark.hashing import uniform
+from adaptdiv_spark.metrics.inference import Moments
+from adaptdiv_spark.metrics.judging import Yardstick
+from adaptdiv_spark.pipeline.measuring import LISTS_AT_ONCE, judged, relevant_of, yardstick_of
+from adaptdiv_spark.pipeline.planning import AUDIENCE_PARTS, audience_of, served_users
+from adaptdiv_spark.pipeline.splitting import TrainingPart
+from adaptdiv_spark.rerank.exposure import with_prices
+from adaptdiv_spark.rerank.lister import Audience, Lister, Plan
+from adaptdiv_spark.rerank.settings import Exposure, Settings
+from adaptdiv_spark.spark.blocks import Block
+from adaptdiv_spark.tuning.search import Setting
+
+_SETTINGS_A_PASS = 2**13
+_EXPOSURES_A_PASS = 2**21
+
+
+class _Shared(NamedTuple):
+    plan: Plan
+    yardstick: Yardstick
+    names: list[str]
+    settings: Settings
+
+
+class Scorer:
+    """The sample is of users with a relevant item: the others say nothing of accuracy."""
+
+    def __init__(self, dataset: TrainingPart, plan: Plan, tune: Tune) -> None:
+        self._job, self._plan, self._names = dataset.job, plan, [tune.accuracy, tune.diversity]
+        self._yardstick = yardstick_of(dataset, plan, self._names)
+        shared = (plan, dataset.item_ids, tune.max_users / dataset.sizes.tested_users)
+        with dataset.job.stage("candidates"):
+            whole = dataset.blocks.only("test", *AUDIENCE_PARTS)
+            self._blocks = whole.derive(_sample, shared, ["audience", "pools", "relevant"])
+            self.users: int = self._blocks.only("relevant").sum(
+                lambda block, _: block["relevant"].users, None
+            )
+        self.signs = np.array([-1 if n in metrics.LOWER_IS_BETTER else 1 for n in self._names])
+        """Times a score, the metric itself."""
+        self.tried = 0
+
+    def baseline(self) -> Array:
+        """(2,) the scores of the candidates' own order."""
+        return self._scores(Settings.of([None]))[0]
+
+    def __call__(self, tried: Sequence[Setting]) -> Array:
+        settings = Settings.of([setting.rerank for setting in tried])
+        exposures = [setting.exposure for setting in tried]
+        if any(exposure.is_on for exposure in exposures):
+            settings = self._blocks.only("audience").sum(
+                lambda block, _: [block["audience"]],
+                (self._plan, settings, exposures),
+                then=_priced,
+            )
+        step = _SETTINGS_A_PASS
+        if self._names[1] in metrics.AGGREGATE:
+            step = max(_EXPOSURES_A_PASS // len(self._plan.eligible), 1)
+        scores = []
+        for first in range(0, len(tried), step):
+            scores.append(self._scores(settings.take(slice(first, first + step))))
+            self.tried += len(scores[-1])
+            self._job.progress.detail = f"{self.tried:,} settings tried"
+        return np.vstack(scores)
+
+    def _scores(self, settings: Settings) -> Array:
+        shared = _Shared(self._plan, self._yardstick, self._names, settings)
+        totals = self._blocks.sum(_sums, shared)
+        columns = [
+            [metrics.AGGREGATE[name](*one, self._yardstick) for one in zip(*sums, strict=True)]
+            if name in metrics.AGGREGATE
+            else Moments(*sums).mean
+            for name, sums in totals.items()
+        ]
+        return np.nan_to_num(np.transpose(columns)) * self.signs
+
+
+def _sample(block: Block, shared: tuple[Plan, pa.StringArray, float]) -> Block:
+    plan, item_ids, share = shared
+    users, relevant = served_users(block), relevant_of(block, item_ids)
+    drawn = uniform(block["keys"][users], plan.seed + 2) < share
+    users = users[drawn & (relevant.lengths[users] > 0)]
+    audience = audience_of(block, item_ids, users)
+    pools = list(Lister(plan, audience).first_pools()) if len(users) else []
+    return {"audience": audience, "pools": pools, "relevant": relevant.take(users)}
+
+
+def _priced(sample: list[Audience], shared: tuple[Plan, Settings, list[Exposure]]) -> Settings:
+    lister = Lister(shared[0], Audience.stack(sample))
+    return with_prices(lister, list(lister.first_pools()), *shared[1:])
+
+
+def _sums(block: Block, shared: _Shared) -> dict[str, tuple[Array, ...]] | None:
+    """By metric, arrays with a row a setting: `Moments`, or exposures and counts of lists."""
+    if not (users := block["relevant"].users):
+        return None
+    lister, step = Lister(shared.plan, block["audience"]), max(LISTS_AT_ONCE // users, 1)
+    turns: dict[str, list[tuple[Array, ...]]] = {name: [] for name in shared.names}
+    for first in range(0, len(shared.settings.objective), step):
+        made = lister.lists(shared.settings.take(slice(first, first + step)), block["pools"])
+        lists = judged(shared.yardstick, lister, [made], block["relevant"])
+        for name, sums in turns.items():
+            if name in metrics.AGGREGATE:
+                sums.append((lists.exposure(), np.count_nonzero(lists.sizes, axis=0)))
+            else:
+                sums.append(Moments.of(metrics.per_list(name, lists)))
+    return {
+        name: tuple(map(np.concatenate, zip(*sums, strict=True))) for name, sums in turns.items()
+    }

@@ -1,0 +1,1 @@
+"""The search over settings, its frontier and the rules that pick from it. No Spark."""

@@ -1,0 +1,70 @@
+"""The settings that `tune` may try: the grid of Di Noia et al., for each method and adaptation."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import product
+
+import numpy as np
+
+from adaptdiv_spark.arrays import Array
+from adaptdiv_spark.config.evaluation import Tune
+from adaptdiv_spark.rerank.settings import Adaptation, Exposure, Rerank
+
+_NOVELTY_WEIGHTS = (0.0, 0.05, 0.1, 0.2, 0.4, 0.8)
+_STRENGTHS = (0.0, 0.05, 0.1, 0.15, 0.25, 0.4, 0.7, 1.5)
+
+
+@dataclass(frozen=True)
+class Grid:
+    base: Rerank
+    """Has the method and the adaptation."""
+    steps: int
+    novelty_weights: tuple[float, ...]
+
+    @cached_property
+    def points(self) -> Array:
+        """(settings, 6) in steps: λ from 1 down, the four weights, and the place of the novelty."""
+        weights = np.zeros((1, 4), int)
+        if self.base.adaptation != "none":
+            three = np.indices([self.steps + 1] * 3).reshape(3, -1).T
+            weights = np.c_[three, self.steps - three.sum(axis=1)]
+            weights = weights[weights[:, 3] >= 0]
+        shape = (len(self.novelty_weights), self.steps + 1, len(weights))
+        novelty, variety, which = np.indices(shape).reshape(3, -1)
+        return np.c_[self.steps - variety, weights[which], novelty]
+
+    def rerank(self, row: int) -> Rerank:
+        *steps, novelty = self.points[row].tolist()
+        relevance_weight, *weights = (round(step / self.steps, 6) for step in steps)
+        keys = {
+            "relevance_weight": relevance_weight,
+            "novelty_weight": self.novelty_weights[novelty],
+        }
+        adapted = {"quadrant_weights": tuple(weights)} if any(weights) else {}
+        return self.base.model_copy(update=keys | adapted)
+
+
+def grids_of(tune: Tune, rerank: Rerank) -> list[Grid]:
+    for_novelty = tune.diversity in ("epc", "long_tail")
+    novelty = tune.novelty_weights or (_NOVELTY_WEIGHTS if for_novelty else [rerank.novelty_weight])
+    return [
+        Grid(_base(rerank, method, adaptation), round(1 / tune.step), tuple(sorted(set(novelty))))
+        for method, adaptation in dict.fromkeys(product(tune.methods, tune.adaptations))
+    ]
+
+
+def exposures_of(tune: Tune, exposure: Exposure) -> list[Exposure]:
+    for_spread = tune.diversity in ("gini_equity", "coverage")
+    strengths = tune.strengths or (_STRENGTHS if for_spread else [exposure.strength])
+    return [exposure.model_copy(update={"strength": one}) for one in sorted(set(strengths))]
+
+
+def family_of(rerank: Rerank) -> str:
+    """The name of the setting's grid, such as `mmr quadrant`."""
+    return f"{rerank.objective} {'plain' if rerank.adaptation == 'none' else rerank.adaptation}"
+
+
+def _base(rerank: Rerank, objective: str, adaptation: Adaptation) -> Rerank:
+    method, _, redundancy = objective.partition("_")
+    keys = {"method": method, "redundancy": redundancy or "mean", "adaptation": adaptation}
+    return rerank.model_copy(update=keys)

@@ -1,0 +1,117 @@
+"""Which settings are tried: a random start, then rounds among the neighbours of the best so far."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from adaptdiv_spark.arrays import Array
+from adaptdiv_spark.rerank.settings import Exposure, Rerank
+from adaptdiv_spark.tuning.frontier import frontier
+from adaptdiv_spark.tuning.grid import Grid, family_of
+from adaptdiv_spark.tuning.picks import most_diverse_above
+
+SHARE_OF_GRID = 1 / 20
+
+_FEWEST = 150
+_RANDOM_SHARE = 0.25
+_ROUNDS = 8
+_LAYERS = 3
+_PRICED_SETTINGS = 32
+_LARGEST_PRICED_LOSS = 0.3
+_STEP_LENGTHS = np.array([1, 0.5, 0.5, 0.5, 0.5, 1])  # one step of weight changes two weights
+
+
+class Setting(NamedTuple):
+    rerank: Rerank
+    exposure: Exposure = Exposure()
+
+
+Score = Callable[[Sequence[Setting]], Array]
+"""Gives (settings, 2): accuracy and diversity, such that higher is better."""
+
+
+@dataclass(frozen=True)
+class Trials:
+    settings: list[Setting]
+    scores: Array
+
+    def __add__(self, other: "Trials") -> "Trials":
+        return Trials(self.settings + other.settings, np.vstack([self.scores, other.scores]))
+
+    def by_family(self) -> dict[str, Array]:
+        """The rows of each method and adaptation."""
+        names = np.array([family_of(setting.rerank) for setting in self.settings])
+        return {name: np.flatnonzero(names == name) for name in dict.fromkeys(names.tolist())}
+
+
+def search(grids: Sequence[Grid], score: Score, share: float, seed: int) -> Trials:
+    """Try this share of each grid. Each round is one call of `score`, for all grids together."""
+    random = np.random.default_rng(seed)
+    budgets = [min(len(g.points), max(int(share * len(g.points)), _FEWEST)) for g in grids]
+    found = [np.full((len(grid.points), 2), np.nan) for grid in grids]
+    for spent in np.linspace(_RANDOM_SHARE, 1, _ROUNDS + 1):
+        chosen = [
+            _next_rows(grid.points, scores, budget, spent, random)
+            for grid, scores, budget in zip(grids, found, budgets, strict=True)
+        ]
+        if settings := _settings(grids, chosen):
+            parts = np.split(score(settings), np.cumsum([len(rows) for rows in chosen])[:-1])
+            for scores, rows, part in zip(found, chosen, parts, strict=True):
+                scores[rows] = part
+    tried = [np.flatnonzero(~np.isnan(scores[:, 0])) for scores in found]
+    kept = [scores[rows] for scores, rows in zip(found, tried, strict=True)]
+    return Trials(_settings(grids, tried), np.vstack(kept))
+
+
+def with_exposure(free: Trials, exposures: Sequence[Exposure], score: Score) -> Trials:
+    """Try a few settings of the frontier under each exposure control.
+
+    Prices are learnt anew for each, which costs as much as some hundreds of settings without.
+    """
+    controls = [exposure for exposure in exposures if exposure.is_on]
+    if not controls:
+        return free
+    losses = np.linspace(0, 1, max(_PRICED_SETTINGS // len(controls) - 1, 1), endpoint=False)
+    floors = free.scores[:, 0].max() * (1 - _LARGEST_PRICED_LOSS * losses**3)
+    # Row 0 keeps the candidates' order, so prices are also tried alone.
+    rows = dict.fromkeys([0, *(most_diverse_above(free.scores, floor) for floor in floors)])
+    settings = [Setting(free.settings[row].rerank, one) for row in rows for one in controls]
+    priced = Trials(settings, score(settings))
+    return priced if len(controls) == len(exposures) else free + priced
+
+
+def _settings(grids: Sequence[Grid], rows: Sequence[Array]) -> list[Setting]:
+    return [Setting(g.rerank(row)) for g, some in zip(grids, rows, strict=True) for row in some]
+
+
+def _next_rows(
+    points: Array, scores: Array, budget: int, spent: float, random: np.random.Generator
+) -> Array:
+    """The untried points that bring a grid to this share of its budget."""
+    untried = np.isnan(scores[:, 0])
+    if budget == len(points):
+        return np.flatnonzero(untried)
+    priority = random.random(len(points))
+    if not untried.all():
+        priority += _distance_from_best(points, scores)
+    # At λ = 1 the weights have no say, so one such point stands for all.
+    priority[points[:, 0] == points[0, 0]] = np.inf
+    priority[0] = -np.inf
+    rows = np.flatnonzero(untried)
+    wanted = int(spent * budget) - (len(points) - len(rows))
+    return rows[np.argsort(priority[rows], kind="stable")[:wanted]]
+
+
+def _distance_from_best(points: Array, scores: Array) -> Array:
+    """Steps to the nearest point of the frontier. Each layer behind it counts as a step more."""
+    from scipy.spatial.distance import cdist
+
+    left, nearest = np.flatnonzero(~np.isnan(scores[:, 0])), np.full(len(points), np.inf)
+    places = points * _STEP_LENGTHS
+    for layer in range(_LAYERS):
+        best = left[frontier(scores[left])]
+        steps = cdist(places[best], places, "cityblock").min(axis=0, initial=np.inf)
+        nearest, left = np.minimum(nearest, steps + layer), np.setdiff1d(left, best)
+    return nearest
