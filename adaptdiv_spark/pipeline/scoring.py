@@ -75,13 +75,16 @@ class Scorer:
     def _scores(self, settings: Settings) -> Array:
         shared = _Shared(self._plan, self._yardstick, self._names, settings)
         totals = self._blocks.sum(_sums, shared)
-        columns = [
-            [metrics.AGGREGATE[name](*one, self._yardstick) for one in zip(*sums, strict=True)]
-            if name in metrics.AGGREGATE
-            else Moments(*sums).mean
-            for name, sums in totals.items()
-        ]
-        return np.nan_to_num(np.transpose(columns)) * self.signs
+        columns = [self._values(name, *sums) for name, sums in totals.items()]
+        return np.nan_to_num(np.column_stack(columns)) * self.signs
+
+    def _values(self, name: str, *sums: Array) -> Array:
+        if name not in metrics.AGGREGATE:
+            return Moments(*sums).mean
+        of_all, by_setting = metrics.AGGREGATE[name], zip(*sums, strict=True)
+        return np.array(
+            [of_all(exposure, lists, self._yardstick) for exposure, lists in by_setting]
+        )
 
 
 def _sample(block: Block, shared: tuple[Plan, pa.StringArray, float]) -> Block:

@@ -19,7 +19,8 @@ def pick(scores: Array, baseline: float, tune: Tune) -> int:
 def most_diverse_above(scores: Array, least_accuracy: float) -> int:
     """The most accurate setting stands in where none is accurate enough."""
     best = frontier(scores)
-    return int(best[max(np.count_nonzero(scores[best, 0] >= least_accuracy - 1e-12) - 1, 0)])
+    enough = best[scores[best, 0] >= least_accuracy - 1e-12]
+    return int(enough[-1] if len(enough) else best[0])
 
 
 def best_weighted_mean(scores: Array, accuracy_weight: float) -> int:
