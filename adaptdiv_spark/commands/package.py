@@ -27,6 +27,7 @@ def main(options: Namespace) -> None:
         f"python{sys.version_info.major}.{sys.version_info.minor} on its PATH. Submit with:\n\n"
         "spark-submit --master MASTER \\\n"
         f"  --archives {shlex.quote(f'{folder / ENVIRONMENT}#environment')} \\\n"
+        "  --conf spark.log.level=WARN \\\n"
         "  --conf spark.pyspark.python=./environment/python \\\n"
         f"  --conf spark.pyspark.driver.python={shlex.quote(sys.executable)} \\\n"
         f"  {shlex.quote(str(folder / SCRIPT))} run CONFIG"

@@ -25,7 +25,7 @@ def print_run(run: "Run") -> None:
     names = {"ild": "ILD", "coverage": "Coverage", "gini_equity": "Gini equity"}
     print_table([["", "before", "after"], *([n, before[k], after[k]] for k, n in names.items())])
     print_remarks(record)
-    print(f"Lists: {run.lists}")
+    print(f"Lists: {run.lists}\nReport: {run.folder}/report.html")
 
 
 def print_remarks(record: dict[str, Any]) -> None:

@@ -12,6 +12,7 @@ from adaptdiv_spark.errors import AdaptdivError, InputError
 from adaptdiv_spark.pipeline import gates, runs
 from adaptdiv_spark.pipeline.job import Job, new_id
 from adaptdiv_spark.pipeline.pricing import AFTER
+from adaptdiv_spark.pipeline.reporting import run_report
 from adaptdiv_spark.pipeline.runs import IN_PROGRESS, RECORD, RUN_FORMAT, Run
 from adaptdiv_spark.pipeline.serving import Recommendations
 from adaptdiv_spark.pipeline.training import save_model
@@ -99,6 +100,7 @@ def _write_contents(result: Recommendations, folder: str) -> None:
         result.profile_table().write(f"{folder}/profiles")
     if result.model:
         save_model(job.spark, result.model, f"{folder}/model")
+    job.files.write(f"{folder}/report.html", run_report(result))
     if job.config.exposure.is_on:
         job.files.write(f"{folder}/prices.json", json.dumps(_prices(result)))
 
