@@ -1,0 +1,50 @@
+"""What earlier versions wrote stays usable. The fixture is synthetic, and is never rewritten."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+from pandas.testing import assert_frame_equal
+
+from adaptdiv_spark import InputError, load_model
+from tests.shop import latest_run, published, record_of
+
+
+@pytest.fixture
+def old_output(tmp_path):
+    shutil.copytree(Path(__file__).parents[1] / "fixtures/format_1", tmp_path, dirs_exist_ok=True)
+    return tmp_path / "published"
+
+
+def test_a_model_and_a_run_of_format_1_are_still_served_from(adaptdiv, old_output):
+    first, lists = latest_run(old_output), published(old_output)
+
+    assert adaptdiv("recommend", "config.toml").status == 0
+
+    assert record_of(old_output)["previous"] == first.name
+    assert_frame_equal(published(old_output), lists, atol=1e-4)
+    assert adaptdiv("rollback", "config.toml").status == 0
+    assert latest_run(old_output) == first
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"format": 2, "adaptdiv": "9.0"}, "format 2 from adaptdiv 9.0.*Upgrade"),
+        ({"model": "oracle"}, "kind 'oracle'.*Upgrade"),
+        ({"constants": {}}, "not a whole saved model"),
+    ],
+)
+def test_a_model_that_cannot_be_read_is_refused_clearly(spark, old_output, change, cause):
+    manifest = latest_run(old_output) / "model" / "model.json"
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | change))
+    with pytest.raises(InputError, match=cause):
+        load_model(spark, manifest.parent)
+
+
+def test_a_model_whose_arrays_are_cut_short_is_refused(adaptdiv, old_output):
+    arrays = latest_run(old_output) / "model" / "arrays.npz"
+    arrays.write_bytes(arrays.read_bytes()[:200])
+    refused = adaptdiv("recommend", "config.toml")
+    assert (refused.status, "Train again" in refused.err) == (2, True)

@@ -1,0 +1,72 @@
+import configparser
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from adaptdiv_spark import AdaptdivError, InputError
+from adaptdiv_spark.spark import packaging, preflight
+
+
+def test_the_archive_has_every_declared_requirement_but_pyspark():
+    setup = configparser.ConfigParser()
+    setup.read(Path(__file__).parents[2] / "setup.cfg")
+    declared = re.findall(r"^[\w-]+", setup["options"]["install_requires"], re.MULTILINE)
+    assert {*packaging.LIBRARIES, "pyspark"} == set(declared)
+
+    shipped = packaging.with_requirements(declared)
+    assert {"llvmlite", "pydantic-core"} <= set(shipped)
+    assert not {"pyspark", "py4j", "pytest", "jax"} & set(shipped)
+
+
+def test_a_library_to_include_must_be_installed(tmp_path):
+    with pytest.raises(InputError, match="no-such-library is not installed"):
+        packaging.build(tmp_path / "dist", ["no_such_library"])
+    assert not (tmp_path / "dist").exists()
+
+
+@pytest.mark.parametrize("writable", [True, False])
+def test_kernels_run_from_a_zip_whatever_the_home(tmp_path, writable):
+    packaging.write_code(tmp_path / "code.zip")
+    home = tmp_path / "home"
+    if not writable:
+        home.touch()  # not even root can make a folder in a file
+    program = (
+        "import pyarrow; from adaptdiv_spark import hashing; "
+        "print(hashing.__file__, hashing.hash_ids(pyarrow.array(['a', 'b'])).size)"
+    )
+    environment = {"HOME": str(home), "PYTHONPATH": str(tmp_path / "code.zip")}
+
+    said = subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path, env=environment)
+
+    assert said.decode().split() == [str(tmp_path / "code.zip/adaptdiv_spark/hashing.py"), "2"]
+    assert bool(list(tmp_path.rglob("*.nbi"))) == writable
+
+
+def test_the_preflight_names_a_missing_library(spark, monkeypatch):
+    preflight.check_executors(spark)
+    monkeypatch.setattr(preflight, "EXECUTOR_LIBRARIES", ["numba", "absent"])
+    with pytest.raises(AdaptdivError, match=r"run the job:\n  absent is missing\nBuild"):
+        preflight.check_executors(spark)
+
+
+def test_the_preflight_names_another_version_of_the_package(spark, monkeypatch):
+    monkeypatch.setattr(preflight, "__version__", "99.0")
+    with pytest.raises(AdaptdivError, match="adaptdiv_spark is .*, but the driver's is 99.0"):
+        preflight.check_executors(spark)
+
+
+def test_the_preflight_names_a_python_that_is_not_there(spark, monkeypatch):
+    monkeypatch.setattr(spark.sparkContext, "pythonExec", "./environment/python")
+    with pytest.raises(AdaptdivError, match="cannot start their Python, ./environment/python"):
+        preflight.check_executors(spark)
+
+
+def test_the_preflight_names_another_version_of_python(spark, monkeypatch):
+    # Spark compares the executors' version with the one that the context reports.
+    monkeypatch.setattr(spark.sparkContext, "pythonVer", "3.0")
+    version = ".".join(map(str, sys.version_info[:2]))
+    with pytest.raises(AdaptdivError, match=f"is Python {version}, but the driver runs 3.0"):
+        preflight.check_executors(spark)
