@@ -2,6 +2,7 @@
 
 import copy
 import difflib
+import json
 import tomllib
 from collections.abc import Iterable, Mapping
 from os import PathLike
@@ -23,11 +24,16 @@ def load_config(source: ConfigSource, overrides: Iterable[str] = ()) -> Config:
     5
     """
     name, tree = source if isinstance(source, str | PathLike) else "The config", tree_of(source)
-    for override in overrides:
-        _apply(override, tree)
+    texts = dict(_apply(override, tree) for override in overrides)
     try:
         return Config.model_validate(tree)
     except ValidationError as error:
+        # The shell takes the quotes off a text, which may then look like a number or a date.
+        wanted = {
+            ".".join(map(str, p["loc"])) for p in error.errors() if p["type"] == "string_type"
+        }
+        if misread := wanted.intersection(texts):
+            return load_config(tree, [f"{key}={json.dumps(texts[key])}" for key in misread])
         problems = "".join(f"\n  {_describe(problem)}" for problem in error.errors())
         raise InputError(f"{name} is not valid:{problems}") from None
 
@@ -50,7 +56,8 @@ def _read(path: Path) -> dict[str, Any]:
         raise InputError(f"{path} is not valid TOML: {error}.") from None
 
 
-def _apply(override: str, tree: dict[str, Any]) -> None:
+def _apply(override: str, tree: dict[str, Any]) -> tuple[str, str]:
+    """Returns the key, and its value as it was written."""
     path, equals, text = override.partition("=")
     *sections, key = path.strip().split(".")
     for section in sections:
@@ -60,7 +67,8 @@ def _apply(override: str, tree: dict[str, Any]) -> None:
     try:
         tree[key] = tomllib.loads(f"value = {text}")["value"]
     except tomllib.TOMLDecodeError:
-        tree[key] = text  # the shell has taken the quotes off a string
+        tree[key] = text
+    return path.strip(), text
 
 
 def _describe(problem: Any) -> str:

@@ -51,6 +51,8 @@ class Candidates(Trainers):
 
     @model_validator(mode="after")
     def _fit_the_model(self) -> Self:
+        if self.file and "model" not in self.model_fields_set:
+            raise ValueError('[candidates.file] is read only with model = "file"; set the model')
         if self.half_life_days and self.half_life_items:
             raise ValueError("set either half_life_days or half_life_items, not both")
         if self.half_life and not (self.trainer and self.trainer.scores_from_history):

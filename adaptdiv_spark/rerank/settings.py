@@ -1,10 +1,10 @@
 """The re-ranker's settings: as users write them, and as arrays for the greedy loop."""
 
 from collections.abc import Sequence
-from typing import Annotated, Literal, NamedTuple, get_args
+from typing import Annotated, Literal, NamedTuple, Self, get_args
 
 import numpy as np
-from pydantic import Field, field_validator
+from pydantic import Field, field_validator, model_validator
 
 from adaptdiv_spark.arrays import Array
 from adaptdiv_spark.section import Section
@@ -53,6 +53,13 @@ class Rerank(Section):
         if not any(weights):
             raise ValueError('one weight must be above 0; for no re-ranking, set method = "none"')
         return weights
+
+    @model_validator(mode="after")
+    def _redundancy_suits_the_method(self) -> Self:
+        owner = {"max": "mmr", "product": "xquad"}.get(self.redundancy, self.method)
+        if self.method not in (owner, "none"):
+            raise ValueError(f'redundancy = "{self.redundancy}" is for method = "{owner}"')
+        return self
 
     @property
     def objective(self) -> Objective:
