@@ -50,7 +50,7 @@ class World:
     blocked: list = None
 
     @classmethod
-    def random(cls, seed, users=10, items=45, **fields):
+    def random(cls, seed, users=10, items=45, offered=30, **fields):
         """Scores tie often, and one attribute has far more than 64 values."""
         random = np.random.default_rng(seed)
 
@@ -62,7 +62,7 @@ class World:
         attributes = [random_attribute(random, items, *shape) for shape in shapes]
         histories = [some(14, [-1, 0, 1, 1, 1, 5]) for _ in range(users)]
         scores = np.round(random.normal(size=25), 2)
-        return cls(attributes, histories, [some(30, scores) for _ in range(users)], **fields)
+        return cls(attributes, histories, [some(offered, scores) for _ in range(users)], **fields)
 
     @property
     def profiles(self):

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from adaptdiv_spark.arrays import Array
+from adaptdiv_spark.arrays import Array, aligned_zeros
 from adaptdiv_spark.kernel import kernel, step
 from adaptdiv_spark.models.vectors import Width, dot, load, store, zeros
 from adaptdiv_spark.users.rows import Rows
@@ -34,7 +34,7 @@ def solve_users(
 ) -> Array:
     """(users, factors), for G = diag(strengths). Confidences and targets are float32 by row."""
     factors = item_factors.shape[1]
-    solutions = np.empty((history.users, factors), np.float32)
+    solutions = aligned_zeros((history.users, factors), np.float32)
     _solve_users(
         history.starts,
         history.items.view(np.uint32),
@@ -61,7 +61,7 @@ def item_equations(
         history.starts, history.items.view(np.uint32), confidences, targets, cursors, by_item
     )
     sums, user_factors = (
-        np.empty((factors, factors), np.float32),
+        aligned_zeros((factors, factors), np.float32),
         np.ascontiguousarray(user_factors),
     )
     _item_equations(by_item, cursors, user_factors, sums, equations, (0,) * factors)

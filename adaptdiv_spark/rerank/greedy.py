@@ -14,10 +14,12 @@ from adaptdiv_spark.rerank.settings import XQUAD, Settings
 from adaptdiv_spark.rerank.workspace import (
     Workspace,
     add_to_holders,
+    clear_shares,
     compare,
     enter,
     fill,
     leave,
+    set_shares,
     values_of,
 )
 
@@ -125,51 +127,104 @@ def extend(
 
     for row, user in enumerate(pool.users):
         held = lists.sizes[user, first]
-        size = held + pool.sizes[row]
+        size, entered = held + pool.sizes[row], 0
         _load(space, lists.items[user, first, :held], pool, row)
-        enter(space, attributes, size)
         starts = user_side.profile_starts
         profile = user_side.profile_items[starts[user] : starts[user + 1]]
         if with_shares:
-            _set_shares(space, attributes, size, profile, item_side.shares)
+            set_shares(space, attributes, size, profile, item_side.shares)
 
-        compared = 0
         for setting in range(first, last):
-            objective, trade = settings.objective[setting], 1 - settings.relevance_weight[setting]
             _set_weights(space, settings, setting, item_side, user_side, user)
-            _set_base(space, size, settings, setting, item_side, user_side, user)
-            fill(space.redundancy, size, 0.0)
-            picked, similarity = 0, 0.0
-            while picked < len(space.picks):
-                objectives.update_variety(objective, space, attributes, size, picked, trade)
-                pick = picked if picked < held else _best(space, size, trade)
-                if pick < 0:
-                    break
-                if pick >= held:
-                    lists.items[user, setting, picked] = space.items[pick]
-                    lists.scores[user, setting, picked] = pool.scores[row, pick - held]
-                    if len(lists.trace):
-                        trace = lists.trace[user, setting, picked]
-                        trace[0], trace[1] = space.relevance[pick], space.variety[pick]
-                for earlier in space.picks[:picked]:
-                    for attribute in range(len(space.weights)):
-                        similarity += space.similarity[space.row_of[earlier], attribute, pick]
-                space.picks[picked] = pick
-                space.base[pick] = -np.inf
-                picked += 1
-                if picked < len(space.picks) and space.row_of[pick] < 0:
-                    space.row_of[pick] = compared
-                    compared += 1
-                    compare(space, attributes, size, pick, with_interest)
-                if settings.capped[setting]:
-                    _apply_caps(space, attributes, size, picked, item_side.caps)
-            lists.sizes[user, setting], lists.similarity[user, setting] = picked, similarity
-            if not pool.popular:
-                lists.from_model[user, setting] = picked
+            picked = -1
+            while picked < 0:
+                window = min(size, held + int(space.windows[setting]) // 16 * 16)
+                if window > entered:
+                    entered = size if last - first > 2 else window
+                    enter(space, attributes, entered)
+                _set_base(space, size, settings, setting, item_side, user_side, user)
+                bounds = (held, window, entered, size)
+                picked = _pick_all(
+                    space, attributes, settings, setting, item_side.caps, bounds, with_interest
+                )
+                # Widen fast, and narrow slowly enough that few lists have to be begun again.
+                wider = min(2 * space.windows[setting], len(space.items) + 16)
+                space.windows[setting] = (
+                    wider if picked < 0 else max(16, 0.98 * space.windows[setting])
+                )
+            _record(lists, user, setting, space, pool, row, held, picked)
 
         if with_shares:
-            _clear_shares(space, attributes, size, profile)
-        leave(space, size)
+            clear_shares(space, attributes, size, profile)
+        leave(space, entered)
+
+
+@step
+def _pick_all(
+    space: Workspace,
+    attributes: Attributes,
+    settings: Settings,
+    setting: int,
+    caps: Array,
+    bounds: tuple[int, int, int, int],
+    with_interest: bool,
+) -> int:
+    """Fill `space.picks` from the slots of the window, and return their number.
+
+    Late candidates seldom have the relevance to win, so only a window of early ones is weighed.
+    That is exact: if a slot beyond it could win, this returns -1 and the window is widened.
+    """
+    held, window, entered, size = bounds
+    objective, trade = settings.objective[setting], 1 - settings.relevance_weight[setting]
+    fill(space.redundancy, size, 0.0)
+    beyond = -np.inf
+    for picked in range(len(space.picks)):
+        weighed = window if picked else size
+        objectives.update_variety(objective, space, attributes, weighed, picked, trade)
+        if picked == 0:
+            beyond = _best(space, window, size, trade)[1]
+        pick = picked
+        if picked >= held:
+            pick, gain = _best(space, 0, window, trade)
+            if gain < beyond + trade * objectives.most_rise(objective, picked) - TIE:
+                return -1
+            if gain == -np.inf:
+                return picked
+        space.picks[picked], space.added[picked] = pick, space.variety[pick]
+        space.base[pick] = -np.inf
+        if picked + 1 < len(space.picks):
+            compare(space, attributes, entered, pick, with_interest)
+            if settings.capped[setting]:
+                _apply_caps(space, attributes, window, picked + 1, caps)
+    return len(space.picks)
+
+
+@step
+def _record(
+    lists: Lists,
+    user: int,
+    setting: int,
+    space: Workspace,
+    pool: Pool,
+    row: int,
+    held: int,
+    picked: int,
+) -> None:
+    for place in range(held, picked):
+        pick = space.picks[place]
+        lists.items[user, setting, place] = space.items[pick]
+        lists.scores[user, setting, place] = pool.scores[row, pick - held]
+        if len(lists.trace):
+            lists.trace[user, setting, place, 0] = space.relevance[pick]
+            lists.trace[user, setting, place, 1] = space.added[place]
+    similarity = 0.0
+    for place in range(picked - 1):
+        summed = space.summed_similarity[space.row_of[space.picks[place]]]
+        for later in space.picks[place + 1 : picked]:
+            similarity += summed[later]
+    lists.sizes[user, setting], lists.similarity[user, setting] = picked, similarity
+    if not pool.popular:
+        lists.from_model[user, setting] = picked
 
 
 @step
@@ -240,18 +295,17 @@ def _set_base(
 
 
 @step
-def _best(space: Workspace, size: int, trade: float) -> int:
-    """The first slot with the highest gain, or -1 if every slot is out."""
-    gains, best = space.overlap, -np.inf
-    for slot in range(size):
-        gains[slot] = space.base[slot] + trade * space.variety[slot]
-        best = best if best > gains[slot] else gains[slot]
-    if best == -np.inf:
-        return -1
-    winner = size
-    for slot in range(size):
-        winner = min(winner, slot if gains[slot] >= best - TIE else size)
-    return winner
+def _best(space: Workspace, first: int, last: int, trade: float) -> tuple[int, float]:
+    """The first of these slots with the highest gain, and that gain: -inf if all are out."""
+    base, variety, gains = space.base[first:last], space.variety[first:last], space.overlap
+    best = -np.inf
+    for place in range(len(base)):
+        gains[place] = base[place] + trade * variety[place]
+        best = best if best > gains[place] else gains[place]
+    place = 0
+    while place < len(base) and gains[place] < best - TIE:
+        place += 1
+    return first + place, best
 
 
 @step
@@ -264,31 +318,3 @@ def _apply_caps(
             for value in values_of(attributes, attribute, space.items[space.picks[picked - 1]]):
                 if objectives.picks_with(space, attributes, picked, attribute, value) == cap:
                     add_to_holders(space, attributes, size, attribute, value, -np.inf, space.base)
-
-
-@step
-def _set_shares(
-    space: Workspace, attributes: Attributes, size: int, profile: Array, everyone: Array
-) -> None:
-    for attribute in range(len(space.weights)):
-        occurrences = 0.0
-        for item in profile:
-            occurrences += attributes.sizes[attribute, item]
-        for item in profile:
-            for value in values_of(attributes, attribute, item):
-                space.shares[value] += 1 / occurrences
-        for slot in range(size):
-            interest = 0.0
-            for value in values_of(attributes, attribute, space.items[slot]):
-                if not len(profile):
-                    space.shares[value] = everyone[value]
-                interest += space.shares[value]
-            space.interest[attribute, slot] = interest
-
-
-@step
-def _clear_shares(space: Workspace, attributes: Attributes, size: int, profile: Array) -> None:
-    for attribute in range(len(space.weights)):
-        for item in profile if len(profile) else space.items[:size]:
-            for value in values_of(attributes, attribute, item):
-                space.shares[value] = 0.0

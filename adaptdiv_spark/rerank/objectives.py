@@ -6,6 +6,7 @@ calls the objective, which writes `space.variety`. By then `picked` items are in
 objective's to keep between calls.
 
 To add an objective, write its function, call it from `update_variety` and name it in `settings`.
+If its variety can rise as the list grows, say by how much in `most_rise`.
 """
 
 import numpy as np
@@ -47,6 +48,12 @@ def update_variety(
         mmr_max(space, size, picked)
     elif objective == settings.DPP:
         dpp(space, size, picked, trade)
+
+
+@step
+def most_rise(objective: int, picked: int) -> float:
+    """How far a slot's variety can lie above what it was before the first pick."""
+    return 1.0 if picked and objective in (settings.MMR, settings.MMR_MAX) else 0.0
 
 
 @step
@@ -153,7 +160,7 @@ def calibrated(space: Workspace, attributes: Attributes, size: int, picked: int)
         for slot in range(size):
             if not space.interest[attribute, slot]:
                 continue
-            count = space.sizes[attribute, slot]
+            count = attributes.sizes[attribute, space.items[slot]]
             for value in values_of(attributes, attribute, space.items[slot]):
                 share = space.shares[value]
                 # Logarithms are the cost. Items with equally many values gain the same on a value.

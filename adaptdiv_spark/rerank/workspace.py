@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba.extending import intrinsic
 
-from adaptdiv_spark.arrays import Array
+from adaptdiv_spark.arrays import Array, aligned_zeros
 from adaptdiv_spark.items.attributes import COMMON_VALUES, Attributes
 from adaptdiv_spark.kernel import step, view
 
@@ -29,19 +29,27 @@ class Workspace(NamedTuple):
     """(attributes, slots) the summed shares of each slot's values."""
     # Set when a slot is first picked, and kept for the user's other settings.
     row_of: Array
+    rows_used: Array
     similarity: Array
     """(rows, attributes, slots) from the slot that owns the row to every slot."""
+    summed_similarity: Array
+    """(rows, slots) the same, summed over attributes."""
     shared_interest: Array
     """(rows, attributes, slots) the summed shares of the values that the two have in common."""
     # Set once a list.
     weights: Array
     picks: Array
+    added: Array
+    """(length,) each pick's variety."""
     base: Array
     """(slots,) the part of the gain that picks do not change; -inf once a slot is out."""
     variety: Array
     """(slots,) the objective's diversity term for the next pick."""
     redundancy: Array
     cholesky: Array
+    # Kept from user to user.
+    windows: Array
+    """(settings,) how many candidates to weigh at first."""
     # Scratch.
     overlap: Array
     by_value: Array
@@ -49,26 +57,35 @@ class Workspace(NamedTuple):
     @classmethod
     def allocate(cls, attributes: Attributes, slots: int, length: int, lists: int) -> "Workspace":
         count, items = attributes.bits.shape
-        rows, values, width = min(slots, length * lists), attributes.first_values[-1], slots + 1
+        # A list that is begun again picks the same slots, or is compared afresh.
+        rows, values, width = (
+            min(slots, length * lists),
+            attributes.first_values[-1],
+            slots // 8 * 8 + 8,
+        )
         return cls(
-            items=np.zeros(width, np.uint32),
-            slot_of=np.full(items, slots, np.uint32),
-            relevance=np.zeros(width),
-            bits=np.zeros((count, width), np.uint64),
-            sizes=np.zeros((count, width)),
-            shares=np.zeros(values),
-            interest=np.zeros((count, width)),
-            row_of=np.zeros(width, np.int32),
-            similarity=np.zeros((rows, count, width)),
-            shared_interest=np.zeros((rows, count, width)),
-            weights=np.zeros(count),
-            picks=np.zeros(length, np.uint32),
-            base=np.zeros(width),
-            variety=np.zeros(width),
-            redundancy=np.zeros(width),
-            cholesky=np.zeros((length, width)),
-            overlap=np.zeros(width),
-            by_value=np.zeros((3, values)),
+            items=aligned_zeros(width, np.uint32),
+            slot_of=np.full(items, width - 1, np.uint32),
+            relevance=aligned_zeros(width),
+            bits=aligned_zeros((count, width), np.uint64),
+            sizes=aligned_zeros((count, width)),
+            shares=aligned_zeros(values),
+            interest=aligned_zeros((count, width)),
+            row_of=aligned_zeros(width, np.int32),
+            similarity=aligned_zeros((rows, count, width)),
+            rows_used=np.zeros(1, np.int32),
+            summed_similarity=aligned_zeros((rows, width)),
+            added=aligned_zeros(length),
+            windows=np.full(lists, 32.0),
+            shared_interest=aligned_zeros((rows, count, width)),
+            weights=aligned_zeros(count),
+            picks=aligned_zeros(length, np.uint32),
+            base=aligned_zeros(width),
+            variety=aligned_zeros(width),
+            redundancy=aligned_zeros(width),
+            cholesky=aligned_zeros((length, width)),
+            overlap=aligned_zeros(width),
+            by_value=aligned_zeros((3, values)),
         )
 
 
@@ -80,7 +97,8 @@ def values_of(attributes: Attributes, attribute: int, item: int) -> Array:
 
 @step
 def enter(space: Workspace, attributes: Attributes, size: int) -> None:
-    """Gather what the comparisons need of the first `size` slots."""
+    """Gather what the comparisons need of the first `size` slots, and forget earlier rows."""
+    space.rows_used[0] = 0
     for slot in range(size):
         space.slot_of[space.items[slot]] = slot
         space.row_of[slot] = -1
@@ -95,6 +113,35 @@ def enter(space: Workspace, attributes: Attributes, size: int) -> None:
 def leave(space: Workspace, size: int) -> None:
     for slot in range(size):
         space.slot_of[space.items[slot]] = len(space.items) - 1
+
+
+@step
+def set_shares(
+    space: Workspace, attributes: Attributes, size: int, profile: Array, everyone: Array
+) -> None:
+    """Set `shares` from the profile, or to `everyone`'s for an empty one, and `interest`."""
+    for attribute in range(len(space.weights)):
+        occurrences = 0.0
+        for item in profile:
+            occurrences += attributes.sizes[attribute, item]
+        for item in profile:
+            for value in values_of(attributes, attribute, item):
+                space.shares[value] += 1 / occurrences
+        for slot in range(size):
+            interest = 0.0
+            for value in values_of(attributes, attribute, space.items[slot]):
+                if not len(profile):
+                    space.shares[value] = everyone[value]
+                interest += space.shares[value]
+            space.interest[attribute, slot] = interest
+
+
+@step
+def clear_shares(space: Workspace, attributes: Attributes, size: int, profile: Array) -> None:
+    for attribute in range(len(space.weights)):
+        for item in profile if len(profile) else space.items[:size]:
+            for value in values_of(attributes, attribute, item):
+                space.shares[value] = 0.0
 
 
 @step
@@ -153,13 +200,19 @@ def cosine(
 
 @step
 def compare(space: Workspace, attributes: Attributes, size: int, pick: int, interest: bool) -> None:
-    """Fill the pick's rows of `similarity` and, on request, of `shared_interest`."""
-    row = space.row_of[pick]
+    """Fill the pick's rows, unless it has them. `shared_interest` is filled on request."""
+    if space.row_of[pick] >= 0:
+        return
+    row = space.row_of[pick] = space.rows_used[0]
+    space.rows_used[0] += 1
+    fill(space.summed_similarity[row], size, 0.0)
     for attribute in range(len(space.bits)):
         if attributes.embedded[attribute]:
             cosine(space, attributes, size, attribute, pick, space.similarity[row, attribute])
         else:
             jaccard(space, attributes, size, attribute, pick, space.similarity[row, attribute])
+        for slot in range(size):
+            space.summed_similarity[row, slot] += space.similarity[row, attribute, slot]
         if interest:
             shared = space.shared_interest[row, attribute]
             fill(shared, size, 0.0)

@@ -47,6 +47,8 @@ _EMBEDDED = {
     "spark.executorEnv.MALLOC_MMAP_THRESHOLD_": str(2**25),
     "spark.executorEnv.MALLOC_TRIM_THRESHOLD_": str(2**29),
     "spark.buffer.size": str(2**20),
+    "spark.task.maxDirectResultSize": "128m",
+    "spark.rpc.message.maxSize": "256",
     # Nothing crosses a network, so compressing it would only cost time.
     "spark.shuffle.compress": "false",
     "spark.broadcast.compress": "false",

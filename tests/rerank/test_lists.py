@@ -113,6 +113,16 @@ def test_lists_equal_the_formulas(
     assert_as_stated(World.random(seed), rerank)
 
 
+@pytest.mark.parametrize("objective", OBJECTIVES, ids=lambda keys: "-".join(keys.values()))
+@settings(max_examples=4)
+@given(seed=seeds, relevance_weight=st.sampled_from([0.3, 0.02, 0.8]), cap=st.integers(0, 1))
+def test_late_candidates_are_never_overlooked(objective, seed, relevance_weight, cap):
+    """Pools that are deeper than the window which the loop weighs at first."""
+    world = World.random(seed, users=6, items=110, offered=110, depth=100, caps=[0, cap, 0])
+    rerank = Rerank(**objective, count=5, relevance_weight=relevance_weight, novelty_weight=0.2)
+    assert_as_stated(world, rerank)
+
+
 def world_with_rules(seed, caps, exclude):
     random = np.random.default_rng(seed)
     return World.random(
@@ -165,7 +175,7 @@ def test_no_rule_is_broken_and_a_list_is_short_only_if_it_must_be(seed, objectiv
 @settings(max_examples=10)
 @given(seed=seeds)
 def test_settings_tried_together_give_the_lists_of_each_alone(seed):
-    world = world_with_rules(seed, [2, 0, 1], "all")
+    world = World.random(seed, items=110, offered=110, depth=100, caps=[2, 0, 1])
     reranks = [
         Rerank(**keys, count=6, adaptation=kind)
         for keys in OBJECTIVES
