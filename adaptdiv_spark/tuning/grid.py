@@ -1,5 +1,6 @@
 """The settings that `tune` may try: the grid of Di Noia et al., for each method and adaptation."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
@@ -19,26 +20,28 @@ class Grid:
     base: Rerank
     """Has the method and the adaptation."""
     steps: int
-    novelty_weights: tuple[float, ...]
+    novelty_weights: Sequence[float]
+    length_discounts: Sequence[float]
 
     @cached_property
     def points(self) -> Array:
-        """(settings, 6) in steps: λ from 1 down, the four weights, and the place of the novelty."""
+        """(settings, 7): λ from 1 down and the four weights in steps, then places in the lists."""
         weights = np.zeros((1, 4), int)
         if self.base.adaptation != "none":
             three = np.indices([self.steps + 1] * 3).reshape(3, -1).T
             weights = np.c_[three, self.steps - three.sum(axis=1)]
             weights = weights[weights[:, 3] >= 0]
-        shape = (len(self.novelty_weights), self.steps + 1, len(weights))
-        novelty, variety, which = np.indices(shape).reshape(3, -1)
-        return np.c_[self.steps - variety, weights[which], novelty]
+        shape = (len(self.novelty_weights), len(self.length_discounts), self.steps + 1)
+        novelty, discount, variety, which = np.indices((*shape, len(weights))).reshape(4, -1)
+        return np.c_[self.steps - variety, weights[which], novelty, discount]
 
     def rerank(self, row: int) -> Rerank:
-        *steps, novelty = self.points[row].tolist()
+        *steps, novelty, discount = self.points[row].tolist()
         relevance_weight, *weights = (round(step / self.steps, 6) for step in steps)
         keys = {
             "relevance_weight": relevance_weight,
             "novelty_weight": self.novelty_weights[novelty],
+            "length_discount": self.length_discounts[discount],
         }
         adapted = {"quadrant_weights": tuple(weights)} if any(weights) else {}
         return self.base.model_copy(update=keys | adapted)
@@ -47,8 +50,9 @@ class Grid:
 def grids_of(tune: Tune, rerank: Rerank) -> list[Grid]:
     for_novelty = tune.diversity in ("epc", "long_tail")
     novelty = tune.novelty_weights or (_NOVELTY_WEIGHTS if for_novelty else [rerank.novelty_weight])
+    further = sorted(set(novelty)), sorted(set(tune.length_discounts or [rerank.length_discount]))
     return [
-        Grid(_base(rerank, method, adaptation), round(1 / tune.step), tuple(sorted(set(novelty))))
+        Grid(_base(rerank, method, adaptation), round(1 / tune.step), *further)
         for method, adaptation in dict.fromkeys(product(tune.methods, tune.adaptations))
     ]
 

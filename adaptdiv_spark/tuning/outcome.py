@@ -63,6 +63,7 @@ def keys_of(setting: Setting) -> dict[str, Any]:
     optional = {
         "quadrant_weights": rerank.adaptation != "none" and list(rerank.quadrant_weights),
         "novelty_weight": rerank.novelty_weight,
+        "length_discount": rerank.length_discount,
         "strength": setting.exposure.strength,
     }
     return {"relevance_weight": rerank.relevance_weight} | {k: v for k, v in optional.items() if v}

@@ -20,7 +20,7 @@ _ROUNDS = 8
 _LAYERS = 3
 _PRICED_SETTINGS = 32
 _LARGEST_PRICED_LOSS = 0.3
-_STEP_LENGTHS = np.array([1, 0.5, 0.5, 0.5, 0.5, 1])  # one step of weight changes two weights
+_STEP_LENGTHS = np.array([1, 0.5, 0.5, 0.5, 0.5, 1, 1])  # a step of weight changes two weights
 
 
 class Setting(NamedTuple):
@@ -75,9 +75,13 @@ def with_exposure(free: Trials, exposures: Sequence[Exposure], score: Score) -> 
         return free
     losses = np.linspace(0, 1, max(_PRICED_SETTINGS // len(controls) - 1, 1), endpoint=False)
     floors = free.scores[:, 0].max() * (1 - _LARGEST_PRICED_LOSS * losses**3)
-    # Row 0 keeps the candidates' order, so prices are also tried alone.
-    rows = dict.fromkeys([0, *(most_diverse_above(free.scores, floor) for floor in floors)])
-    settings = [Setting(free.settings[row].rerank, one) for row in rows for one in controls]
+    reranks = [free.settings[most_diverse_above(free.scores, floor)].rerank for floor in floors]
+    # The first setting keeps the candidates' order, so prices are also tried alone.
+    discounts = sorted({setting.rerank.length_discount for setting in free.settings})
+    alone = [free.settings[0].rerank.model_copy(update={"length_discount": d}) for d in discounts]
+    settings = [
+        Setting(one, control) for one in dict.fromkeys(alone + reranks) for control in controls
+    ]
     priced = Trials(settings, score(settings))
     return priced if len(controls) == len(exposures) else free + priced
 

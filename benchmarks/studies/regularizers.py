@@ -1,0 +1,52 @@
+"""What each sign of each diversity term does to MAP and EILD on MovieLens 1M. Nothing is picked."""
+
+from adaptdiv_spark.pipeline import choosing, training
+from adaptdiv_spark.pipeline.measuring import Entry, measure
+from adaptdiv_spark.pipeline.planning import make_plan
+from adaptdiv_spark.pipeline.splitting import read_split
+from adaptdiv_spark.report.results import cell, described
+from adaptdiv_spark.rerank.settings import Settings
+from benchmarks.studies.frame import job_of, parser_for, print_markdown
+
+METRICS = ["map", "map_hits", "eild", "coverage"]
+GRIDS = {
+    "rank_als": [
+        {"regularizer": ["none"]},
+        {"regularizer": ["dq", "lap_dq", "plap_dq"], "direction": ["min", "max"]},
+    ],
+    "recnet": {"beta": [0, 0.1, -0.1]},
+}
+
+
+def main():
+    options = parser_for(__doc__).parse_args()
+    evaluate = {"models": list(GRIDS), "grids": GRIDS}
+    with job_of("movielens-1m", options.data, options.set, evaluate=evaluate) as job:
+        study(job)
+
+
+def study(job):
+    dataset = read_split(job, keep_log=True)
+    plan = make_plan(dataset, None)
+    for model, variants in choosing.variants_of(job.config).items():
+        entries = [
+            Entry(
+                choosing.with_model(plan, training.fit(dataset, config), config),
+                Settings.of([None]),
+                [described(keys)],
+            )
+            for keys, config, _ in variants
+        ]
+        pairs = [(column, 0) for column in range(1, len(entries))]
+        results = measure(dataset, entries, METRICS, pairs).results
+        lines = [
+            [name, *(cell(results, metric, column) for metric in METRICS)]
+            for column, name in enumerate(results.columns)
+        ]
+        print_markdown(
+            f"{model}: letters mark a difference from the first row", ["", *METRICS], lines
+        )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,46 @@
+"""How much of the whole grid's hypervolume the default search reaches, on MovieLens 1M.
+
+The area is taken above the worst precision and the worst ILD of the grid. The grid is scored once;
+the search then looks its settings up, under several seeds.
+"""
+
+import numpy as np
+
+from adaptdiv_spark.pipeline import training
+from adaptdiv_spark.pipeline.planning import make_plan
+from adaptdiv_spark.pipeline.scoring import Scorer
+from adaptdiv_spark.pipeline.splitting import read_split
+from adaptdiv_spark.tuning.frontier import hypervolume
+from adaptdiv_spark.tuning.grid import grids_of
+from adaptdiv_spark.tuning.search import SHARE_OF_GRID, search
+from benchmarks.studies.frame import job_of, movielens_config, parser_for, print_markdown
+
+SEEDS = 5
+
+
+def main():
+    options = parser_for(__doc__).parse_args()
+    tune = {"adaptations": ["quadrant", "fuzzy"], "max_users": 500}
+    with job_of(movielens_config(options.data), options.data, options.set, tune=tune) as job:
+        validation = read_split(job, keep_log=True, cold=False).for_validation(keep_log=False)
+        score = Scorer(validation, make_plan(validation, training.fit(validation)), job.config.tune)
+        grids = grids_of(job.config.tune, job.config.rerank)
+        lines = [compare(grid, search([grid], score, 1, 0)) for grid in grids]
+    header = ["", "grid", "tried", "mean share of the hypervolume", "least"]
+    print_markdown(f"{score.users:,} users, {SEEDS} seeds", header, lines)
+
+
+def compare(grid, whole):
+    known, worst = dict(zip(whole.settings, whole.scores, strict=True)), whole.scores.min(axis=0)
+    searches = [
+        search([grid], lambda some: np.array([known[one] for one in some]), SHARE_OF_GRID, seed)
+        for seed in range(SEEDS)
+    ]
+    shares = np.array([hypervolume(found.scores, worst) for found in searches])
+    shares /= hypervolume(whole.scores, worst)
+    counts = (f"{len(trials.settings):,}" for trials in (whole, searches[0]))
+    return [*whole.by_family(), *counts, f"{shares.mean():.2%}", f"{shares.min():.2%}"]
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,245 @@
+import json
+from pathlib import Path
+from statistics import mean
+
+import pandas as pd
+import pytest
+from pyspark.mllib.evaluation import RankingMetrics
+
+from adaptdiv_spark import InputError, evaluate, load_config, metrics, recommend, run
+from adaptdiv_spark.pipeline.job import Job
+from adaptdiv_spark.pipeline.splitting import read_split
+from tests import formulas
+from tests.shop import latest_run, shop_tables, write_config, write_shop
+
+SCRIPT = "<script>alert(1)</script>"
+
+
+def write_cut_shop(folder, **sections):
+    """The shop's log in two files, and a config that names both."""
+    config = write_shop(folder, split={"test_path": str(folder / "test.csv")}, **sections)
+    log = shop_tables()[0].to_pandas()
+    cut = len(log) * 7 // 10
+    log[:cut].to_csv(folder / "log.csv", index=False)
+    log[cut:].to_csv(folder / "test.csv", index=False)
+    return config, log[:cut], log[cut:]
+
+
+def write_lists(folder, lists, test, **sections):
+    """Rows such as `u,a,1` apart by spaces. The catalogue is a to e, and two items have kind x."""
+    tables = {
+        "log": "user,item u,e v,e w,e",
+        "test": f"user,item {test}",
+        "items": "item,kind a,x b,x c,y d,z e,",
+        "lists": f"user,item,rank {lists}",
+    }
+    for name, rows in tables.items():
+        (folder / f"{name}.csv").write_text(rows.replace(" ", "\n") + "\n")
+    config = {
+        "interactions": {"path": "log.csv"},
+        "items": {"path": "items.csv"},
+        "attributes": {"kind": {"column": "kind"}},
+        "rerank": {"count": 3},
+        "split": {"test_path": "test.csv"},
+    }
+    return ["evaluate", write_config(folder, config | sections), "--lists", "lists.csv", "--json"]
+
+
+def test_the_figures_are_those_of_the_lists_that_a_run_gives(spark, tmp_path):
+    config, training, test = write_cut_shop(tmp_path, rules={"max_per_value": {"category": 2}})
+    evaluation = evaluate(spark, config)
+    everyone = pd.DataFrame({"user": pd.concat([training, test])["userId"].unique()})
+    with recommend(spark, config, users=spark.createDataFrame(everyone)) as result:
+        rows = result.lists.toPandas()
+    lists = rows.sort_values("rank").groupby("user")["item"].agg(list)
+    relevant = test[test["wasClicked"]].groupby("userId")["offerId"].unique()
+    pairs = [(lists[user], list(items)) for user, items in relevant.items()]
+    oracle = RankingMetrics(spark.sparkContext.parallelize(pairs, 1))
+
+    catalogue = shop_tables()[1].to_pandas().set_index("offerId")
+    columns = (catalogue[name].str.split("|").map(set) for name in config["attributes"])
+    sims = [formulas.similarities(list(column)) for column in columns]
+    expected = {
+        "precision": oracle.precisionAt(10),
+        "recall": oracle.recallAt(10),
+        "ndcg": oracle.ndcgAt(10),
+        "map": oracle.meanAveragePrecisionAt(10),
+        "ild": mean(formulas.ild(catalogue.index.get_indexer(items), sims) for items in lists),
+        "coverage": rows["item"].nunique() / len(catalogue),
+    }
+    assert list(evaluation.metrics) == ["candidates", "reranked"]
+    assert {n: evaluation.metrics["reranked"][n] for n in expected} == pytest.approx(expected)
+
+    users, reranked = evaluation.record["users"], evaluation.record["results"]["reranked"]
+    assert users["cold"] == len(set(test["userId"]) - set(training["userId"])) > 0
+    assert sum(n for group, n in users.items() if group.startswith("brand")) == len(everyone)
+    assert reranked["against"]["candidates"]["ild"]["p_value"] < 0.001
+    assert not (tmp_path / "out/LATEST").exists()
+
+    given = evaluate(
+        spark, config, lists=spark.createDataFrame(rows.sample(frac=1, random_state=0))
+    )
+    assert given.metrics["lists"] == pytest.approx(evaluation.metrics["reranked"])
+
+
+def test_edited_test_rows_change_no_list(spark, tmp_path):
+    config, _, test = write_cut_shop(tmp_path)
+    before = evaluate(spark, config)
+    edited = test.assign(offerId=test["offerId"].to_numpy()[::-1], wasClicked=True)
+    edited.to_csv(tmp_path / "test.csv", index=False)
+    after = evaluate(spark, config)
+    assert (before.results.sums.ranks == after.results.sums.ranks).all()
+    assert before.metrics["reranked"]["precision"] != after.metrics["reranked"]["precision"]
+
+
+def test_given_lists_follow_their_ranks_and_missing_lists_score_0(adaptdiv, tmp_path):
+    command = write_lists(tmp_path, "u,c,3 u,a,1 u,d,9 u,b,2 v,a,5 v,other,7", "u,a u,d u,gone w,a")
+    done = adaptdiv(*command)
+    found = json.loads(done.out)["lists"]
+    assert set(found) == {*metrics.ACCURACY, *metrics.DIVERSITY, *metrics.AGGREGATE} - {
+        "eild",
+        "miscalibration",
+    }
+    # An unknown item is as like any other as two catalogue items are on average: 6 pairs of 16.
+    expected = {"mrr": 1 / 2, "recall": 1 / 6, "coverage": 3 / 5, "ild": (2 / 3 + 10 / 16) / 2}
+    assert {name: found[name] for name in expected} == pytest.approx(expected)
+
+
+def test_given_lists_need_no_catalogue(adaptdiv, tmp_path):
+    command = write_lists(tmp_path, "u,a,1 u,b,2 v,a,1 v,c,2 w,d,1 w,e,2", "u,b")
+    write_config(
+        tmp_path, {"interactions": {"path": "log.csv"}, "split": {"test_path": "test.csv"}}
+    )
+    found = json.loads(adaptdiv(*command).out)["lists"]
+    assert (found["mrr"], found["personalization"]) == pytest.approx((1 / 2, 5 / 6))
+    assert "ild" not in found
+
+
+@pytest.mark.parametrize(
+    ("lists", "test", "said"),
+    [
+        ("u,a,1 u,a,2", "u,a", "item 'a' twice in the list of user 'u'"),
+        ("x,a,1", "u,a", "No user id of lists.csv"),
+        ("u,sku-a,1", "u,a", "No item id of lists.csv"),
+    ],
+)
+def test_bad_lists_are_refused(adaptdiv, tmp_path, lists, test, said):
+    done = adaptdiv(*write_lists(tmp_path, lists, test))
+    assert (done.status, done.out) == (2, "")
+    assert said in done.err
+
+
+@pytest.mark.parametrize(
+    ("setting", "said"),
+    [
+        ("split.method=time", "needs a time column"),
+        ("split.method=file", "split.test_path"),
+        ("evaluate.models=['alz']", "'alz'"),
+        ("evaluate.grids.als.alpha=[-1]", "evaluate.grids.als"),
+        ("tune.diversity=variety", "choose among ild"),
+    ],
+)
+def test_bad_settings_are_refused_before_reading(adaptdiv, tmp_path, setting, said):
+    config = write_config(tmp_path, {"interactions": {"path": "absent.csv"}})
+    done = adaptdiv("evaluate", config, "--set", setting)
+    assert done.status == 2
+    assert said in done.err
+
+
+def timed_log(spark, rows, partitions=1, **split):
+    frame = spark.createDataFrame(rows, "user string, item string, time long, click int")
+    config = {"interactions": {"time": "time", "value": "click"}, "split": split}
+    return Job.of(spark, config, {"interactions": frame.repartition(partitions)})
+
+
+def test_a_global_cut_is_one_instant_among_users_with_a_click(spark):
+    times = [1, 2, 3, 4, 5_000, 5_001, 5_002, 5_002, 5_002, 9_000]
+    rows = [("u", f"i{n}", time, 1) for n, time in enumerate(times)] + [("v", "i0", 0, 0)] * 20
+    with timed_log(spark, rows, method="time", users="positive") as job:
+        dataset = read_split(job, keep_log=True)
+        assert (dataset.cut.instant, dataset.sizes) == (5_002, (6, 4, 1))
+        assert dataset.for_validation(keep_log=False).sizes == (4, 2, 1)
+
+
+def test_tied_times_are_split_alike_in_any_partitions(spark):
+    rows, learnt = [(f"u{n % 7}", f"i{n}", n % 2, 1) for n in range(70)], []
+    for partitions in (1, 4):
+        with timed_log(spark, rows, partitions) as job:
+            dataset = read_split(job, keep_log=False)
+            assert dataset.sizes == (49, 21, 7)
+            learnt.append(dataset.item_ids.to_pylist())
+    assert learnt[0] == learnt[1]
+
+
+def test_a_split_with_nothing_to_learn_from_is_refused(spark):
+    with timed_log(spark, [("u", "a", 1, 1)]) as job, pytest.raises(InputError, match="0 rows"):
+        read_split(job, keep_log=False)
+
+
+def test_pandors_protocol_compares_models_chosen_on_validation(spark, tmp_path):
+    log = write_shop(tmp_path)["interactions"]["path"]
+    overrides = [
+        f"interactions.path={log}",
+        f"output.path={tmp_path}/out",
+        "evaluate.models=['random', 'als']",
+        "evaluate.grids={als={iterations=[1], half_life_items=[0, 0.1]}}",
+        "candidates.among=history",
+    ]
+    config = load_config(Path(__file__).parents[1] / "conf/pandor-protocol.toml", overrides)
+    evaluation = evaluate(spark, config)
+    assert list(evaluation.metrics) == ["random", "als"]
+    assert {"map_hits@1", "map@5", "eild"} < set(evaluation.metrics["als"]["candidates"])
+    als = evaluation.record["models"]["als"]
+    best = max(als["validation"], key=lambda row: 1 / (1 / row["map_hits"] + 1 / row["eild"]))
+    assert als["chosen"] == {"iterations": 1, "half_life_items": best["half_life_items"]}
+    assert "random candidates" in evaluation.record["results"]["als candidates"]["against"]
+    assert "click-through rate" in Path(evaluation.folder, "report.html").read_text()
+
+
+def test_lists_are_measured_within_the_exposure_cap(spark, tmp_path):
+    sums = evaluate(spark, write_shop(tmp_path, exposure={"max_share": 0.15})).results.sums
+    before, after = sums.exposure.max(axis=1) / sums.lists
+    assert after <= 0.165 < before
+
+
+@pytest.mark.parametrize("source", ["other attributes", "features", "embedding"])
+def test_a_cap_on_a_clustered_attribute_counts_clusters(spark, tmp_path, source):
+    """With two clusters and one item of each allowed, no list can be longer than 2."""
+    brands = sorted(set(shop_tables()[1]["brand"].to_pylist()))
+    features = pd.DataFrame({"value": brands, "feature": [len(name) % 2 for name in brands]})
+    features.to_csv(tmp_path / "features.csv", index=False)
+    brand = {
+        "other attributes": {"column": "brand"},
+        "features": {"column": "brand", "features": {"path": str(tmp_path / "features.csv")}},
+        "embedding": {"embedding": True},
+    }[source]
+    config = write_shop(
+        tmp_path,
+        attributes={"brand": brand | {"clusters": 2}},
+        rules={"max_per_value": {"brand": 1}},
+        candidates={"model": "popularity"},
+    )
+    if source == "embedding":  # an item that nobody met has no vector, and so no cluster
+        config["attributes"] = {"brand": config["attributes"]["brand"]}
+        del config["items"]
+    with recommend(spark, config) as result:
+        lists = result.lists.toPandas()
+    assert set(lists.groupby("user").size()) == {2}
+    if source == "features":
+        brand_of = shop_tables()[1].to_pandas().set_index("offerId")["brand"]
+        odd = lists["item"].map(brand_of).str.len() % 2
+        assert set(odd.groupby(lists["user"]).sum()) == {1}
+
+
+def test_reports_are_self_contained_and_keep_titles_as_text(spark, tmp_path):
+    config = write_shop(tmp_path, candidates={"model": "popularity"})
+    offers = pd.read_csv(tmp_path / "offers.csv", dtype=str).assign(title=SCRIPT)
+    offers.to_csv(tmp_path / "offers.csv", index=False)
+    run(spark, config)
+    log = shop_tables()[0]
+    for folder in (evaluate(spark, config).folder, latest_run(tmp_path / "out")):
+        page = Path(folder, "report.html").read_text()
+        assert "&lt;script&gt;alert(1)" in page
+        assert not any(text in page for text in ("<script", "http", "src=", "nan"))
+        assert f">{len(log):,}<" in page
+        assert f">{log['wasClicked'].to_numpy().sum():,}<" in page

@@ -1,0 +1,86 @@
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from adaptdiv_spark.config.evaluation import Tune
+from adaptdiv_spark.rerank.settings import Exposure, Rerank
+from adaptdiv_spark.tuning.frontier import frontier, hypervolume
+from adaptdiv_spark.tuning.grid import exposures_of, grids_of
+from adaptdiv_spark.tuning.picks import pick
+from adaptdiv_spark.tuning.search import SHARE_OF_GRID, search, with_exposure
+
+points = st.lists(st.tuples(st.integers(0, 6), st.integers(0, 6)), min_size=1, max_size=25)
+
+
+@settings(max_examples=50)
+@given(points)
+def test_the_frontier_and_its_area_are_as_stated(points):
+    def beaten(point):
+        return any(a >= point[0] and b >= point[1] for a, b in set(points) - {point})
+
+    scores = np.array(points, float)
+    best = sorted({point for point in points if not beaten(point)}, reverse=True)
+    assert frontier(scores).tolist() == [points.index(point) for point in best]
+    squares = {(x, y) for a, b in points for x in range(1, a) for y in range(2, b)}
+    assert hypervolume(scores, np.array([1, 2])) == len(squares)
+
+
+@pytest.mark.parametrize(
+    ("keys", "row"),
+    [
+        ({}, 2),
+        ({"max_loss": 0.1}, 3),
+        ({"pick": "most_accurate"}, 1),
+        ({"pick": "weighted_mean"}, 3),
+        ({"pick": "weighted_mean", "accuracy_weight": 0.05}, 5),
+        ({"pick": "harmonic_mean"}, 4),
+    ],
+)
+def test_each_rule_picks_its_setting(keys, row):
+    scores = np.array(
+        [[0.5, 0.2], [0.51, 0.21], [0.495, 0.3], [0.46, 0.5], [0.42, 0.56], [0.1, 0.6]]
+    )
+    assert pick(scores, 0.5, Tune(**keys)) == row
+
+
+def test_a_budget_that_nothing_meets_picks_the_most_accurate():
+    assert pick(np.array([[0.1, 0.9], [0.3, 0.1]]), 0.5, Tune()) == 1
+
+
+def test_the_grid_is_the_papers():
+    plain, quadrant, _ = grids_of(Tune(methods=["xquad_product"]), Rerank(count=5))
+    assert (len(plain.points), len(np.unique(quadrant.points, axis=0))) == (21, 21 * 1_771)
+    for row in range(0, len(quadrant.points), 997):
+        rerank = Rerank(**quadrant.rerank(row).model_dump())
+        assert (rerank.objective, rerank.count) == ("xquad_product", 5)
+        assert sum(rerank.quadrant_weights) == pytest.approx(1)
+
+
+def landscape(tried):
+    """Each quadrant gives up accuracy at its own rate, and exposure control costs some more."""
+    rows = [
+        (s.rerank.relevance_weight, s.exposure.strength, *s.rerank.quadrant_weights) for s in tried
+    ]
+    relevance, strength, weights = np.split(np.array(rows), [1, 2], axis=1)
+    push = (1 - relevance) * weights / ((1 - relevance) * weights + relevance + 1e-9)
+    scores = np.c_[1 - push**2 @ [0.3, 0.2, 0.1, 0.03], push @ [0.2, 0.1, 0.3, 0.2]]
+    return scores + strength * [-0.1, 0.1]
+
+
+def test_a_twentieth_of_the_grid_reaches_its_hypervolume():
+    grids = grids_of(Tune(methods=["mmr"], adaptations=["quadrant"]), Rerank())
+    whole, found = (search(grids, landscape, share, seed=0) for share in (1, SHARE_OF_GRID))
+    assert len(set(found.settings)) == len(found.settings) == len(whole.settings) // 20
+    worst = whole.scores.min(axis=0)
+    assert hypervolume(found.scores, worst) >= 0.99 * hypervolume(whole.scores, worst)
+    np.testing.assert_allclose(found.scores, landscape(found.settings))
+
+
+def test_under_a_cap_only_priced_settings_can_be_picked():
+    tune = Tune(step=0.25, diversity="coverage")
+    free = search(grids_of(tune, Rerank()), landscape, SHARE_OF_GRID, seed=0)
+    capped = with_exposure(free, exposures_of(tune, Exposure(max_share=0.1)), landscape)
+    assert {setting.exposure.max_share for setting in capped.settings} == {0.1}
+    open_ = with_exposure(free, exposures_of(tune, Exposure()), landscape)
+    assert len({setting.exposure.strength for setting in open_.settings}) == 8

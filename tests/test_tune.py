@@ -1,0 +1,80 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from adaptdiv_spark import evaluate, load_config, tune
+from adaptdiv_spark.config.evaluation import Tune
+from adaptdiv_spark.pipeline import training
+from adaptdiv_spark.pipeline.job import Job
+from adaptdiv_spark.pipeline.measuring import Entry, measure
+from adaptdiv_spark.pipeline.planning import make_plan
+from adaptdiv_spark.pipeline.scoring import Scorer
+from adaptdiv_spark.pipeline.splitting import read_split
+from adaptdiv_spark.rerank.settings import Rerank, Settings
+from adaptdiv_spark.tuning.search import Setting
+from tests.shop import record_of, write_config, write_shop
+from tests.test_evaluate import write_cut_shop
+
+
+def test_the_pick_keeps_to_the_budget_and_its_config_runs(adaptdiv, spark, tmp_path):
+    done = adaptdiv("tune", write_config(tmp_path, write_shop(tmp_path, tune={"step": 0.25})))
+    [folder] = tmp_path.glob("out/tunings/*")
+    assert f"adaptdiv run {folder}/tuned.toml" in done.out
+    assert not (tmp_path / "out/LATEST").exists()
+    assert "Frontiers" in (folder / "report.html").read_text()
+
+    record = json.loads((folder / "tuning.json").read_text())
+    validation = record["validation"]
+    (family, picked), *others = validation["picks"].items()
+    floor = 0.99 * validation["candidates"]["precision"]
+    points = [point for points in validation["frontiers"].values() for point in points]
+    assert picked["ild"] == max(point["ild"] for point in points if point["precision"] >= floor)
+    assert picked["precision"] >= floor
+    assert len(others) == 5
+
+    evaluation = evaluate(spark, folder / "tuned.toml").record["results"]["reranked"]
+    confirmed = record["test"]["results"][family]["groups"]["with a history"]
+    assert confirmed == pytest.approx(evaluation["groups"]["with a history"])
+    assert adaptdiv("run", folder / "tuned.toml").status == 0
+    rerank = record_of(tmp_path / "out")["config"]["rerank"]
+    assert rerank["relevance_weight"] == picked["relevance_weight"]
+
+
+def test_the_test_part_has_no_say_in_the_pick(spark, tmp_path):
+    keys = {"step": 0.5, "diversity": "epc", "methods": ["dpp", "mmr_max"], "max_users": 60}
+    config, _, test = write_cut_shop(tmp_path, tune=keys)
+    before = tune(spark, config)
+    test.assign(wasClicked=~test["wasClicked"]).to_csv(tmp_path / "test.csv", index=False)
+    after = tune(spark, config)
+    assert before.record["validation"] == after.record["validation"]
+    assert before.results.value("precision", 0) != after.results.value("precision", 0)
+    assert 40 < before.outcome.users < 80 < before.outcome.tested_users
+    assert before.config.rerank.novelty_weight > 0
+
+
+def test_exposure_control_is_searched_against_gini_equity(spark, tmp_path):
+    keys = {"diversity": "gini_equity", "strengths": [0, 0.5], "max_loss": 1, "step": 1}
+    tuning = tune(
+        spark, write_shop(tmp_path, tune=keys | {"methods": ["mmr"], "adaptations": ["none"]})
+    )
+    assert load_config(Path(tuning.folder, "tuned.toml")).exposure.strength == 0.5
+    assert tuning.results.value("gini_equity", 1) > 1.2 * tuning.results.value("gini_equity", 0)
+
+
+def test_the_search_scores_a_setting_as_evaluate_does(spark, tmp_path):
+    """Every row is positive here, so the sample is all users. Miscalibration is to fall."""
+    config = write_shop(tmp_path, rules={"max_per_value": {"category": 1}})
+    del config["interactions"]["value"]
+    reranks = [Rerank(method=method) for method in ("mmr", "calibrated", "xquad")]
+    with Job.of(spark, config, {}) as job:
+        dataset = read_split(job, keep_log=False, cold=False)
+        plan = make_plan(dataset, training.fit(dataset))
+        names = ["ndcg", "miscalibration", "gini_equity"]
+        entry = Entry(plan, Settings.of(reranks), "abc")
+        results = measure(dataset, [entry], names).results
+        for name, sign in (("miscalibration", -1), ("gini_equity", 1)):
+            score = Scorer(dataset, plan, Tune(accuracy="ndcg", diversity=name))
+            expected = [[results.value("ndcg", n), sign * results.value(name, n)] for n in range(3)]
+            np.testing.assert_allclose(score(list(map(Setting, reranks))), expected)
