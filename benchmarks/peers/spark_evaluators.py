@@ -1,4 +1,4 @@
-"""Precision, recall, nDCG, MAP and coverage by `recommenders`, on the session that adaptdiv uses."""
+"""Precision, recall, nDCG, MAP and coverage by `recommenders`, on the same Spark session."""
 
 import json
 import sys

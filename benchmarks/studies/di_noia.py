@@ -87,16 +87,19 @@ def at_equal_ild(dataset, plan, adaptive):
     def ilds(reranks):
         return results_of(reranks, ["ild"]).sums.moments["ild"].mean[0]
 
-    picks, weights = list(adaptive.values()), np.linspace(1, 0, 51)
-    methods = {pick.method: pick for pick in picks}
+    weights, methods = np.linspace(1, 0, 51), {pick.method: pick for pick in adaptive.values()}
     curves = {name: ilds([plain(one, w) for w in weights]) for name, one in methods.items()}
-    rivals = [
-        plain(pick, np.interp(ild, np.maximum.accumulate(curves[pick.method]), weights))
-        for pick, ild in zip(picks, ilds(picks), strict=True)
-    ]
+    matched = {}
+    for (key, pick), ild in zip(adaptive.items(), ilds(list(adaptive.values())), strict=True):
+        weight = first_crossing(weights, curves[pick.method] - ild)
+        if weight is None or pick.relevance_weight == 1:
+            print(f"\nNot compared, as it changes nothing or no plain λ has its ILD: {key}")
+        else:
+            matched[key] = plain(pick, weight)
+    picks, rivals = [adaptive[key] for key in matched], list(matched.values())
     pairs = [(own, own + len(picks)) for own in range(len(picks))]
     results, lines = results_of(picks + rivals, ["precision", "ild"], pairs), []
-    for (rule, name), rival, (own, other) in zip(adaptive, rivals, pairs, strict=True):
+    for (rule, name), rival, (own, other) in zip(matched, rivals, pairs, strict=True):
         gain = results.differences("precision", own)[other]
         values = [results.value(m, column) for m in ("ild", "precision") for column in (own, other)]
         lines.append(
@@ -115,6 +118,14 @@ def at_equal_ild(dataset, plan, adaptive):
         "p",
     ]
     print_markdown("At equal ILD", header, lines)
+
+
+def first_crossing(weights, gaps):
+    """The highest λ at which the gap is 0. ILD need not rise as λ falls: xQuAD can lower it."""
+    for before in np.flatnonzero(gaps[:-1] * gaps[1:] < 0):
+        share = gaps[before] / (gaps[before] - gaps[before + 1])
+        return weights[before] + share * (weights[before + 1] - weights[before])
+    return None
 
 
 if __name__ == "__main__":
