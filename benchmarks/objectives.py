@@ -104,9 +104,8 @@ def main():
     for name, (rerank, strategy) in PAIRS.items():
         ours = microseconds_a_user(lister.lists, Settings.of([rerank]), pools)
         theirs = microseconds_a_user(each_user, strategy)
-        print(
-            f"{name:20} {ours:5.1f} µs a user, pyversity {strategy.__name__} {theirs:5.1f}: {theirs / ours:.1f}x"
-        )
+        peer = f"pyversity {strategy.__name__} {theirs:5.1f}"
+        print(f"{name:20} {ours:5.1f} µs a user, {peer}: {theirs / ours:.1f}x")
     for method in ("xquad", "calibrated"):
         ours = microseconds_a_user(lister.lists, Settings.of([Rerank(method=method)]), pools)
         print(f"{method:20} {ours:5.1f} µs a user")

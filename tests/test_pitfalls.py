@@ -133,6 +133,20 @@ def test_candidates_for_nobody_in_the_log_are_refused(run):
         run("user,item\n7,a\n", candidates=from_file("7.0,b,1\n"))
 
 
+def test_spreadsheet_day_numbers_are_not_taken_for_seconds(run):
+    with pytest.raises(adaptdiv.InputError, match="45,296, so are not epoch seconds"):
+        run(
+            "user,item,day\nu,a,45296\n",
+            interactions={"time": "day"},
+            candidates={"half_life_days": 7},
+        )
+
+
+def test_a_totals_row_is_not_taken_for_an_item(run):
+    with pytest.raises(adaptdiv.InputError, match="items.csv ends with a row 'Total'"):
+        run("user,item\nu,a\n", catalogue=CATALOGUE + "Total,\n")
+
+
 def test_the_users_table_says_who_is_served(run):
     Path("users.csv").write_text("user\nu\nstranger\n")
     lists, _ = run("user,item\nu,a\nv,b\n", users={"path": "users.csv"})

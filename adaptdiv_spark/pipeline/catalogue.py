@@ -1,5 +1,6 @@
 """Reads the catalogue and the attributes' tables to the driver."""
 
+import re
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -64,7 +65,9 @@ def read_catalogue(job: Job) -> Catalogue:
         title = next((name for name in present if folded(name) in ("title", "name")), None)
         title = table.find({"items.title": items.title})["items.title"] if items.title else title
         condition = config.rules.eligible or ""
-        tested = [name for name in present if folded(name) in condition.casefold()]
+        tested = [
+            name for name in present if re.search(rf"(?i)(?<!\w){re.escape(name)}(?!\w)", condition)
+        ]
         ids, rows, attributes = _read_items(job, table, own, [*tested, *filter(None, [title])])
         titles = rows[title].cast(pa.string()).combine_chunks() if title else None
         if condition:
@@ -94,6 +97,14 @@ def _read_items(
     ids, rows = ids.drop_null(), rows.filter(ids.is_valid())
     if not len(ids):
         raise InputError(f"{table.name} has no row with an item id. Check {table.key}.")
+    if (
+        folded(last := ids[-1].as_py()) in ("total", "totals", "grand total")
+        and not table.table.query
+    ):
+        raise InputError(
+            f"{table.name} ends with a row {last!r}, which looks like a spreadsheet's totals. "
+            f'Remove it or, if it is an item, set {table.key}.query = "SELECT * FROM source".'
+        )
     if len(ids) > MAX_ITEMS and (count := pc.count_distinct(ids).as_py()) > MAX_ITEMS:
         raise InputError(
             f"{table.name} has {count:,} items; the limit is {MAX_ITEMS:,}. Keep those that can be "
@@ -131,7 +142,8 @@ def _meets(job: Job, table: OpenTable, rows: pa.Table, tested: list[str], condit
     item = table.roles()["item"]
     columns = {name: rows[name] if name == item else _typed(rows[name], table) for name in tested}
     frame = job.spark.createDataFrame(pa.table({"__row": np.arange(len(rows)), **columns}))
-    with data_errors(f"rules.eligible, on {table.name}"):
+    present = ", ".join(table.scan.schema.names)
+    with data_errors(f"rules.eligible, on {table.name} with the columns {present}"):
         passing = frame.where(F.expr(condition).cast("boolean")).select("__row").toArrow()
     return np.isin(np.arange(len(rows)), passing["__row"].to_numpy())
 

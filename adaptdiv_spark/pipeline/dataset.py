@@ -22,6 +22,7 @@ from adaptdiv_spark.users.history import Users
 from adaptdiv_spark.users.rows import Rows
 
 _ROWS_AN_ML_BLOCK = 2_000_000
+_YEAR_1973 = 1e8
 
 
 class Dataset:
@@ -130,6 +131,15 @@ class Dataset:
             raise InputError(
                 f"{log} and the catalogue have {self.items:,} items; the limit is {MAX_ITEMS:,}. "
                 "Check interactions.item, or drop rare items with interactions.query."
+            )
+        config, latest = self.job.config, self.job.tallies["interactions"].latest
+        if (config.interactions.as_of or config.candidates.half_life_days) and (
+            latest or 0
+        ) < _YEAR_1973:
+            raise InputError(
+                f"The times of {log} end at {latest or 0:,.0f}, so are not epoch seconds. They "
+                "can order rows, but as_of and half_life_days need dates: convert them with "
+                "interactions.query."
             )
         listed = self.item_ids.filter(self.in_catalogue)
         catalogue = tables["items"].name if "items" in tables else log

@@ -46,20 +46,25 @@ def numbers(column: pa.ChunkedArray, decimal: str | None, what: str, key: str) -
     """
     if not is_text(column.type):
         return _floats(column)
-    doubtful = rf"^[-+]?[1-9]\d{{0,2}}({'[.,]' if decimal == '?' else ','}\d{{3}})+(\.\d+)?$"
+    doubtful = rf"[-+]?[1-9]\d{{0,2}}{'[.,]' if decimal == '?' else ','}\d{{3}}"
 
     def read(texts: "pd.Series") -> "pd.Series":
         import pandas as pd
 
-        if decimal not in (".", ",") and (unclear := texts[texts.str.match(doubtful)]).size:
+        if decimal not in (".", ",") and (unclear := texts[texts.str.fullmatch(doubtful)]).size:
             raise InputError(
                 f"{what} holds {unclear.iloc[0]!r}, where the mark may be decimal or may group "
                 f'thousands. Set {key}.decimal to "." or ",".'
             )
-        if decimal in (".", ","):
-            grouping = "," if decimal == "." else r"\."
-            texts = texts.str.replace(rf"(?<=\d){grouping}(?=\d{{3}}(\D|$))", "", regex=True)
         plain = texts.str.replace("[\u00a0\u202f]", "", regex=True).str.replace("\u2212", "-")
+        for grouping, mark in (",", "."), (".", ","):
+            if decimal != grouping:
+                grouped = rf"[-+]?[1-9]\d{{0,2}}([{grouping}]\d{{3}})+([{mark}]\d+)?"
+                # Unless the config says otherwise, the one point of 1.234 is decimal.
+                certain = (decimal == mark) | (plain.str.count("[.,]") > 1)
+                plain = plain.mask(
+                    plain.str.fullmatch(grouped) & certain, plain.str.replace(grouping, "")
+                )
         plain = plain if decimal == "." else plain.str.replace(",", ".")
         return pd.to_numeric(plain, errors="coerce").fillna(texts.str.casefold().map(TRUTHS))
 

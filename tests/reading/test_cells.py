@@ -1,0 +1,44 @@
+import numpy as np
+import pyarrow as pa
+import pytest
+
+from adaptdiv_spark import InputError
+from adaptdiv_spark.reading.cells import numbers, seconds
+
+
+@pytest.mark.parametrize(
+    ("text", "decimal", "expected"),
+    [
+        ("4,5", None, 4.5),
+        ("0,125", None, 0.125),
+        ("1.234", None, 1.234),
+        ("1,250.75", None, 1250.75),
+        ("1.250,75", None, 1250.75),
+        ("1,234,567", None, 1234567),
+        ("1.234.567", "?", 1234567),
+        ("1,234", ".", 1234),
+        ("1,234", ",", 1.234),
+        ("1.234", ",", 1234),
+        ("\u22121\u202f234", None, -1234),
+        ("1e-3", None, 0.001),
+        ("4,5", ".", np.nan),
+        ("1,2,3", None, np.nan),
+        (None, None, np.nan),
+    ],
+)
+def test_numbers(text, decimal, expected):
+    found = numbers(pa.chunked_array([[text, "no"]]), decimal, "log.csv", "interactions")
+    np.testing.assert_array_equal(found, [expected, 0])
+
+
+@pytest.mark.parametrize(("text", "decimal"), [("1,234", None), ("1,234", "?"), ("1.234", "?")])
+def test_a_mark_that_could_group_thousands_is_refused(text, decimal):
+    with pytest.raises(InputError, match="interactions.decimal"):
+        numbers(pa.chunked_array([[text]]), decimal, "log.csv", "interactions")
+
+
+def test_one_instant_in_every_form():
+    forms = ["1700006400", "1700006400000", "1700006400000000000", "1.7000064e9", "2023-11-15"]
+    forms += ["2023-11-15T01:00:00+01:00", "2023-11-15 00:00:00", "2023-11-15 00:00:00.000 UTC"]
+    for column in [forms, *([form] for form in forms)]:
+        assert seconds(pa.chunked_array([column]), None) == pytest.approx(1700006400, abs=1e-3)
