@@ -77,12 +77,12 @@ def evaluation_report(
 def evaluation_table(results: Results, models: Mapping[str, Any]) -> Table:
     if len(models) < 2:
         return tables.by_metric(results)
-    about = {
-        column: tables.described(
-            record["chosen"] | {"seconds to train": record["seconds_to_train"]}
-        )
-        for column, record in zip(results.columns[::2], models.values(), strict=True)
-    }
+    about, ranks = {}, results.sums.ranks
+    for first, record in zip(range(0, len(ranks), 2), models.values(), strict=True):
+        keys = record["chosen"] | {"seconds to train": record["seconds_to_train"]}
+        about[results.columns[first + BEFORE]] = tables.described(keys)
+        if (ranks[first + BEFORE] != ranks[first + AFTER]).any():
+            about[results.columns[first + AFTER]] = ""
     against = "a: candidates differ from the first model's, or a re-ranking from its candidates."
     at_cutoffs = [name for name in results.metrics if name.startswith("map@")]
     names = tables.leading(results, *at_cutoffs, *(["map"] if at_cutoffs else []))
@@ -108,7 +108,7 @@ def tuning_report(dataset: TrainingPart, outcome: Outcome, confirmed: Measuremen
 
 
 def tuning_table(results: Results, outcome: Outcome, tune: Tune) -> Table:
-    about = {
+    about = {results.columns[0]: ""} | {
         family: tables.described(keys_of(outcome.trials.settings[row]))
         for family, row in outcome.picks(tune).items()
     }

@@ -49,10 +49,11 @@ def by_metric(results: Results) -> Table:
 def by_column(
     results: Results, metrics: Sequence[str], title: str, against: str, about: Mapping[str, str]
 ) -> Table:
-    """A row for each column. `against` says what the letters compare with."""
+    """A row for each column that `about` describes. `against` says what the letters mean."""
     rows = [
-        [Cell(name, detail=about.get(name, "")), *(cell(results, m, column) for m in metrics)]
+        [Cell(name, detail=about[name]), *(cell(results, m, column) for m in metrics)]
         for column, name in enumerate(results.columns)
+        if name in about
     ]
     return Table(title, ["", *metrics], rows, f"{against} {_MARKS}")
 
