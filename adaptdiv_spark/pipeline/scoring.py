@@ -47,7 +47,7 @@ class Scorer:
             )
         self.signs = np.array([-1 if n in metrics.LOWER_IS_BETTER else 1 for n in self._names])
         """Times a score, the metric itself."""
-        self.tried = 0
+        self._begun = 0
 
     def baseline(self) -> Array:
         """(2,) the scores of the candidates' own order."""
@@ -67,9 +67,10 @@ class Scorer:
             step = max(_EXPOSURES_A_PASS // len(self._plan.eligible), 1)
         scores = []
         for first in range(0, len(tried), step):
-            scores.append(self._scores(settings.take(slice(first, first + step))))
-            self.tried += len(scores[-1])
-            self._job.progress.detail = f"{self.tried:,} settings tried"
+            some = settings.take(slice(first, first + step))
+            self._begun += len(some.objective)
+            self._job.progress.detail = f"{self._begun:,} settings begun"
+            scores.append(self._scores(some))
         return np.vstack(scores)
 
     def _scores(self, settings: Settings) -> Array:

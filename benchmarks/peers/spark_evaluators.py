@@ -1,21 +1,29 @@
-"""Precision, recall, nDCG, MAP and coverage by `recommenders`, on the same Spark session."""
+"""Precision, recall, nDCG, MAP and coverage by `recommenders`, on stock Spark."""
 
 import json
+import os
 import sys
 from pathlib import Path
 
+from pyspark.sql import SparkSession
 from pyspark.sql import functions as F
 from recommenders.evaluation.spark_evaluation import (
     SparkDiversityEvaluation,
     SparkRankingEvaluation,
 )
 
-from adaptdiv_spark.spark.session import own_session
 from benchmarks.peers import work
 
 
 def main(folder):
-    with own_session() as spark:
+    os.environ["PYSPARK_PYTHON"] = sys.executable
+    settings = {
+        "spark.driver.memory": "6g",
+        "spark.driver.host": "127.0.0.1",
+        "spark.ui.enabled": "false",
+        "spark.sql.shuffle.partitions": 4 * os.cpu_count(),
+    }
+    with SparkSession.builder.master("local[*]").config(map=settings).getOrCreate() as spark:
         log, test, lists = (
             spark.read.parquet(str(folder / f"{name}.parquet")) for name in ("log", "test", "lists")
         )
