@@ -84,6 +84,7 @@ class Dataset:
     def embeddings(self) -> Array:
         if self._embeddings is None:
             item2vec = self.job.config.item2vec
+            item2vec.check()
             with self.job.stage("item2vec"):
                 rows = self.blocks.only("log").sum(
                     lambda block, _: len(block["log"].rows.items), None
@@ -132,12 +133,10 @@ class Dataset:
                 f"{log} and the catalogue have {self.items:,} items; the limit is {MAX_ITEMS:,}. "
                 "Check interactions.item, or drop rare items with interactions.query."
             )
-        config, latest = self.job.config, self.job.tallies["interactions"].latest
-        if (config.interactions.as_of or config.candidates.half_life_days) and (
-            latest or 0
-        ) < _YEAR_1973:
+        config, latest = self.job.config, self.job.tallies["interactions"].latest or 0
+        if latest < _YEAR_1973 and (config.interactions.as_of or config.candidates.half_life_days):
             raise InputError(
-                f"The times of {log} end at {latest or 0:,.0f}, so are not epoch seconds. They "
+                f"The times of {log} end at {latest:,.0f}, so are not epoch seconds. They "
                 "can order rows, but as_of and half_life_days need dates: convert them with "
                 "interactions.query."
             )
