@@ -96,7 +96,7 @@ class Tune(Section):
     novelty_weights: list[Annotated[float, Field(ge=0)]] | None = Field(None, min_length=1)
     """Values of `rerank.novelty_weight` to try. By default the config's own, or six from 0 to 0.8
     where `diversity` is `epc` or `long_tail`."""
-    length_discounts: list[Annotated[float, Field(ge=0, le=2)]] | None = Field(None, min_length=1)
+    length_discounts: list[Annotated[float, Field(ge=-2, le=2)]] | None = Field(None, min_length=1)
     """Values of `rerank.length_discount` to try. By default the config's own."""
     strengths: list[Annotated[float, Field(ge=0, le=10)]] | None = Field(None, min_length=1)
     """Values of `exposure.strength` to try. By default the config's own, or eight from 0 to 1.5

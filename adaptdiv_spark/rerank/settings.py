@@ -37,9 +37,9 @@ class Rerank(Section):
     """How earlier picks count against an item. `max` is for MMR, `product` for xQuAD."""
     novelty_weight: float = Field(0, ge=0)
     """Adds this times (1 - popularity) to every item's gain."""
-    length_discount: float = Field(0, ge=0, le=2)
-    """Multiplies relevance by (median length / profile length) to this power: users with long
-    profiles then get more variety, and more of the rarely shown items."""
+    length_discount: float = Field(0, ge=-2, le=2)
+    """Multiplies relevance by (median length / profile length) to this power. Above 0, variety and
+    prices move long profiles' lists the most; below 0, short profiles'."""
     scaling: Literal["minmax", "none"] = "minmax"
     """Whether a user's scores are scaled to [0, 1] to become relevance."""
     min_profile: int = Field(5, ge=1)

@@ -1,8 +1,10 @@
 """What less redundancy and more even exposure cost on MovieLens 1M, with a plot of every method.
 
-Settings are picked on the validation part: the most precise one that reaches the goal there.
+Settings are picked on the validation part: the most precise one that reaches each goal there,
+and the most diverse one within 1% of the precision.
 """
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -29,7 +31,10 @@ METRICS = ["precision", "ild", "gini_equity"]
 REDUNDANCY_LEFT = 0.6
 EQUITY_FACTOR = 2
 DISCOUNTS = [0, 0.25, 0.5, 0.75]
-STRENGTHS = np.round(np.arange(0.2, 3.01, 0.1), 1).tolist()
+# Prices can spread exposure only over items that are among somebody's candidates.
+PRICED_DEPTH = 1_500
+PRICED_DISCOUNTS = [-1, -0.5]
+STRENGTHS = [0.18, 0.21, 0.24, 0.27, 0.3, 0.42, 0.46, 0.5, 0.55]
 SWEEP = [1, 0.9, 0.8, 0.7, 0.6, 0.5, 0.4, 0.3, 0.25, 0.2, 0.15, 0.1]
 
 
@@ -51,23 +56,34 @@ def main():
         )
 
         plan = make_plan(dataset, training.fit(dataset, config), config)
-        report(confirm(dataset, plan, picks, METRICS).results, picks)
-        plot(Curves(dataset, plan), picks, options.plot)
+        deep, priced = replace(plan, depth=PRICED_DEPTH), {"prices": picks.pop("prices")}
+        report(dataset, plan, picks)
+        report(dataset, deep, priced)
+        plot(Curves(dataset, plan), Curves(dataset, deep), picks | priced, options.plot)
 
 
 def pick(validation, plan, config):
-    def searched(**keys):
+    def searched(depth, **keys):
         tune = config.tune.model_copy(update={"methods": ["mmr"], **keys})
-        return explore(validation, plan, config.model_copy(update={"tune": tune}))
+        return explore(
+            validation, replace(plan, depth=depth), config.model_copy(update={"tune": tune})
+        )
 
     def most_precise(outcome, floor, wanted=lambda _: True):
         scores, settings = outcome.trials.scores, outcome.trials.settings
         rows = [row for row, one in enumerate(settings) if scores[row, 1] >= floor and wanted(one)]
         return settings[max(rows, key=lambda row: scores[row, 0])]
 
-    varied = searched(length_discounts=DISCOUNTS, adaptations=["none", "quadrant"])
+    varied = searched(plan.depth, length_discounts=DISCOUNTS, adaptations=["none", "quadrant"])
     floor = 1 - REDUNDANCY_LEFT * (1 - varied.baseline[1])
-    even = searched(diversity="gini_equity", strengths=STRENGTHS, adaptations=["none"], step=1)
+    even = searched(
+        PRICED_DEPTH,
+        diversity="gini_equity",
+        length_discounts=PRICED_DISCOUNTS,
+        strengths=STRENGTHS,
+        adaptations=["none"],
+        step=1,
+    )
     return {
         "plain MMR": most_precise(
             varied,
@@ -75,11 +91,14 @@ def pick(validation, plan, config):
             lambda one: one.rerank.adaptation == "none" and not one.rerank.length_discount,
         ),
         "adapted MMR": most_precise(varied, floor),
+        "within 1%": varied.trials.settings[next(iter(varied.picks(config.tune).values()))],
         "prices": most_precise(even, EQUITY_FACTOR * even.baseline[1]),
     }
 
 
-def report(results, picks):
+def report(dataset, plan, picks):
+    results = confirm(dataset, plan, picks, METRICS).results
+
     def against(column, other):
         moved, before = (
             results.differences("precision", column).get(other),
@@ -166,7 +185,7 @@ class Curves:
         )
 
 
-def plot(curves, picks, path):
+def plot(curves, deep_curves, picks, path):
     plain = Rerank(adaptation="none")
     methods = {
         "MMR": plain,
@@ -182,7 +201,10 @@ def plot(curves, picks, path):
         for name, rerank in methods.items()
     }
     strengths, novelties = [0, 0.5, 1, 1.25, 1.5, 2, 2.5], [0, 0.2, 0.4, 0.6, 0.8, 1.2, 1.6]
-    lines["exposure prices"] = curves.own([Rerank(method="none")] * len(strengths), strengths)
+    lines["prices"] = curves.own([Rerank(method="none")] * len(strengths), strengths)
+    best_priced = picks["prices"]
+    around = best_priced.exposure.strength * np.array([0, 0.5, 0.75, 1, 1.25])
+    lines["prices, deep candidates"] = deep_curves.own([best_priced.rerank] * len(around), around)
     lines["novelty"] = curves.own([Rerank(method="none", novelty_weight=w) for w in novelties])
 
     def loss_at_goal(line):
@@ -194,7 +216,11 @@ def plot(curves, picks, path):
     }
     best = min(peers, key=lambda name: loss_at_goal(peers[name]))
     lines[f"pyversity {best}"] = peers[best]
-    rows = [[name, f"{loss_at_goal(line):.1f}%"] for name, line in lines.items()]
+    rows = [
+        [name, f"{loss:.1f}%"]
+        for name, line in lines.items()
+        if (loss := loss_at_goal(line)) < np.inf
+    ]
     print_markdown(
         "Precision lost at 40% less redundancy, read off the test curves", ["", "loss"], rows
     )
