@@ -105,6 +105,16 @@ def test_given_lists_follow_their_ranks_and_missing_lists_score_0(adaptdiv, tmp_
     assert {name: found[name] for name in expected} == pytest.approx(expected)
 
 
+def test_candidates_from_a_file_are_measured_before_and_after(adaptdiv, tmp_path):
+    candidates = {"model": "file", "file": {"path": "lists.csv", "score": "rank"}}
+    rerank = {"count": 2, "adaptation": "none"}
+    command = write_lists(
+        tmp_path, "u,a,9 u,b,8 u,c,7", "u,c", candidates=candidates, rerank=rerank
+    )
+    found = json.loads(adaptdiv(*command[:2], "--json").out)
+    assert (found["candidates"]["mrr"], found["reranked"]["mrr"]) == (0, 1 / 2)
+
+
 def test_given_lists_need_no_catalogue(adaptdiv, tmp_path):
     command = write_lists(tmp_path, "u,a,1 u,b,2 v,a,1 v,c,2 w,d,1 w,e,2", "u,b")
     write_config(

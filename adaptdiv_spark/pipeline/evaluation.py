@@ -37,6 +37,7 @@ class Evaluation:
 def evaluate(spark: SparkSession, config: ConfigSource, **frames: DataFrame) -> Evaluation:
     """Measure the config's lists before and after re-ranking, or those of `evaluate.lists`."""
     with Job.of(spark, config, frames) as job:
+        job.files.make_folder(f"{job.config.output.path}/evaluations")  # to fail early
         if job.config.evaluate.lists:
             return _of_given_lists(job)
         return _of_models(job)

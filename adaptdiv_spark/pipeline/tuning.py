@@ -44,6 +44,7 @@ def tune(spark: SparkSession, config: ConfigSource, **frames: DataFrame) -> Tuni
     with Job.of(spark, config, frames) as job:
         job.config = config = _tunable(job.config)
         eild = wants_eild(config) or config.tune.diversity == "eild"
+        job.files.make_folder(f"{config.output.path}/tunings")  # to fail early
         dataset = read_split(job, keep_log=True, cold=False)
         pricing.check_cap(dataset, config)
         validation = dataset.for_validation(keep_log=eild or config.needs_embeddings)

@@ -15,9 +15,9 @@ from adaptdiv_spark.tuning.picks import most_diverse_above
 SHARE_OF_GRID = 1 / 20
 
 _FEWEST = 150
-_RANDOM_SHARE = 0.25
-_ROUNDS = 8
-_LAYERS = 3
+_RANDOM_SHARE = 0.4
+_ROUNDS = 12
+_LAYERS = 2
 _PRICED_SETTINGS = 32
 _LARGEST_PRICED_LOSS = 0.3
 _STEP_LENGTHS = np.array([1, 0.5, 0.5, 0.5, 0.5, 1, 1])  # a step of weight changes two weights

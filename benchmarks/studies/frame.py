@@ -16,6 +16,9 @@ CONF = Path(__file__).parents[2] / "conf"
 
 
 def parser_for(purpose, data=True):
+    """Also sends progress to standard error."""
+    logging.basicConfig(format="%(message)s")
+    logging.getLogger("adaptdiv").setLevel(logging.INFO)
     parser = argparse.ArgumentParser(description=purpose)
     if data:
         parser.add_argument("data", type=Path, help="the folder that holds ml-1m/ and the others")
@@ -34,8 +37,6 @@ def job_of(name, data, overrides=(), **sections):
     """A job on conf/<name>.toml, whose data/ is the given folder."""
     text = (CONF / f"{name}.toml").read_text().replace('"data/', f'"{Path(data).as_posix()}/')
     config = load_config(tomllib.loads(text) | sections, overrides)
-    logging.basicConfig(format="%(message)s")
-    logging.getLogger("adaptdiv").setLevel(logging.INFO)
     with own_session() as spark, Job(spark, config) as job:
         yield job
 
