@@ -198,6 +198,7 @@ def main():
     parser.add_argument("--folder", type=Path, default=Path("out/benchmarks"))
     options = parser.parse_args()
     folder = options.folder.absolute()
+    shutil.rmtree(folder / "out", ignore_errors=True)
     measure([*ADAPTDIV, "run", Log(folder, 500).config("warm-up")])
     for name in options.cases:
         by_name[name](folder)

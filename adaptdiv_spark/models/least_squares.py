@@ -55,7 +55,8 @@ def item_equations(
     """One row an item: the lower triangle of Σ confidence x xᵀ, then Σ target x."""
     factors = user_factors.shape[1]
     equations = np.empty((items, _equation_size(factors)), np.float32)
-    by_item, counts = np.empty(len(history.items), _ENTRY), np.bincount(history.items, None, items)
+    by_item = np.empty(len(history.items), _ENTRY)
+    counts = np.bincount(history.items, minlength=items)
     cursors = (counts.cumsum() - counts).astype(np.uint32)
     _sort_by_item(
         history.starts, history.items.view(np.uint32), confidences, targets, cursors, by_item

@@ -56,10 +56,20 @@ def main():
         )
 
         plan = make_plan(dataset, training.fit(dataset, config), config)
-        deep, priced = replace(plan, depth=PRICED_DEPTH), {"prices": picks.pop("prices")}
+        deep = Curves(dataset, replace(plan, depth=PRICED_DEPTH))
+        priced = {"prices": picks.pop("prices")}
+        priced["prices, raised to the goal"] = raised(deep, priced["prices"])
         report(dataset, plan, picks)
-        report(dataset, deep, priced)
-        plot(Curves(dataset, plan), Curves(dataset, deep), picks | priced, options.plot)
+        report(dataset, deep.plan, priced)
+        plot(Curves(dataset, plan), deep, picks | priced, options.plot)
+
+
+def raised(curves, setting):
+    """Raise the strength until the final lists reach the goal. Exposure needs no test row."""
+    while curves.own([setting.rerank], [setting.exposure.strength])[2, 0] < EQUITY_FACTOR:
+        stronger = Exposure(strength=round(setting.exposure.strength + 0.01, 2))
+        setting = setting._replace(exposure=stronger)
+    return setting
 
 
 def pick(validation, plan, config):
