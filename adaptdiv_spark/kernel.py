@@ -44,6 +44,11 @@ def view(function: Function) -> Function:
     return cast(Function, numba.njit(inline="always")(function))
 
 
+def instruction(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A step that emits LLVM code. Callers leave out its first argument, the typing context."""
+    return numba.extending.intrinsic(function)
+
+
 @functools.cache
 def _digest(package: str) -> str:
     files = sorted(resources.files(package).iterdir(), key=lambda file: file.name)

@@ -11,7 +11,9 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numba.extending import lower_builtin, models, register_model, type_callable
+
+from adaptdiv_spark.kernel import instruction
 
 Width = tuple[int, ...]
 
@@ -31,8 +33,8 @@ class _InRegisters(models.PrimitiveModel):
         super().__init__(manager, vector, vector.lanes)
 
 
-@intrinsic
-def load(_typing: Any, array: Any = None, width: Any = None) -> Any:
+@instruction
+def load(_typing: Any, array: Any, width: Any) -> Any:
     """The first numbers of a contiguous float32 array."""
     vector = Vector(len(width))
 
@@ -43,8 +45,8 @@ def load(_typing: Any, array: Any = None, width: Any = None) -> Any:
     return (vector(array, width), emit) if array.dtype == types.float32 else None
 
 
-@intrinsic
-def store(_typing: Any, array: Any = None, vector: Any = None) -> Any:
+@instruction
+def store(_typing: Any, array: Any, vector: Any) -> Any:
     """Write over the first numbers of a contiguous float32 array."""
 
     def emit(context: Any, builder: Any, _signature: Any, values: Any) -> None:
@@ -53,14 +55,14 @@ def store(_typing: Any, array: Any = None, vector: Any = None) -> Any:
     return (types.void(array, vector), emit) if array.dtype == types.float32 else None
 
 
-@intrinsic
-def zeros(_typing: Any, width: Any = None) -> Any:
+@instruction
+def zeros(_typing: Any, width: Any) -> Any:
     vector = Vector(len(width))
     return vector(width), lambda *_: ir.Constant(vector.lanes, None)
 
 
-@intrinsic
-def dot(_typing: Any, left: Any = None, right: Any = None) -> Any:
+@instruction
+def dot(_typing: Any, left: Any, right: Any) -> Any:
     def emit(_context: Any, builder: Any, _signature: Any, values: Any) -> Any:
         name = f"llvm.vector.reduce.fadd.v{left.lanes.count}f32"
         kind = ir.FunctionType(_FLOAT, [_FLOAT, left.lanes])
@@ -77,7 +79,7 @@ def _address(context: Any, builder: Any, array: Any, value: Any, vector: Vector)
     return builder.bitcast(data, vector.lanes.as_pointer())
 
 
-def _define(operation: Callable[[Any, Any], Any], instruction: str) -> None:
+def _define(operation: Callable[[Any, Any], Any], opcode: str) -> None:
     """Between two vectors, or a number on the left and a vector."""
 
     @type_callable(operation)
@@ -95,7 +97,7 @@ def _define(operation: Callable[[Any, Any], Any], instruction: str) -> None:
             )
             everywhere = ir.Constant(ir.VectorType(ir.IntType(32), vector.lanes.count), None)
             left = builder.shuffle_vector(first, first, everywhere)
-        return getattr(builder, instruction)(left, right, flags=_FLAGS)
+        return getattr(builder, opcode)(left, right, flags=_FLAGS)
 
 
 _define(operator.add, "fadd")

@@ -52,9 +52,12 @@ def best_of_scores(users: Array, scores: Array, column_items: Array, depth: int)
     if groups > depth:
         floors = np.maximum(floors, np.partition(maxima, -depth, axis=1)[:, -depth])
 
-    keys, pool = np.empty((rows, columns + 1), np.uint64), Pool.empty(users, depth)
-    found = np.empty(columns + 1, np.uint32)
-    width = _keys_above(scores, scores.view(np.uint32), maxima, floors, found, keys, pool.sizes)
+    reaches_floor, pool = maxima >= floors[:, None], Pool.empty(users, depth)
+    most = int(reaches_floor.sum(axis=1, dtype=np.int32).max()) * -(-columns // groups)
+    keys, found = np.empty((rows, most + 1), np.uint64), np.empty(groups + 1, np.uint32)
+    width = _keys_above(
+        scores, scores.view(np.uint32), reaches_floor, floors, found, keys, pool.sizes
+    )
     keys[:, :width].sort(axis=1)
     _unpack(keys, scores, column_items, pool)
     return pool
@@ -93,14 +96,14 @@ def _group_maxima(scores: Array, maxima: Array) -> None:
 def _keys_above(
     scores: Array,
     score_bits: Array,
-    maxima: Array,
+    reaches_floor: Array,
     floors: Array,
     found: Array,
     keys: Array,
     counts: Array,
 ) -> int:
     """Write a sort key for each score that reaches its floor. Returns the padded rows' width."""
-    columns, groups = np.uint32(scores.shape[1]), np.uint32(maxima.shape[1])
+    columns, groups = np.uint32(scores.shape[1]), np.uint32(reaches_floor.shape[1])
     width = 0
     for row in range(len(scores)):
         floor, line, kept = floors[row], scores[row], keys[row]
@@ -108,7 +111,7 @@ def _keys_above(
         passing = np.uint64(0)
         for group in range(groups):
             found[passing] = group
-            passing += np.uint64(maxima[row, group] >= floor)
+            passing += np.uint64(reaches_floor[row, group])
         count = np.uint64(0)
         for first in range(np.uint32(0), columns, groups):
             while passing and first + found[passing - np.uint64(1)] >= columns:

@@ -40,7 +40,7 @@ class ModelSource:
         """With `only`, each user is offered just the items that it has for them."""
         self._placed, self._only = placed, only
         offered = placed.model.known & (placed.items >= 0) & eligible[placed.items]
-        self._withheld = np.flatnonzero(~offered)
+        self._bars = None if offered.all() else np.where(offered, 0, -np.inf).astype(np.float32)
         users = Users(users.keys, users.history.renumbered(placed.numbers))
         self.serves = placed.model.serves(users)
         self._row_of = np.cumsum(self.serves) - 1
@@ -51,7 +51,8 @@ class ModelSource:
         scores = self._placed.model.score(self._encoded[self._row_of[users]])
         barred = barred.renumbered(self._placed.numbers)
         scores[barred.owners, barred.items] = -np.inf
-        scores[:, self._withheld] = -np.inf
+        if self._bars is not None:
+            scores += self._bars
         if self._only is None:
             return best_of_scores(users, scores, self._placed.items, depth)
         offered = self._only.take(users).renumbered(self._placed.numbers)

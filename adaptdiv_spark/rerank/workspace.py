@@ -7,11 +7,11 @@ candidates in order. Loops over slots touch adjacent memory, so the compiler vec
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba.extending import intrinsic
+from numba import int64
 
 from adaptdiv_spark.arrays import Array, aligned_zeros
 from adaptdiv_spark.items.attributes import COMMON_VALUES, Attributes
-from adaptdiv_spark.kernel import step, view
+from adaptdiv_spark.kernel import instruction, step, view
 
 
 class Workspace(NamedTuple):
@@ -237,8 +237,6 @@ def add_weighted(totals: Array, size: int, weights: Array, rows: Array) -> None:
             totals[slot] += weight * row[slot]
 
 
-@intrinsic
-def _count_bits(_typing: Any, word: Any = None) -> Any:
-    from numba import int64
-
+@instruction
+def _count_bits(_typing: Any, word: Any) -> Any:
     return int64(word), lambda _context, builder, _signature, words: builder.ctpop(words[0])

@@ -41,7 +41,7 @@ _EMBEDDED = {
     "spark.ui.enabled": "false",
     "spark.ui.showConsoleProgress": "false",
     "spark.driver.defaultJavaOptions": " ".join(_JVM_OPTIONS),
-    "spark.python.daemon.module": "adaptdiv_spark.spark.daemon",
+    "spark.python.daemon.module": "adaptdiv_spark.daemon",
     "spark.executorEnv.OPENBLAS_NUM_THREADS": "1",
     # Workers keep the memory that they free: the next block needs as much, and new pages are slow.
     "spark.executorEnv.MALLOC_MMAP_THRESHOLD_": str(2**25),

@@ -7,7 +7,7 @@ from importlib.util import find_spec
 if __name__ == "__main__":
     # Spark puts archives of itself first on the path. Python compiles their modules in each process
     # and lists their contents again for each task, and here the same code is installed anyway.
-    archives = [path for path in sys.path if path.endswith(".jar") or "/python/lib/" in path]
+    archives = [path for path in sys.path if path.endswith(("pyspark.zip", "-src.zip", ".jar"))]
     with_archives, sys.path = sys.path, [path for path in sys.path if path not in archives]
     if find_spec("pyspark") and find_spec("py4j"):
         for path in archives:
