@@ -33,7 +33,8 @@ def main():
         study(job)
 
 
-def study(job):
+def chosen_candidates(job):
+    """The split, and the model's most precise settings: as a config, and as a validation plan."""
     dataset = read_split(job, keep_log=True, cold=False)
     validation = dataset.for_validation(keep_log=False)
     plan = make_plan(validation, None)
@@ -43,8 +44,12 @@ def study(job):
     print(
         f"Attributes: {', '.join(config.attributes)}. {config.candidates.model}: {described(keys)}."
     )
-
     plan = choosing.with_model(plan, training.fit(validation, config), config)
+    return dataset, validation, config, plan
+
+
+def study(job):
+    dataset, validation, config, plan = chosen_candidates(job)
     outcome = explore(validation, plan, config)
     plan = make_plan(dataset, training.fit(dataset, config), config)
     adaptive = {}
