@@ -99,7 +99,7 @@ class Tune(Section):
     length_discounts: list[Annotated[float, Field(ge=-2, le=2)]] | None = Field(None, min_length=1)
     """Values of `rerank.length_discount` to try. By default the config's own."""
     strengths: list[Annotated[float, Field(ge=0, le=10)]] | None = Field(None, min_length=1)
-    """Values of `exposure.strength` to try. By default the config's own, or eight from 0 to 1.5
+    """Values of `exposure.strength` to try. By default the config's own, or eight from 0 to 2.5
     where `diversity` is `gini_equity` or `coverage`."""
     max_users: int = Field(10_000, ge=1)
     """The search uses a seeded sample of about this many users, where more have a relevant item."""

@@ -12,7 +12,7 @@ from adaptdiv_spark.config.evaluation import Tune
 from adaptdiv_spark.rerank.settings import Adaptation, Exposure, Rerank
 
 _NOVELTY_WEIGHTS = (0.0, 0.05, 0.1, 0.2, 0.4, 0.8)
-_STRENGTHS = (0.0, 0.05, 0.1, 0.15, 0.25, 0.4, 0.7, 1.5)
+_STRENGTHS = (0.0, 0.1, 0.2, 0.35, 0.6, 1.0, 1.5, 2.5)
 
 
 @dataclass(frozen=True)
