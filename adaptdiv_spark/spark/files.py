@@ -1,19 +1,25 @@
 """Every path, through Hadoop's file system API, so that HDFS and object stores work."""
 
-import contextlib
 import re
 import tempfile
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 from py4j.protocol import Py4JJavaError
 from pyspark.errors import PySparkException
 from pyspark.sql import SparkSession
 
-from adaptdiv_spark.errors import AdaptdivError
+from adaptdiv_spark.arrays import starts_of
+from adaptdiv_spark.errors import AdaptdivError, InputError
 from adaptdiv_spark.spark.session import on_one_machine
+
+_MOST_SAMPLES = 8
+_SAMPLE_BYTES = 2**15
+_UNPACKED_SAMPLE_BYTES = 2**22
 
 
 class FileState(NamedTuple):
@@ -34,11 +40,18 @@ class Files:
     """The file systems that a session can reach. Paths are text, as the user wrote them."""
 
     def __init__(self, spark: SparkSession) -> None:
+        if not hasattr(spark, "_jsparkSession"):
+            raise InputError(
+                "adaptdiv needs a classic SparkSession: Spark Connect has no broadcasts and no "
+                "file system. Run the job with spark-submit, or build the session with `master`."
+            )
         context: Any = spark.sparkContext
         self._gateway, self._jvm = context._gateway, context._jvm
         self._hadoop = self._jvm.org.apache.hadoop
         self._path = self._hadoop.fs.Path
         self._settings = spark._jsparkSession.sessionState().newHadoopConf()
+        # Only small files go this way, and a decompressor that reads far ahead spoils estimates.
+        self._settings.setInt("io.file.buffer.size", 2**14)
         self._one_machine = on_one_machine(spark)
 
     def qualified(self, path: str) -> str:
@@ -85,23 +98,24 @@ class Files:
 
     def read(self, path: str, most: int = 2**26) -> bytes:
         """The first bytes of a file, decompressed if its ending says so."""
-        with self._open(path) as (system, where):
-            stream = system.open(where)
-            try:
-                factory = self._hadoop.io.compress.CompressionCodecFactory(self._settings)
-                if codec := factory.getCodec(where):
-                    stream = codec.createInputStream(stream)
-                return bytes(stream.readNBytes(most))
-            finally:
-                stream.close()
+        with self._reading(path) as (_, stream):
+            return bytes(stream.readNBytes(most))
+
+    def estimate_lines(self, files: Sequence[FileState]) -> int:
+        """From places spread over all their bytes: a log's first lines are seldom typical."""
+        starts = starts_of(np.array([file.size for file in files]))
+        count = min(_MOST_SAMPLES, 1 + starts[-1] // _UNPACKED_SAMPLE_BYTES)
+        places = starts[-1] * np.arange(count) // count + starts[-1] // (2 * count)
+        holders = np.searchsorted(starts, places, "right") - 1
+        densities = [
+            self._lines_a_byte(files[holder].uri, int(place - starts[holder]))
+            for holder, place in zip(holders, places, strict=True)
+        ]
+        return round(starts[-1] * np.mean(densities))
 
     def write(self, path: str, text: str) -> None:
-        with self._open(path) as (system, where):
-            stream = system.create(where, True)
-            try:
-                stream.write(bytearray(text.encode()))
-            finally:
-                stream.close()
+        with self._open(path) as (system, where), closing(system.create(where, True)) as stream:
+            stream.write(bytearray(text.encode()))
 
     def replace(self, path: str, text: str) -> None:
         """Write a small file so that a reader sees the old text or the new, and never neither."""
@@ -129,7 +143,7 @@ class Files:
         with self._open(path) as (system, where):
             system.delete(where, True)
 
-    @contextlib.contextmanager
+    @contextmanager
     def uploading(self, folder: str) -> Iterator[Path]:
         """A local folder whose files are copied to `folder` at the end, in order of their names."""
         with tempfile.TemporaryDirectory() as scratch:
@@ -138,7 +152,7 @@ class Files:
                 with self._open(f"{folder}/{file.name}") as (system, where):
                     system.copyFromLocalFile(False, True, self._path(f"file:{file}"), where)
 
-    @contextlib.contextmanager
+    @contextmanager
     def downloaded(self, folder: str) -> Iterator[Path]:
         """A local copy of a folder."""
         with tempfile.TemporaryDirectory() as scratch:
@@ -147,7 +161,27 @@ class Files:
                 system.copyToLocalFile(False, where, self._path(f"file:{copy}"), True)
             yield copy
 
-    @contextlib.contextmanager
+    def _lines_a_byte(self, path: str, place: int) -> float:
+        """Lines for each stored byte. A compressed file can be sampled only near its start."""
+        with self._reading(path) as (stored, stream):
+            if stream is stored:
+                stored.seek(max(place - _SAMPLE_BYTES // 2, 0))
+            text = bytes(stream.readNBytes(_SAMPLE_BYTES))
+            packing = 1
+            if stream is not stored:
+                packing = (len(text) + stream.skip(_UNPACKED_SAMPLE_BYTES)) / stored.getPos()
+                text = bytes(stream.readNBytes(_SAMPLE_BYTES)) or text
+            return packing * text.count(b"\n") / max(len(text), 1)
+
+    @contextmanager
+    def _reading(self, path: str) -> Iterator[tuple[Any, Any]]:
+        """A file's stream as stored, and decompressed if its ending says so."""
+        with self._open(path) as (system, where), closing(system.open(where)) as stored:
+            codec = self._hadoop.io.compress.CompressionCodecFactory(self._settings).getCodec(where)
+            with closing(codec.createInputStream(stored) if codec else stored) as stream:
+                yield stored, stream
+
+    @contextmanager
     def _open(self, path: str) -> Iterator[tuple[Any, Any]]:
         """The file system and the full path. A failure inside becomes an error that names it."""
         try:

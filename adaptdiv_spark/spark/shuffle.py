@@ -58,7 +58,8 @@ def shuffle(
                 continue
             for name, tally in tallies.items():
                 inputs[name].table.check(tally)
-            # The rows of text were estimated. Blocks must follow from the data, not from its form.
+            # The rows of text were estimated. Blocks must follow from the data, not from its form,
+            # so an estimate that gave another number of blocks means reading again.
             rows = sum(tally.rows for tally in tallies.values())
             if grouping.block_count(rows) == count:
                 resources.enter_context(attempt.pop_all())

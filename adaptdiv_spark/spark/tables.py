@@ -29,7 +29,6 @@ from adaptdiv_spark.spark.tasks import from_cell, task, to_cells
 MAX_DRIVER_ROWS = 50_000_000
 
 _COMPRESSIONS = {".gz", ".bz2", ".zst"}
-_TYPICAL_COMPRESSION = 3
 _FORMATS = {".parquet": "parquet", ".pq": "parquet"} | dict.fromkeys(
     [".json", ".jsonl", ".ndjson"], "json"
 )
@@ -220,7 +219,7 @@ def _local_parquet_scan(paths: list[str]) -> Scan | None:
 def _text_scan(
     files: Files, states: list[FileState], root: str, key: str, table: Table, wanted: Sequence[str]
 ) -> Scan:
-    found, rows = [], 0.0
+    found = []
     for state in states:
         head, local = files.read(state.uri, HEAD_BYTES), files.local(state.uri)
         shown = table.path if table.path and len(states) == 1 else local or state.uri
@@ -231,8 +230,6 @@ def _text_scan(
             )
         layout = find_layout(head, shown, key, table, wanted)
         compressed = PurePosixPath(state.uri).suffix in _COMPRESSIONS
-        size = state.size * (_TYPICAL_COMPRESSION if compressed else 1)
-        rows += size * head.count(b"\n") / max(len(head), 1)
         if layout.columns:
             in_folders = _folder_columns(state.uri, root)
             found.append(
@@ -243,7 +240,8 @@ def _text_scan(
     names = [name for name in found[0].layout.columns if name]
     names += [name for name in found[0].folder_columns if name not in names]
     kind = scans.LocalTextScan if found[0].local else scans.SparkTextScan
-    return kind(found, pa.schema([(name, pa.string()) for name in names]), round(rows))
+    schema = pa.schema([(name, pa.string()) for name in names])
+    return kind(found, schema, files.estimate_lines(states))
 
 
 def _apply_query(spark: SparkSession, opened: OpenTable, query: str) -> None:

@@ -187,6 +187,12 @@ def test_catalog_tables_as_input_and_a_table_that_must_not_be_replaced(spark, pu
         spark.sql("DROP DATABASE shop CASCADE")
 
 
+def test_a_session_without_a_jvm_is_refused_with_the_reason(tmp_path):
+    without_a_jvm = object()
+    with pytest.raises(InputError, match="classic SparkSession"):
+        api.run(without_a_jvm, write_shop(tmp_path))
+
+
 def test_the_callers_session_is_left_as_it_was(spark, tmp_path):
     def state():
         return {

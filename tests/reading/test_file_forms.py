@@ -14,6 +14,7 @@ from adaptdiv_spark.pipeline.catalogue import read_catalogue
 from adaptdiv_spark.pipeline.inputs import read_inputs
 from adaptdiv_spark.pipeline.job import Job
 from adaptdiv_spark.spark import scans
+from adaptdiv_spark.spark.files import Files
 
 HEADER = ["user", "item", "stars", "at"]
 ROWS = [
@@ -327,3 +328,14 @@ def test_attribute_values(spark, tmp_path, cells, keys, expected):
     pairs = read_catalogue(Job(spark, load_config(config))).attributes["a"]
     holds, values = pairs.matrix(pa.array(["0", "1", "2"]))
     assert [" ".join(values.take(row.indices).to_pylist()) for row in holds] == expected
+
+
+@pytest.mark.parametrize("name", ["log.csv", "log.csv.gz"])
+def test_rows_are_estimated_closely(spark, tmp_path, name):
+    """A wrong estimate can mean reading twice. The first lines are shorter, as ids count up."""
+    lines = (f"{user},{user * 7919 % 1000003},5\n" for user in range(900_000))
+    content = "".join(lines).encode()
+    (tmp_path / name).write_bytes(gzip.compress(content, 1) if name.endswith("gz") else content)
+    files = Files(spark)
+    estimate = files.estimate_lines(files.data_files(str(tmp_path / name)))
+    assert estimate == pytest.approx(900_000, rel=0.05)
