@@ -1,7 +1,7 @@
 """Item attributes, laid out so that comparing two items does not depend on how many values exist.
 
 An attribute's 64 commonest values are the bits of one word an item. Each rarer value has a list of
-the items that hold it, which is short because the value is rare.
+the items that hold it.
 """
 
 from collections.abc import Sequence

@@ -17,7 +17,7 @@ from adaptdiv_spark.arrays import Array
 from adaptdiv_spark.errors import InputError
 from adaptdiv_spark.models import least_squares
 from adaptdiv_spark.models.feedback import numbers_of
-from adaptdiv_spark.models.interface import Model, Trainer, TrainingData
+from adaptdiv_spark.models.interface import ALL, Model, Trainer, TrainingData
 from adaptdiv_spark.users.history import Users
 from adaptdiv_spark.users.rows import Rows
 
@@ -39,8 +39,8 @@ class AlsModel(Model):
             history, confidences, targets, self.item_factors, self.strengths, ridges
         )
 
-    def score(self, encoded: Array) -> Array:
-        return encoded @ self.item_factors.T
+    def score(self, encoded: Array, items: slice = ALL) -> Array:
+        return encoded @ self.item_factors[items].T
 
 
 class Als(Trainer):

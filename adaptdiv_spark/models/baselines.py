@@ -7,7 +7,7 @@ import numpy as np
 
 from adaptdiv_spark import hashing
 from adaptdiv_spark.arrays import Array
-from adaptdiv_spark.models.interface import Model, Trainer, TrainingData
+from adaptdiv_spark.models.interface import ALL, Model, Trainer, TrainingData
 from adaptdiv_spark.users.history import Users
 
 
@@ -21,8 +21,9 @@ class RandomModel(Model):
     def encode(self, users: Users) -> Array:
         return hashing.mix(users.keys, self.seed)
 
-    def score(self, encoded: Array) -> Array:
-        return hashing.uniform(encoded[:, None], np.arange(len(self.known))).astype(np.float32)
+    def score(self, encoded: Array, items: slice = ALL) -> Array:
+        numbers = np.arange(*items.indices(len(self.known)))
+        return hashing.uniform(encoded[:, None], numbers).astype(np.float32)
 
 
 class Random(Trainer):
@@ -45,8 +46,8 @@ class PopularityModel(Model):
     def encode(self, users: Users) -> Array:
         return users.keys
 
-    def score(self, encoded: Array) -> Array:
-        return np.tile(self.counts, (len(encoded), 1))
+    def score(self, encoded: Array, items: slice = ALL) -> Array:
+        return np.tile(self.counts[items], (len(encoded), 1))
 
 
 class Popularity(Trainer):

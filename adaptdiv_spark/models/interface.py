@@ -14,6 +14,8 @@ from adaptdiv_spark.users.history import Users
 Shared = TypeVar("Shared")
 Total = TypeVar("Total")
 
+ALL = slice(None)
+
 
 @dataclass(frozen=True)
 class ItemCounts:
@@ -78,10 +80,10 @@ class Model(ABC):
         """One row for each served user, in an array or a sparse matrix. Called once a block."""
 
     @abstractmethod
-    def score(self, encoded: Any) -> Array:
+    def score(self, encoded: Any, items: slice = ALL) -> Array:
         """A new, C-ordered (users, items) float32 array for a few hundred rows of `encode`.
 
-        Higher is better. Every score is finite.
+        Higher is better. Every score is finite. A large catalogue is scored a stretch at a time.
         """
 
 

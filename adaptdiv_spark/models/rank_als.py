@@ -20,7 +20,7 @@ from adaptdiv_spark.errors import InputError
 from adaptdiv_spark.models import least_squares
 from adaptdiv_spark.models.diversity_terms import DistanceForm
 from adaptdiv_spark.models.feedback import liked, numbers_of, require_feedback
-from adaptdiv_spark.models.interface import Model, Trainer, TrainingData
+from adaptdiv_spark.models.interface import ALL, Model, Trainer, TrainingData
 from adaptdiv_spark.users.history import Users
 from adaptdiv_spark.users.rows import Rows
 
@@ -39,8 +39,8 @@ class RankAlsModel(Model):
         ridges = np.full(likes.users, self.regularization)
         return least_squares.solve_users(likes, *terms, self.item_factors, self.strengths, ridges)
 
-    def score(self, encoded: Array) -> Array:
-        return encoded @ self.item_factors.T
+    def score(self, encoded: Array, items: slice = ALL) -> Array:
+        return encoded @ self.item_factors[items].T
 
 
 class RankAls(Trainer):

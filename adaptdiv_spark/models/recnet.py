@@ -12,7 +12,7 @@ from pydantic import Field
 from adaptdiv_spark.arrays import Array
 from adaptdiv_spark.extras import require_extra
 from adaptdiv_spark.models.feedback import draw_pairs
-from adaptdiv_spark.models.interface import Model, TrainingData
+from adaptdiv_spark.models.interface import ALL, Model, TrainingData
 from adaptdiv_spark.models.one_machine import OneMachineTrainer
 from adaptdiv_spark.models.user_vectors import UserVectorModel
 
@@ -31,16 +31,16 @@ class RecNetModel(UserVectorModel):
     output: Array
     """(units,) float32."""
 
-    def score(self, encoded: Array) -> Array:
+    def score(self, encoded: Array, items: slice = ALL) -> Array:
         # A unit's input is (hidden ⊙ U_u) · V_i, so all units and items are one matrix product.
         # relu(x + b) = max(x, -b) + b then saves a pass over them.
-        units, items = len(self.output), len(self.known)
-        scores = np.empty((len(encoded), items), np.float32)
-        at_once = max(1, _ACTIVATIONS_AT_ONCE // (units * items))
+        units, vectors = len(self.output), self.item_vectors[items]
+        scores = np.empty((len(encoded), len(vectors)), np.float32)
+        at_once = max(1, _ACTIVATIONS_AT_ONCE // (units * len(vectors)))
         for first in range(0, len(encoded), at_once):
             some = slice(first, first + at_once)
             probes = (encoded[some, None] * self.hidden).reshape(-1, encoded.shape[1])
-            inputs = (probes @ self.item_vectors.T).reshape(-1, units, items)
+            inputs = (probes @ vectors.T).reshape(-1, units, len(vectors))
             np.maximum(inputs, -self.biases[:, None], out=inputs)
             np.matmul(self.output, inputs, out=scores[some])
         scores += self.output @ self.biases

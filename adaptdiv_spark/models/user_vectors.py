@@ -8,7 +8,7 @@ import numpy as np
 from adaptdiv_spark.arrays import Array
 from adaptdiv_spark.errors import InputError
 from adaptdiv_spark.models.feedback import liked
-from adaptdiv_spark.models.interface import Model, TrainingData
+from adaptdiv_spark.models.interface import ALL, Model, TrainingData
 from adaptdiv_spark.users.history import Users
 from adaptdiv_spark.users.rows import Rows
 
@@ -79,8 +79,8 @@ class UserVectorModel(Model):
         vectors[new] = _mean_over_likes(history, self.fold_in)
         return vectors
 
-    def score(self, encoded: Array) -> Array:
-        return encoded @ self.item_vectors.T
+    def score(self, encoded: Array, items: slice = ALL) -> Array:
+        return encoded @ self.item_vectors[items].T
 
 
 def _mean_over_likes(history: Rows, vectors: Array) -> Array:

@@ -16,6 +16,7 @@ from adaptdiv_spark.rerank.greedy import ItemSide, Lists, UserSide
 from adaptdiv_spark.rerank.pools import Pool
 from adaptdiv_spark.rerank.settings import Rerank, Settings
 from adaptdiv_spark.rerank.sources import (
+    ITEMS_AT_ONCE,
     ModelSource,
     PlacedModel,
     PopularSource,
@@ -172,7 +173,7 @@ class Lister:
         return source.pool(users, barred, self.plan.depth)._replace(popular=popular, scaled=scaled)
 
     def _batches(self, users: Array) -> Iterator[Array]:
-        size = int(np.clip(_SCORES_AT_ONCE // len(self.plan.eligible), 32, 1024))
+        size = min(_SCORES_AT_ONCE // min(len(self.plan.eligible), ITEMS_AT_ONCE), 1024)
         return (users[first : first + size] for first in range(0, len(users), size))
 
     @cached_property

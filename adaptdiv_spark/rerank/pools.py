@@ -1,5 +1,6 @@
 """The candidate cut: each user's best items by score, ties going to the earlier item."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -61,6 +62,18 @@ def best_of_scores(users: Array, scores: Array, column_items: Array, depth: int)
     keys[:, :width].sort(axis=1)
     _unpack(keys, scores, column_items, pool)
     return pool
+
+
+def best_of_pools(pools: Sequence[Pool]) -> Pool:
+    """Join the cuts of consecutive stretches of one matrix."""
+    if len(pools) == 1:
+        return pools[0]
+    places = np.arange(pools[0].items.shape[1])
+    filled = [np.where(places < pool.sizes[:, None], pool.scores, -np.inf) for pool in pools]
+    scores, items = np.hstack(filled, dtype=np.float32), np.hstack([pool.items for pool in pools])
+    columns = np.arange(items.shape[1], dtype=np.int32)
+    best = best_of_scores(pools[0].users, scores, columns, len(places))
+    return best._replace(items=np.take_along_axis(items, best.items, axis=1))
 
 
 def best_of_rows(users: Array, scored: Rows, depth: int) -> Pool:

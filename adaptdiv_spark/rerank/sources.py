@@ -1,5 +1,6 @@
 """Where a pool comes from: a model, somebody else's candidates, or popularity."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -7,9 +8,12 @@ import numpy as np
 
 from adaptdiv_spark.arrays import Array
 from adaptdiv_spark.models.interface import Model
-from adaptdiv_spark.rerank.pools import Pool, best_of_rows, best_of_scores
+from adaptdiv_spark.rerank.pools import Pool, best_of_pools, best_of_rows, best_of_scores
 from adaptdiv_spark.users.history import Users
 from adaptdiv_spark.users.rows import Rows
+
+ITEMS_AT_ONCE = 2**14
+"""A larger catalogue is scored in strips, so that the scores stay in the processor's cache."""
 
 
 class Source(Protocol):
@@ -48,17 +52,36 @@ class ModelSource:
         self._encoded = placed.model.encode(served) if self.serves.any() else np.empty(0)
 
     def pool(self, users: Array, barred: Rows, depth: int) -> Pool:
-        scores = self._placed.model.score(self._encoded[self._row_of[users]])
-        barred = barred.renumbered(self._placed.numbers)
-        scores[barred.owners, barred.items] = -np.inf
-        if self._bars is not None:
-            scores += self._bars
+        items, strips = self._placed.items, self._strips(users, barred)
         if self._only is None:
-            return best_of_scores(users, scores, self._placed.items, depth)
+            return best_of_pools(
+                [best_of_scores(users, scores, items[strip], depth) for strip, scores in strips]
+            )
         offered = self._only.take(users).renumbered(self._placed.numbers)
-        offered = offered.with_values(scores[offered.owners, offered.items])
-        offered = offered.where(offered.values > -np.inf).renumbered(self._placed.items)
+        values = np.empty(len(offered.items), np.float32)
+        for strip, scores in strips:
+            inside, cells = _cells(offered, strip)
+            values[inside] = scores[cells]
+        offered = offered.with_values(values).where(values > -np.inf).renumbered(items)
         return best_of_rows(users, offered, depth)
+
+    def _strips(self, users: Array, barred: Rows) -> Iterator[tuple[slice, Array]]:
+        """The scores of each stretch of the model's items, with -inf for those not offered."""
+        encoded = self._encoded[self._row_of[users]]
+        barred = barred.renumbered(self._placed.numbers)
+        for first in range(0, len(self._placed.items), ITEMS_AT_ONCE):
+            strip = slice(first, first + ITEMS_AT_ONCE)
+            scores = self._placed.model.score(encoded, strip)
+            scores[_cells(barred, strip)[1]] = -np.inf
+            if self._bars is not None:
+                scores += self._bars[strip]
+            yield strip, scores
+
+
+def _cells(rows: Rows, strip: slice) -> tuple[Array, tuple[Array, Array]]:
+    """Which rows have an item of the strip, and their places in its scores."""
+    inside = (strip.start <= rows.items) & (rows.items < strip.stop)
+    return inside, (rows.owners[inside], rows.items[inside] - strip.start)
 
 
 class RowSource:

@@ -156,12 +156,17 @@ def add_to_holders(
 ) -> None:
     """Add `amount` to the total of each slot whose item has the value."""
     bit = value - attributes.first_values[attribute]
+    first, last = attributes.holder_starts[value], attributes.holder_starts[value + 1]
     if bit < COMMON_VALUES:
         bits, flag = space.bits[attribute], np.uint64(1) << np.uint64(bit)
         for slot in range(size):
             totals[slot] += amount if bits[slot] & flag else 0.0
+    elif last - first > 4 * size:  # in a large catalogue, even a rare value has many holders
+        for slot in range(size):
+            for own in values_of(attributes, attribute, space.items[slot]):
+                if own == value:
+                    totals[slot] += amount
     else:
-        first, last = attributes.holder_starts[value], attributes.holder_starts[value + 1]
         for item in attributes.holders[first:last]:
             slot = space.slot_of[item]
             if slot < size:

@@ -56,6 +56,15 @@ def test_scores_are_a_new_finite_float32_table(name):
 
 
 @every_model
+def test_stretches_of_items_score_as_the_whole(name):
+    model = fitted(name)
+    encoded = model.encode(DATA.everyone)
+    parts = [model.score(encoded, slice(first, first + 17)) for first in range(0, ITEMS, 17)]
+    assert all(part.flags.c_contiguous for part in parts)
+    np.testing.assert_allclose(np.hstack(parts), model.score(encoded), atol=1e-4)
+
+
+@every_model
 def test_scores_do_not_depend_on_who_shares_the_block(name):
     model, some = fitted(name), np.array([7, 3, 500])
     everyone = scores_of(model, DATA.everyone)

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from adaptdiv_spark.rerank.settings import Rerank, Settings
 from tests import formulas
-from tests.world import World
+from tests.world import World, random_attribute
 
 OBJECTIVES = [
     {"method": "none"},
@@ -121,6 +121,13 @@ def test_late_candidates_are_never_overlooked(objective, seed, relevance_weight,
     world = World.random(seed, users=6, items=110, offered=110, depth=100, caps=[0, cap, 0])
     rerank = Rerank(**objective, count=5, relevance_weight=relevance_weight, novelty_weight=0.2)
     assert_as_stated(world, rerank)
+
+
+@pytest.mark.parametrize("objective", OBJECTIVES, ids=lambda keys: "-".join(keys.values()))
+def test_rare_values_with_far_more_holders_than_a_pool_has_items(objective):
+    world = World.random(0, users=8, items=90, depth=4, caps=[0, 0, 2])
+    world.attributes[2] = random_attribute(np.random.default_rng(0), 90, 100, 70)
+    assert_as_stated(world, Rerank(**objective, count=3, relevance_weight=0.05))
 
 
 def world_with_rules(seed, caps, exclude):

@@ -1,8 +1,12 @@
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from adaptdiv_spark.rerank.pools import best_of_rows, best_of_scores
+from adaptdiv_spark.models.baselines import RandomModel
+from adaptdiv_spark.rerank.pools import best_of_pools, best_of_rows, best_of_scores
+from adaptdiv_spark.rerank.sources import ITEMS_AT_ONCE, ModelSource, PlacedModel
+from adaptdiv_spark.users.history import Users
 from tests.world import rows_of
 
 
@@ -19,7 +23,11 @@ def test_the_cut_is_a_stable_sort_without_barred_items(seed, columns, depth, dec
     scores[random.random(scores.shape) < barred] = -np.inf
     open_ = [{i: s for i, s in enumerate(row.tolist()) if s > -np.inf} for row in scores]
     users, items = np.arange(3), np.arange(columns, dtype=np.int32)
+    strips = [slice(first, first + 400) for first in range(0, columns, 400)]
     for pool in (
+        best_of_pools(
+            [best_of_scores(users, scores[:, s].copy(), items[s], depth) for s in strips]
+        ),
         best_of_scores(users, scores, items, depth),
         best_of_rows(users, rows_of(open_), depth),
     ):
@@ -28,3 +36,22 @@ def test_the_cut_is_a_stable_sort_without_barred_items(seed, columns, depth, dec
             size = pool.sizes[user]
             assert pool.items[user, :size].tolist() == expected
             assert pool.scores[user, :size].tolist() == [offered[item] for item in expected]
+
+
+@pytest.mark.parametrize("only_some", [False, True])
+def test_a_catalogue_of_several_strips_is_cut_as_one(only_some):
+    random, count = np.random.default_rng(0), 2 * ITEMS_AT_ONCE + 5
+    model, numbers = RandomModel(np.ones(count, bool), 0), np.arange(count, dtype=np.int32)
+    eligible, barred, shown = random.random(count) < 0.7, *(random.random((2, 3, count)) < 0.3)
+    barred_rows, history = (
+        rows_of([dict.fromkeys(np.flatnonzero(row), 1) for row in flags])
+        for flags in (barred, shown)
+    )
+    users = Users(np.arange(3, dtype=np.uint64), history)
+    placed = PlacedModel(model, numbers, numbers)
+    source = ModelSource(placed, users, eligible, history if only_some else None)
+
+    offered = eligible & ~barred & (shown | (not only_some))
+    scores = np.where(offered, model.score(model.encode(users)), -np.inf)
+    expected = np.argsort(-scores, axis=1, kind="stable")[:, :50]
+    np.testing.assert_array_equal(source.pool(np.arange(3), barred_rows, 50).items, expected)
