@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import threading
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -26,6 +27,8 @@ _INSTALL_JAVA = (
 
 _JVM_OPTIONS = [
     "-XX:+UseParallelGC",
+    # Cells die young. A small young generation reuses its pages, where a large one takes new ones.
+    "-XX:NewRatio=11",
     # Most of Spark runs too briefly to repay the optimising compiler, which takes a whole core.
     "-XX:Tier4InvocationThreshold=500000",
     "-XX:Tier4MinInvocationThreshold=60000",
@@ -69,7 +72,7 @@ def own_session() -> Iterator[SparkSession]:
     try:
         yield spark
     finally:
-        spark.stop()
+        _stop(spark)
 
 
 def embedded_session(**settings: str) -> SparkSession:
@@ -103,6 +106,14 @@ def embedded_session(**settings: str) -> SparkSession:
 
 def on_one_machine(spark: SparkSession) -> bool:
     return str(spark.sparkContext.master).split("[")[0] == "local"
+
+
+def _stop(spark: SparkSession) -> None:
+    """PySpark would wait up to a second for an idle thread of its own to notice the end."""
+    server = vars(spark.sparkContext).pop("_accumulatorServer", None)
+    spark.stop()
+    if server:
+        threading.Thread(target=server.shutdown, daemon=True).start()
 
 
 def _why_no_start(java: str, log: str) -> str:

@@ -16,13 +16,12 @@ from pyspark.sql import functions as F
 from adaptdiv_spark.errors import InputError
 from adaptdiv_spark.reading.tally import Tally
 from adaptdiv_spark.spark.blocks import Block, Blocks, add, row_schema, to_row
-from adaptdiv_spark.spark.scans import Batches, gathered
+from adaptdiv_spark.spark.scans import Batches
 from adaptdiv_spark.spark.session import on_one_machine
 from adaptdiv_spark.spark.tables import OpenTable, data_errors
 from adaptdiv_spark.spark.tasks import from_cell, task, to_cells
 from adaptdiv_spark.users import grouping
 
-_ROWS_DEALT_AT_ONCE = 2**21
 _MOST_BLOCKS_A_TASK = 16
 
 
@@ -120,8 +119,8 @@ def _pieces(spark: SparkSession, name: str, source: Input, count: int) -> DataFr
             by_role = (
                 pa.table({role: raw[column] for role, column in roles.items()}) for raw in cells
             )
-            for records in gathered((read(raw, tally) for raw in by_role), _ROWS_DEALT_AT_ONCE):
-                yield from (row(number, piece) for number, piece in grouping.deal(records, count))
+            records = (read(raw, tally) for raw in by_role)
+            yield from (row(number, piece) for number, piece in grouping.deal(records, count))
         except InputError as error:
             tally.error = str(error)
         yield row(0, tally)

@@ -1,6 +1,7 @@
 """Deals records to blocks by the hash of their user, and groups a block's records by user."""
 
-from collections.abc import Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,6 +17,7 @@ ROWS_A_BLOCK = 650_000
 """With ids of 32 letters, the largest cell of such a block is below 32 MB."""
 _SMALLEST_BLOCK = 50_000
 _BLOCKS_FOR_SMALL_LOGS = 8
+_ROWS_DEALT_AT_ONCE = 2**22
 
 
 @dataclass(frozen=True)
@@ -42,19 +44,25 @@ def block_count(rows: int) -> int:
     return 2 ** int(np.ceil(np.log2(wanted)))
 
 
-def deal(records: pa.Table, blocks: int) -> Iterator[tuple[int, pa.Table]]:
-    """Each block's share of the records, with every id stored once. The hash's top bits decide."""
-    records = records.combine_chunks()
-    keys = hash_ids(records["user"].chunk(0))
-    homes = ((keys >> np.uint64(48)) * np.uint64(blocks) >> np.uint64(16)).astype(np.uint16)
-    order, starts = np.argsort(homes, kind="stable"), starts_of(np.bincount(homes))
-    for number in np.flatnonzero(np.diff(starts)):
-        share = records.take(order[starts[number] : starts[number + 1]])
-        columns = {
-            name: share[name].dictionary_encode() if name in ("user", "item") else share[name]
-            for name in share.column_names
-        }
-        yield int(number), pa.table(columns)
+def deal(tables: Iterable[pa.Table], blocks: int) -> Iterator[tuple[int, pa.Table]]:
+    """Pieces of each block's share of the records. The top bits of the user's hash decide.
+
+    Each batch is sorted by block as it arrives, while it is still in the processor's cache.
+    """
+    shares, waiting = defaultdict(list), 0
+    for batch in (batch for table in tables for batch in table.to_batches()):
+        keys = hash_ids(batch["user"])
+        homes = ((keys >> np.uint64(48)) * np.uint64(blocks) >> np.uint64(16)).astype(np.uint16)
+        by_home, starts = (
+            batch.take(np.argsort(homes, kind="stable")),
+            starts_of(np.bincount(homes)),
+        )
+        for number in np.flatnonzero(np.diff(starts)).tolist():
+            shares[number].append(by_home[starts[number] : starts[number + 1]])
+        if (waiting := waiting + len(batch)) >= _ROWS_DEALT_AT_ONCE:
+            yield from _pieces(shares)
+            shares, waiting = defaultdict(list), 0
+    yield from _pieces(shares)
 
 
 def group(tables: Mapping[str, pa.Table]) -> tuple[pa.StringArray, Array, dict[str, Part]]:
@@ -76,6 +84,17 @@ def group(tables: Mapping[str, pa.Table]) -> tuple[pa.StringArray, Array, dict[s
 
 def empty_part(users: int) -> Part:
     return Part(pa.array([], pa.string()), Rows.empty(users))
+
+
+def _pieces(shares: Mapping[int, list[pa.RecordBatch]]) -> Iterator[tuple[int, pa.Table]]:
+    """One table a block, with every id stored once."""
+    for number, batches in shares.items():
+        share = pa.concat_batches(batches)
+        columns = {
+            name: share[name].dictionary_encode() if name in ("user", "item") else share[name]
+            for name in share.column_names
+        }
+        yield number, pa.table(columns)
 
 
 def _part(records: pa.Table, users: Array, count: int) -> Part:
