@@ -181,6 +181,20 @@ def test_tied_times_are_split_alike_in_any_partitions(spark):
     assert learnt[0] == learnt[1]
 
 
+@pytest.mark.parametrize(
+    ("rows", "said"), [(b"", "no rows to use"), (b"ann,a,soon\n", "The time must be")]
+)
+def test_a_bad_log_is_refused_before_it_is_split(spark, tmp_path, rows, said):
+    (tmp_path / "log.csv").write_bytes(b"user,item,at\n" + rows)
+    config = {
+        "interactions": {"path": str(tmp_path / "log.csv"), "time": "at"},
+        "rerank": {"method": "none"},
+        "output": {"path": str(tmp_path / "out")},
+    }
+    with pytest.raises(InputError, match=said):
+        evaluate(spark, config)
+
+
 def test_a_split_with_nothing_to_learn_from_is_refused(spark):
     with timed_log(spark, [("u", "a", 1, 1)]) as job, pytest.raises(InputError, match="0 rows"):
         read_split(job, keep_log=False)

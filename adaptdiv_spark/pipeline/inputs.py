@@ -1,9 +1,9 @@
 """Reads every table of a job: the catalogue to the driver, and all that has users into blocks."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Literal
+from typing import Literal, Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -38,17 +38,28 @@ class Inputs:
     """`candidates.exclude`, with its default resolved."""
 
 
+class Step(Protocol):
+    """A change to each block that needs nothing from the others."""
+
+    def __call__(self, block: Block) -> Block: ...
+
+    def parts(self, before: Sequence[str]) -> list[str]:
+        """The parts to keep after it."""
+
+
 def read_inputs(
     job: Job,
     *,
     serving: bool = True,
     whole_log: bool = False,
     further: Mapping[str, tuple[str, Table]] | None = None,
+    then: Step | None = None,
 ) -> Inputs:
     """Read and check everything.
 
     Without `serving`, tables that only lists need stay unread. With `whole_log`, blocks have the
     timed `log` and no `history`. `further` gives more parts, each by its config key and table.
+    `then` is applied as the blocks are built, which spares a pass and a copy of them.
     """
     config, log = job.config, job.config.interactions
     tables: dict[str, tuple[str, Table | None]] = {"log": ("interactions", log)}
@@ -74,7 +85,8 @@ def read_inputs(
         catalogue = read_catalogue(job)
         parts = ["ids", "keys", *(name for name in inputs if name != "log" or keep_log)]
         parts += ["statistics"] if whole_log else ["statistics", "history"]
-        finish = partial(_finish, repeats=None if whole_log else log.repeats)
+        finish = partial(_finish, repeats=None if whole_log else log.repeats, then=then)
+        parts = then.parts(parts) if then else parts
         blocks, tallies = shuffle(job.spark, inputs, finish, parts, job.resources)
 
     for name, tally in tallies.items():
@@ -94,9 +106,10 @@ def with_history(block: Block, repeats: Literal["sum", "last"]) -> Block:
     return {**block, "history": Part(log.item_ids, merge_repeats(log.rows, repeats))}
 
 
-def _finish(block: Block, repeats: Literal["sum", "last"] | None) -> Block:
+def _finish(block: Block, repeats: Literal["sum", "last"] | None, then: Step | None) -> Block:
     block = {**block, "statistics": LogStatistics.of(block["log"].rows)}
-    return with_history(block, repeats) if repeats else block
+    block = with_history(block, repeats) if repeats else block
+    return then(block) if then else block
 
 
 def _input(job: Job, key: str, table: Table, keep_times: bool) -> Input:

@@ -1,5 +1,6 @@
 """Cuts the log into a part to learn from and a part to test on, block by block."""
 
+from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -28,8 +29,16 @@ class Cut(NamedTuple):
     only_positive_users: bool
     cold: bool
     """Whether users who have only held-out rows get a list."""
+    keep_log: bool
     instant: float | None = None
     """For `time`: rows from here on are held out."""
+
+    def __call__(self, block: Block) -> Block:
+        return _cut_block(block, self)
+
+    def parts(self, before: Sequence[str]) -> list[str]:
+        dropped = [] if self.keep_log else ["log"]
+        return sorted({*before, "history", "test", "users", "sizes"}.difference(dropped))
 
 
 class Sizes(NamedTuple):
@@ -42,14 +51,10 @@ class Sizes(NamedTuple):
 class TrainingPart(Dataset):
     """A dataset that has learnt nothing from its blocks' `test`: each user's relevant items."""
 
-    def __init__(self, job: Job, inputs: Inputs, whole: Blocks, cut: Cut, keep_log: bool) -> None:
-        dropped = [] if keep_log else ["log"]
-        parts = sorted({*whole.parts, "history", "test", "users", "sizes"}.difference(dropped))
+    def __init__(self, job: Job, inputs: Inputs, blocks: Blocks, cut: Cut) -> None:
+        """The blocks are cut already."""
+        self.cut = cut
         with job.stage("split"):
-            if cut.method == "time":
-                cut = cut._replace(instant=_instant(whole, cut))
-            blocks = whole.derive(_cut_block, cut, parts)
-            self.cut = cut
             self.sizes: Sizes = blocks.only("sizes").sum(lambda block, _: block["sizes"], None)
         if not (self.sizes.training_rows and self.sizes.tested_users):
             raise InputError(
@@ -59,12 +64,19 @@ class TrainingPart(Dataset):
             )
         super().__init__(job, inputs, blocks)
 
+    @classmethod
+    def cut_from(cls, job: Job, inputs: Inputs, whole: Blocks, cut: Cut) -> "TrainingPart":
+        if cut.method == "time":
+            with job.stage("split"):
+                cut = cut._replace(instant=_instant(whole, cut))
+        return cls(job, inputs, whole.derive(_cut_block, cut, cut.parts(whole.parts)), cut)
+
     def for_validation(self, keep_log: bool) -> "TrainingPart":
         """This part, cut once more in the same way. It must have kept its log."""
         method = _by_user(self.job) if self.cut.method == "file" else self.cut.method
         share = self.job.config.split.validation_share
         cut = self.cut._replace(method=method, share=share, only_positive_users=False, cold=False)
-        return TrainingPart(self.job, self.inputs, self.blocks, cut, keep_log)
+        return self.cut_from(self.job, self.inputs, self.blocks, cut._replace(keep_log=keep_log))
 
     def record(self) -> dict[str, object]:
         return {"method": self.cut.method, "instant": self.cut.instant, **self.sizes._asdict()}
@@ -89,9 +101,13 @@ def read_split(job: Job, *, keep_log: bool, cold: bool = True) -> TrainingPart:
         further["test"] = ("split.test_path", test)
     if config.evaluate.lists:
         further["lists"] = ("evaluate.lists", config.evaluate.lists)
-    inputs = read_inputs(job, whole_log=True, further=further)
-    cut = Cut(method, split.test_share, config.seed, log.repeats, split.users == "positive", cold)
-    return TrainingPart(job, inputs, inputs.blocks, cut, keep_log)
+    only_positive = split.users == "positive"
+    cut = Cut(method, split.test_share, config.seed, log.repeats, only_positive, cold, keep_log)
+    if method == "time":  # the instant depends on all blocks
+        inputs = read_inputs(job, whole_log=True, further=further)
+        return TrainingPart.cut_from(job, inputs, inputs.blocks, cut)
+    inputs = read_inputs(job, whole_log=True, further=further, then=cut)
+    return TrainingPart(job, inputs, inputs.blocks, cut)
 
 
 def _by_user(job: Job) -> str:

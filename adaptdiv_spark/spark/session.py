@@ -28,7 +28,7 @@ _INSTALL_JAVA = (
 _JVM_OPTIONS = [
     "-XX:+UseParallelGC",
     # Cells die young. A small young generation reuses its pages, where a large one takes new ones.
-    "-XX:NewRatio=11",
+    "-Xmn256m",
     # Most of Spark runs too briefly to repay the optimising compiler, which takes a whole core.
     "-XX:Tier4InvocationThreshold=500000",
     "-XX:Tier4MinInvocationThreshold=60000",

@@ -17,7 +17,7 @@ ROWS_A_BLOCK = 650_000
 """With ids of 32 letters, the largest cell of such a block is below 32 MB."""
 _SMALLEST_BLOCK = 50_000
 _BLOCKS_FOR_SMALL_LOGS = 8
-_ROWS_DEALT_AT_ONCE = 2**22
+_ROWS_DEALT_AT_ONCE = 2**21
 
 
 @dataclass(frozen=True)
