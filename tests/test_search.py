@@ -42,11 +42,18 @@ def test_each_rule_picks_its_setting(keys, row):
     scores = np.array(
         [[0.5, 0.2], [0.51, 0.21], [0.495, 0.3], [0.46, 0.5], [0.42, 0.56], [0.1, 0.6]]
     )
-    assert pick(scores, 0.5, Tune(**keys)) == row
+    assert pick(scores, np.zeros(6), 0.5, Tune(**keys)) == row
+
+
+@pytest.mark.parametrize(("caution", "row"), [(0, 3), (1, 2), (2, 1), (5, 0)])
+def test_the_budget_leaves_room_for_each_settings_own_error(caution, row):
+    scores = np.array([[0.5, 0.2], [0.499, 0.3], [0.503, 0.4], [0.496, 0.5]])
+    errors = np.array([0, 0.001, 0.006, 0.006])
+    assert pick(scores, errors, 0.5, Tune(caution=caution)) == row
 
 
 def test_a_budget_that_nothing_meets_picks_the_most_accurate():
-    assert pick(np.array([[0.1, 0.9], [0.3, 0.1]]), 0.5, Tune()) == 1
+    assert pick(np.array([[0.1, 0.9], [0.3, 0.1]]), np.zeros(2), 0.5, Tune()) == 1
 
 
 def test_the_grid_is_the_papers():
@@ -66,7 +73,7 @@ def landscape(tried):
     relevance, strength, weights = np.split(np.array(rows), [1, 2], axis=1)
     push = (1 - relevance) * weights / ((1 - relevance) * weights + relevance + 1e-9)
     scores = np.c_[1 - push**2 @ [0.3, 0.2, 0.1, 0.03], push @ [0.2, 0.1, 0.3, 0.2]]
-    return scores + strength * [-0.1, 0.1]
+    return np.c_[scores + strength * [-0.1, 0.1], np.zeros(len(rows))]
 
 
 def test_a_twentieth_of_the_grid_reaches_its_hypervolume():
@@ -75,7 +82,7 @@ def test_a_twentieth_of_the_grid_reaches_its_hypervolume():
     assert len(set(found.settings)) == len(found.settings) == len(whole.settings) // 20
     worst = whole.scores.min(axis=0)
     assert hypervolume(found.scores, worst) >= 0.99 * hypervolume(whole.scores, worst)
-    np.testing.assert_allclose(found.scores, landscape(found.settings))
+    np.testing.assert_allclose(found.figures, landscape(found.settings))
 
 
 def test_under_a_cap_only_priced_settings_can_be_picked():

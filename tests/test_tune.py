@@ -30,8 +30,11 @@ def test_the_pick_keeps_to_the_budget_and_its_config_runs(adaptdiv, spark, tmp_p
     (family, picked), *others = validation["picks"].items()
     floor = 0.99 * validation["candidates"]["precision"]
     points = [point for points in validation["frontiers"].values() for point in points]
-    assert picked["ild"] == max(point["ild"] for point in points if point["precision"] >= floor)
-    assert picked["precision"] >= floor
+    safe = [
+        point for point in points if point["precision"] - 1.65 * point["standard_error"] >= floor
+    ]
+    assert picked["ild"] >= max(point["ild"] for point in safe)
+    assert picked["precision"] - 1.65 * picked["standard_error"] >= floor
     assert len(others) == 5
 
     evaluation = evaluate(spark, folder / "tuned.toml").record["results"]["reranked"]
@@ -43,7 +46,13 @@ def test_the_pick_keeps_to_the_budget_and_its_config_runs(adaptdiv, spark, tmp_p
 
 
 def test_the_test_part_has_no_say_in_the_pick(spark, tmp_path):
-    keys = {"step": 0.5, "diversity": "epc", "methods": ["dpp", "mmr_max"], "max_users": 60}
+    keys = {
+        "step": 0.5,
+        "diversity": "epc",
+        "methods": ["dpp", "mmr_max"],
+        "max_users": 60,
+        "caution": 0,
+    }
     config, _, test = write_cut_shop(tmp_path, tune=keys)
     before = tune(spark, config)
     test.assign(wasClicked=~test["wasClicked"]).to_csv(tmp_path / "test.csv", index=False)
@@ -72,9 +81,10 @@ def test_the_search_scores_a_setting_as_evaluate_does(spark, tmp_path):
         dataset = read_split(job, keep_log=False, cold=False)
         plan = make_plan(dataset, training.fit(dataset))
         names = ["ndcg", "miscalibration", "gini_equity"]
-        entry = Entry(plan, Settings.of(reranks), "abc")
-        results = measure(dataset, [entry], names).results
+        entry = Entry(plan, Settings.of([*reranks, None]), "abcd")
+        results = measure(dataset, [entry], names, [(n, 3) for n in range(3)]).results
+        errors = [results.differences("ndcg", n)[3].margin / 1.959964 for n in range(3)]
         for name, sign in (("miscalibration", -1), ("gini_equity", 1)):
             score = Scorer(dataset, plan, Tune(accuracy="ndcg", diversity=name))
             expected = [[results.value("ndcg", n), sign * results.value(name, n)] for n in range(3)]
-            np.testing.assert_allclose(score(list(map(Setting, reranks))), expected)
+            np.testing.assert_allclose(score(list(map(Setting, reranks))), np.c_[expected, errors])

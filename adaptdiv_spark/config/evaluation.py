@@ -83,6 +83,9 @@ class Tune(Section):
     """The most diversity within `max_loss`, the paper's two rules, or the harmonic mean."""
     max_loss: float = Field(0.01, ge=0, le=1)
     """The share of the candidates' accuracy that `budget` may give up."""
+    caution: float = Field(1.65, ge=0, le=5)
+    """The standard errors that `budget` adds to each loss on the validation part. At 0 it takes
+    the losses as measured, and then often passes the budget on new rows."""
     accuracy_weight: float = Field(0.5, ge=0, le=1)
     """For `weighted_mean`, on both metrics scaled to [0, 1] over the frontier."""
     methods: list[TunedMethod] = Field(["mmr", "xquad"], min_length=1)

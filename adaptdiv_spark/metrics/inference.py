@@ -32,11 +32,15 @@ class Moments(NamedTuple):
         return self.total / np.where(self.users > 0, self.users, np.nan)
 
     @property
-    def margin(self) -> Array:
-        """Half the width of the mean's 95% interval, by the normal approximation."""
+    def standard_error(self) -> Array:
         spread = np.maximum(self.squares - self.total * self.mean, 0)
         pairs = np.where(self.users > 1, self.users * (self.users - 1), np.nan)
-        return _NORMAL_QUANTILE * np.sqrt(spread / pairs)
+        return np.sqrt(spread / pairs)
+
+    @property
+    def margin(self) -> Array:
+        """Half the width of the mean's 95% interval, by the normal approximation."""
+        return _NORMAL_QUANTILE * self.standard_error
 
 
 class Paired(NamedTuple):

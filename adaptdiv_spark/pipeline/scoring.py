@@ -11,7 +11,7 @@ from adaptdiv_spark.arrays import Array
 from adaptdiv_spark.config.evaluation import Tune
 from adaptdiv_spark.hashing import uniform
 from adaptdiv_spark.metrics.inference import Moments
-from adaptdiv_spark.metrics.judging import Yardstick
+from adaptdiv_spark.metrics.judging import Judged, Yardstick
 from adaptdiv_spark.pipeline.measuring import LISTS_AT_ONCE, judged, relevant_of, yardstick_of
 from adaptdiv_spark.pipeline.planning import AUDIENCE_PARTS, audience_of, served_users
 from adaptdiv_spark.pipeline.splitting import TrainingPart
@@ -51,7 +51,7 @@ class Scorer:
 
     def baseline(self) -> Array:
         """(2,) the scores of the candidates' own order."""
-        return self._scores(Settings.of([None]))[0]
+        return self._figures(Settings.of([None]))[0, :2]
 
     def __call__(self, tried: Sequence[Setting]) -> Array:
         settings = Settings.of([setting.rerank for setting in tried])
@@ -65,24 +65,24 @@ class Scorer:
         step = _SETTINGS_A_PASS
         if self._names[1] in metrics.AGGREGATE:
             step = max(_EXPOSURES_A_PASS // len(self._plan.eligible), 1)
-        scores = []
+        figures = []
         for first in range(0, len(tried), step):
             some = settings.take(slice(first, first + step))
             self._begun += len(some.objective)
             self._job.progress.detail = f"{self._begun:,} settings begun"
-            scores.append(self._scores(some))
-        return np.vstack(scores)
+            figures.append(self._figures(some))
+        return np.vstack(figures)
 
-    def _scores(self, settings: Settings) -> Array:
+    def _figures(self, settings: Settings) -> Array:
         shared = _Shared(self._plan, self._yardstick, self._names, settings)
-        totals = self._blocks.sum(_sums, shared)
-        columns = [self._values(name, *sums) for name, sums in totals.items()]
-        return np.nan_to_num(np.column_stack(columns)) * self.signs
+        before, change, diversity = self._blocks.sum(_sums, shared)
+        scores = np.c_[before.mean + change.mean, self._diversity(*diversity)] * self.signs
+        return np.nan_to_num(np.c_[scores, change.standard_error])
 
-    def _values(self, name: str, *sums: Array) -> Array:
-        if name not in metrics.AGGREGATE:
+    def _diversity(self, *sums: Array) -> Array:
+        if self._names[1] not in metrics.AGGREGATE:
             return Moments(*sums).mean
-        of_all, by_setting = metrics.AGGREGATE[name], zip(*sums, strict=True)
+        of_all, by_setting = metrics.AGGREGATE[self._names[1]], zip(*sums, strict=True)
         return np.array(
             [of_all(exposure, lists, self._yardstick) for exposure, lists in by_setting]
         )
@@ -103,20 +103,34 @@ def _priced(sample: list[Audience], shared: tuple[Plan, Settings, list[Exposure]
     return with_prices(lister, list(lister.first_pools()), *shared[1:])
 
 
-def _sums(block: Block, shared: _Shared) -> dict[str, tuple[Array, ...]] | None:
-    """By metric, arrays with a row a setting: `Moments`, or exposures and counts of lists."""
+def _sums(block: Block, shared: _Shared) -> tuple[Moments, Moments, tuple[Array, ...]] | None:
+    """The candidates' accuracy, each setting's change of it, and each setting's diversity.
+
+    The last is `Moments` too, or else exposures and counts of lists.
+    """
     if not (users := block["relevant"].users):
         return None
-    lister, step = Lister(shared.plan, block["audience"]), max(LISTS_AT_ONCE // users, 1)
-    turns: dict[str, list[tuple[Array, ...]]] = {name: [] for name in shared.names}
+    lister, (accuracy, diversity) = Lister(shared.plan, block["audience"]), shared.names
+
+    def judge(settings: Settings) -> Judged:
+        made = lister.lists(settings, block["pools"])
+        return judged(shared.yardstick, lister, [made], block["relevant"])
+
+    before, step = (
+        metrics.per_list(accuracy, judge(Settings.of([None]))),
+        LISTS_AT_ONCE // users + 1,
+    )
+    changes: list[Moments] = []
+    diversities: list[tuple[Array, ...]] = []
     for first in range(0, len(shared.settings.objective), step):
-        made = lister.lists(shared.settings.take(slice(first, first + step)), block["pools"])
-        lists = judged(shared.yardstick, lister, [made], block["relevant"])
-        for name, sums in turns.items():
-            if name in metrics.AGGREGATE:
-                sums.append((lists.exposure(), np.count_nonzero(lists.sizes, axis=0)))
-            else:
-                sums.append(Moments.of(metrics.per_list(name, lists)))
-    return {
-        name: tuple(map(np.concatenate, zip(*sums, strict=True))) for name, sums in turns.items()
-    }
+        lists = judge(shared.settings.take(slice(first, first + step)))
+        changes.append(Moments.of(metrics.per_list(accuracy, lists) - before))
+        if diversity in metrics.AGGREGATE:
+            diversities.append((lists.exposure(), np.count_nonzero(lists.sizes, axis=0)))
+        else:
+            diversities.append(Moments.of(metrics.per_list(diversity, lists)))
+    return Moments.of(before), Moments(*_joined(changes)), _joined(diversities)
+
+
+def _joined(turns: Sequence[tuple[Array, ...]]) -> tuple[Array, ...]:
+    return tuple(map(np.concatenate, zip(*turns, strict=True)))

@@ -128,7 +128,8 @@ def _warnings(config: Config, outcome: Outcome, test: Results) -> list[str]:
     notes: list[str] = []
     if wanted.pick != "budget":
         return notes
-    if outcome.trials.scores[:, 0].max() < outcome.baseline[0] * (1 - wanted.max_loss):
+    surest = np.max(outcome.trials.scores[:, 0] - wanted.caution * outcome.trials.errors)
+    if surest < outcome.baseline[0] * (1 - wanted.max_loss) - 1e-12:
         notes.append("No setting keeps to tune.max_loss, so the most accurate one was picked.")
     before = test.value(wanted.accuracy, 0)
     moved = test.differences(wanted.accuracy, 1)[0]
@@ -137,6 +138,6 @@ def _warnings(config: Config, outcome: Outcome, test: Results) -> list[str]:
             f"On the test part the pick loses {-moved.mean / before:.1%} ± "
             f"{moved.margin / before:.1%} of {wanted.accuracy}; the budget was "
             f"{wanted.max_loss:.1%}. The best of many settings is partly lucky on validation: "
-            "tune on more users, or lower tune.max_loss."
+            "tune on more users, or raise tune.caution."
         )
     return notes

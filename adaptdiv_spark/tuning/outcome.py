@@ -30,11 +30,11 @@ class Outcome:
 
     def picks(self, tune: Tune) -> dict[str, int]:
         """By family, a row of `trials`. The pick among all families comes first."""
-        scores, baseline = self.trials.scores, self.baseline[0]
-        winner = pick(scores, baseline, tune)
+        scores, errors, baseline = self.trials.scores, self.trials.errors, self.baseline[0]
+        winner = pick(scores, errors, baseline, tune)
         picks = {family_of(self.trials.settings[winner].rerank): winner}
         for family, rows in self.trials.by_family().items():
-            picks.setdefault(family, int(rows[pick(scores[rows], baseline, tune)]))
+            picks.setdefault(family, int(rows[pick(scores[rows], errors[rows], baseline, tune)]))
         return picks
 
     def record(self, tune: Tune) -> dict[str, Any]:
@@ -45,7 +45,8 @@ class Outcome:
             return dict(zip((tune.accuracy, tune.diversity), values, strict=True))
 
         def point(row: int) -> dict[str, Any]:
-            return keys_of(self.trials.settings[row]) | named(self.trials.scores[row])
+            error = {"standard_error": float(self.trials.errors[row])}
+            return keys_of(self.trials.settings[row]) | named(self.trials.scores[row]) | error
 
         return {
             "users": self.users,

@@ -7,10 +7,12 @@ from adaptdiv_spark.config.evaluation import Tune
 from adaptdiv_spark.tuning.frontier import frontier
 
 
-def pick(scores: Array, baseline: float, tune: Tune) -> int:
+def pick(scores: Array, errors: Array, baseline: float, tune: Tune) -> int:
     """By the config's rule. `baseline` is the accuracy of the candidates' own order."""
     if tune.pick == "budget":
-        return most_diverse_above(scores, baseline * (1 - tune.max_loss))
+        # Among thousands of settings some keep to the budget by luck, so each must have room.
+        cautious = np.c_[scores[:, 0] - tune.caution * errors, scores[:, 1]]
+        return most_diverse_above(cautious, baseline * (1 - tune.max_loss))
     if tune.pick == "harmonic_mean":
         return best_harmonic_mean(scores)
     return best_weighted_mean(scores, 1 if tune.pick == "most_accurate" else tune.accuracy_weight)

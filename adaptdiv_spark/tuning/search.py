@@ -29,16 +29,27 @@ class Setting(NamedTuple):
 
 
 Score = Callable[[Sequence[Setting]], Array]
-"""Gives (settings, 2): accuracy and diversity, such that higher is better."""
+"""Gives (settings, 3), as `Trials.figures`."""
 
 
 @dataclass(frozen=True)
 class Trials:
     settings: list[Setting]
-    scores: Array
+    figures: Array
+    """(settings, 3): the two `scores`, then `errors`."""
+
+    @property
+    def scores(self) -> Array:
+        """Accuracy and diversity, such that higher is better."""
+        return self.figures[:, :2]
+
+    @property
+    def errors(self) -> Array:
+        """The standard error of each setting's change in accuracy from the candidates' order."""
+        return self.figures[:, 2]
 
     def __add__(self, other: "Trials") -> "Trials":
-        return Trials(self.settings + other.settings, np.vstack([self.scores, other.scores]))
+        return Trials(self.settings + other.settings, np.vstack([self.figures, other.figures]))
 
     def by_family(self) -> dict[str, Array]:
         """The rows of each method and adaptation."""
@@ -50,7 +61,7 @@ def search(grids: Sequence[Grid], score: Score, share: float, seed: int) -> Tria
     """Try this share of each grid. Each round is one call of `score`, for all grids together."""
     random = np.random.default_rng(seed)
     budgets = [min(len(g.points), max(int(share * len(g.points)), _FEWEST)) for g in grids]
-    found = [np.full((len(grid.points), 2), np.nan) for grid in grids]
+    found = [np.full((len(grid.points), 3), np.nan) for grid in grids]
     for spent in np.linspace(_RANDOM_SHARE, 1, _ROUNDS + 1):
         chosen = [
             _next_rows(grid.points, scores, budget, spent, random)

@@ -31,7 +31,7 @@ def main():
 
 
 def compare(grid, whole):
-    known, worst = dict(zip(whole.settings, whole.scores, strict=True)), whole.scores.min(axis=0)
+    known, worst = dict(zip(whole.settings, whole.figures, strict=True)), whole.scores.min(axis=0)
     searches = [
         search([grid], lambda some: np.array([known[one] for one in some]), SHARE_OF_GRID, seed)
         for seed in range(SEEDS)
