@@ -26,15 +26,24 @@ def main(arguments: Sequence[str] | None = None) -> int:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         import_module(f"adaptdiv_spark.commands.{options.command}").main(options)
-    except AdaptdivError as error:
+    except (Exception, KeyboardInterrupt) as error:
+        if _follows_interrupt(error):
+            print("adaptdiv: interrupted", file=sys.stderr)
+            return 1
+        if not isinstance(error, AdaptdivError):
+            raise
         print(f"adaptdiv: {error}", file=sys.stderr)
         return error.exit_status
-    except KeyboardInterrupt:
-        print("adaptdiv: interrupted", file=sys.stderr)
-        return 1
     finally:
         log.handlers = []  # a later call may have another standard error
     return 0
+
+
+def _follows_interrupt(error: BaseException | None) -> bool:
+    """Cleaning up a call that was cut off can raise an error of its own."""
+    while error and not isinstance(error, KeyboardInterrupt):
+        error = error.__context__
+    return error is not None
 
 
 def parser() -> argparse.ArgumentParser:

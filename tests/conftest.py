@@ -53,8 +53,10 @@ def adaptdiv(spark, capsys, tmp_path, monkeypatch):
 def real_data():
     """Find a data set by its folder's name under $ADAPTDIV_DATA, or skip the test."""
 
+    root = Path(__file__).parents[1] / os.environ.get("ADAPTDIV_DATA", "data")
+
     def find(name):
-        folder = Path(os.environ.get("ADAPTDIV_DATA", "data"), name).absolute()
+        folder = root / name
         if not folder.is_dir():
             pytest.skip(f"{name} is absent: set ADAPTDIV_DATA to the folder that holds it")
         return folder

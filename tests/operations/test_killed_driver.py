@@ -13,8 +13,6 @@ from pandas.testing import assert_frame_equal
 
 from tests.shop import latest_run, published, write_config, write_shop
 
-pytestmark = pytest.mark.slow
-
 # `adaptdiv run`, which waits for its end when it comes to write a file of the given name.
 DRIVER = """
 import sys, time
@@ -32,6 +30,19 @@ sys.exit(cli.main(["run", *sys.argv[2:]]))
 """
 
 
+def test_an_error_raised_while_unwinding_is_still_an_interrupt(adaptdiv, monkeypatch):
+    def cut_off(_):
+        try:
+            raise KeyboardInterrupt
+        finally:
+            raise BrokenPipeError
+
+    monkeypatch.setattr("adaptdiv_spark.commands.run.main", cut_off)
+    done = adaptdiv("run", "any.toml")
+    assert (done.status, done.err) == (1, "adaptdiv: interrupted\n")
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("how", "moment", "left_behind"),
     [
