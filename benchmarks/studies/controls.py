@@ -63,6 +63,10 @@ def pick(validation, plan, config):
         rows = [row for row, one in enumerate(settings) if scores[row, 1] >= floor and wanted(one)]
         return settings[max(rows, key=lambda row: scores[row, 0])]
 
+    def within_budget(outcome, caution):
+        rows = outcome.picks(config.tune.model_copy(update={"caution": caution}))
+        return outcome.trials.settings[next(iter(rows.values()))]
+
     varied = searched(plan.depth, length_discounts=DISCOUNTS, adaptations=["none", "quadrant"])
     floor = 1 - REDUNDANCY_LEFT * (1 - varied.baseline[1])
     even = searched(
@@ -80,7 +84,8 @@ def pick(validation, plan, config):
             lambda one: one.rerank.adaptation == "none" and not one.rerank.length_discount,
         ),
         "adapted MMR": most_precise(varied, floor),
-        "within 1%": varied.trials.settings[next(iter(varied.picks(config.tune).values()))],
+        "within 1%": within_budget(varied, config.tune.caution),
+        "within 1%, as measured": within_budget(varied, 0),
         "prices": most_precise(even, EQUITY_FACTOR * even.baseline[1]),
     }
 
