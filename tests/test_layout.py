@@ -1,0 +1,51 @@
+"""The rules of docs/architecture.md, and the links of the docs."""
+
+import ast
+import re
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+LAYERS = [
+    {"cli", "commands", "api"},
+    {"pipeline"},
+    {"spark"},
+    {"report", "tuning", "reading"},
+    {"config"},
+    {"metrics", "rerank", "models", "users", "items"},
+]
+
+
+def imported_by(file):
+    for node in ast.walk(ast.parse(file.read_text("utf-8"))):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+            yield from (f"{prefix}{alias.name}." for alias in node.names)
+
+
+@pytest.mark.parametrize("depth", range(1, len(LAYERS)))
+def test_imports_point_one_way(depth):
+    above = [f"adaptdiv_spark.{name}." for layer in LAYERS[:depth] for name in layer]
+    forbidden = tuple(above + ["pyspark."] * (depth > 2))
+    files = [file for name in LAYERS[depth] for file in ROOT.glob(f"adaptdiv_spark/{name}/*.py")]
+    assert files
+    assert [
+        name for file in files for name in imported_by(file) if name.startswith(forbidden)
+    ] == []
+
+
+@pytest.mark.parametrize(
+    "page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda p: p.name
+)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(
+        r"\]\((?!http)([\w./-]*)(?:#([\w-]+))?\)", page.read_text("utf-8")
+    ):
+        linked = page.parent / target if target else page
+        assert linked.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.+)", linked.read_text("utf-8"), re.MULTILINE)
+            assert anchor in [
+                re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings
+            ]
