@@ -24,6 +24,7 @@ from adaptdiv_spark.rerank.lister import Plan
 from adaptdiv_spark.rerank.settings import Settings
 from adaptdiv_spark.tuning.grid import exposures_of, family_of, grids_of
 from adaptdiv_spark.tuning.outcome import Outcome
+from adaptdiv_spark.tuning.picks import can_keep_budget
 from adaptdiv_spark.tuning.search import SHARE_OF_GRID, Setting, search, with_exposure
 
 
@@ -128,8 +129,9 @@ def _warnings(config: Config, outcome: Outcome, test: Results) -> list[str]:
     notes: list[str] = []
     if wanted.pick != "budget":
         return notes
-    surest = np.max(outcome.trials.scores[:, 0] - wanted.caution * outcome.trials.errors)
-    if surest < outcome.baseline[0] * (1 - wanted.max_loss) - 1e-12:
+    if not can_keep_budget(
+        outcome.trials.scores, outcome.trials.errors, outcome.baseline[0], wanted
+    ):
         notes.append("No setting keeps to tune.max_loss, so the most accurate one was picked.")
     before = test.value(wanted.accuracy, 0)
     moved = test.differences(wanted.accuracy, 1)[0]
