@@ -29,3 +29,10 @@ def owners_of(starts: Array) -> Array:
 def places_of(starts: Array) -> Array:
     """Each entry's place in its run, from 0: (entries,)."""
     return np.arange(starts[-1]) - np.repeat(starts[:-1], np.diff(starts))
+
+
+def totals_by_item(lists: Array, items: int, weights: Array | None = None) -> Array:
+    """(lists, items) from (users, lists, k) padded with -1: counts, or sums of (k,) weights."""
+    each = None if weights is None else np.tile(weights, len(lists))
+    by_list = lists.transpose(1, 0, 2) + 1
+    return np.stack([np.bincount(held.ravel(), each, items + 1)[1:] for held in by_list])

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from adaptdiv_spark.arrays import Array
+from adaptdiv_spark.arrays import Array, totals_by_item
 from adaptdiv_spark.items.attributes import Attributes
 from adaptdiv_spark.metrics import kernels
 from adaptdiv_spark.metrics.accuracy import discounts
@@ -95,8 +95,7 @@ class Judged:
 
     def exposure(self) -> Array:
         """(lists, items): how many users get each item."""
-        bins, by_list = len(self.yardstick.in_catalogue) + 1, self.lists.transpose(1, 0, 2) + 1
-        return np.stack([np.bincount(held.ravel(), minlength=bins)[1:] for held in by_list])
+        return totals_by_item(self.lists, len(self.yardstick.in_catalogue))
 
     def among_all(self, of_tested: Array) -> Array:
         """(users, lists) from (tested, lists), with NaN for the other users."""

@@ -11,7 +11,7 @@ import numpy as np
 from scipy import sparse
 
 from adaptdiv_spark import metrics
-from adaptdiv_spark.arrays import Array
+from adaptdiv_spark.arrays import Array, totals_by_item
 from adaptdiv_spark.metrics.inference import Moments, Paired
 from adaptdiv_spark.metrics.judging import Judged, Yardstick
 
@@ -57,7 +57,8 @@ class Sums(NamedTuple):
                 moments[name] = Moments.of(values, groups[:, judged.tested] if few else groups)
                 paired |= {(name, a, b): Paired.of(values[:, a] - values[:, b]) for a, b in pairs}
         lists = np.count_nonzero(judged.sizes, axis=0)
-        exposure, ranks = _exposure_and_ranks(judged)
+        exposure, places = judged.exposure(), np.arange(1.0, judged.lists.shape[2] + 1)
+        ranks = totals_by_item(judged.lists, exposure.shape[1], places)
         return cls(
             groups.getnnz(axis=1), len(judged.tested), lists, exposure, ranks, moments, paired
         )
@@ -141,14 +142,6 @@ def _groups(cold: Array, quadrants: Array) -> sparse.csc_matrix:
     own = np.c_[np.full(users, EVERYONE), np.where(cold, COLD, WARM), by_attribute]
     cells = (np.ones(own.size), own.ravel(), np.arange(users + 1) * own.shape[1])
     return sparse.csc_matrix(cells, (FIRST_QUADRANT + 5 * attributes, users))
-
-
-def _exposure_and_ranks(judged: Judged) -> tuple[Array, Array]:
-    bins = len(judged.yardstick.in_catalogue) + 1
-    by_list = judged.lists.transpose(1, 0, 2) + 1
-    ranks = np.tile(np.arange(1.0, by_list.shape[2] + 1), by_list.shape[1])
-    summed = [np.bincount(held.ravel(), ranks, bins)[1:] for held in by_list]
-    return judged.exposure(), np.stack(summed)
 
 
 def _finite(value: Array | float) -> float | None:

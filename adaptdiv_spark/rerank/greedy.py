@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from adaptdiv_spark.arrays import Array
+from adaptdiv_spark.arrays import Array, totals_by_item
 from adaptdiv_spark.items.attributes import Attributes
 from adaptdiv_spark.kernel import kernel, step
 from adaptdiv_spark.rerank import objectives
@@ -95,8 +95,7 @@ class Lists(NamedTuple):
 
     def exposure(self, items: int) -> Array:
         """(settings, items): the number of lists that hold each item."""
-        by_setting = self.items.transpose(1, 0, 2) + 1
-        return np.stack([np.bincount(held.ravel(), minlength=items + 1)[1:] for held in by_setting])
+        return totals_by_item(self.items, items)
 
     def ild(self, attributes: int) -> Array:
         """Equation 12 for each list: (users, settings). NaN for a list shorter than 2."""
