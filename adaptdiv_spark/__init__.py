@@ -17,14 +17,14 @@ _HOMES = {
     "run": "api",
     "train": "api",
     "recommend": "api",
-    "publish": "pipeline.publishing",
-    "save_model": "pipeline.training",
-    "load_model": "pipeline.training",
-    "evaluate": "pipeline.evaluation",
-    "tune": "pipeline.tuning",
-    "explain": "pipeline.explaining",
-    "check": "pipeline.checking",
-    "rollback": "pipeline.runs",
+    "publish": "publishing.publish",
+    "save_model": "recommendation.training",
+    "load_model": "recommendation.training",
+    "evaluate": "workflows.evaluate",
+    "tune": "workflows.tune",
+    "explain": "workflows.explain",
+    "check": "workflows.check",
+    "rollback": "publishing.runs",
 }
 __all__ = list(_HOMES)
 

@@ -10,16 +10,16 @@ from contextlib import ExitStack
 from pyspark.sql import DataFrame, SparkSession
 
 from adaptdiv_spark.config.loading import ConfigSource
+from adaptdiv_spark.data.dataset import Dataset
+from adaptdiv_spark.data.inputs import read_inputs
+from adaptdiv_spark.data.job import Job
 from adaptdiv_spark.errors import InputError
 from adaptdiv_spark.models.saving import TrainedModel
-from adaptdiv_spark.pipeline import training
-from adaptdiv_spark.pipeline.checking import checked_dataset
-from adaptdiv_spark.pipeline.dataset import Dataset
-from adaptdiv_spark.pipeline.inputs import read_inputs
-from adaptdiv_spark.pipeline.job import Job
-from adaptdiv_spark.pipeline.publishing import publish
-from adaptdiv_spark.pipeline.runs import Run
-from adaptdiv_spark.pipeline.serving import Recommendations, serve
+from adaptdiv_spark.publishing.publish import publish
+from adaptdiv_spark.publishing.runs import Run
+from adaptdiv_spark.recommendation import training
+from adaptdiv_spark.recommendation.lists import Recommendations, serve
+from adaptdiv_spark.workflows.check import checked_dataset
 
 
 def run(

@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+import re
 import tempfile
 from collections.abc import Callable
 from importlib import resources
@@ -12,16 +13,24 @@ import numba
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+_IMPORT = re.compile(rf"^from ({__package__}[\w.]*) import (\([^)]*|.*)", re.MULTILINE)
+
 # Enough freedom to vectorise sums and maxima. Infinity keeps its meaning: it marks barred items.
 _FAST_MATH = {"nnan", "nsz", "contract", "reassoc"}
-# Callers allocate all memory, so kernels run without numba's reference counting.
-_OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "fastmath": _FAST_MATH}
+# Callers allocate all memory, so kernels run without numba's reference counting. They hold
+# no lock either, so that the threads of the `process` engine run them side by side.
+_OPTIONS: dict[str, Any] = {
+    "_nrt": False,
+    "nogil": True,
+    "error_model": "numpy",
+    "fastmath": _FAST_MATH,
+}
 
 
 def kernel(function: Function) -> Function:
     """Compile a function that Python calls, and cache it on disk where there is a place to."""
-    # numba notices edits to a kernel's own file only, but steps come from its neighbours too.
-    function.__qualname__ += "_" + _digest(function.__module__.rpartition(".")[0])
+    # numba notices edits to a kernel's own file only, but steps and constants come from others.
+    function.__qualname__ += "_" + _digest(function.__module__)
     try:
         compiled = numba.njit(cache=True, **_OPTIONS)(function)
         # For a package in a zip, numba picks a folder in the home without trying it.
@@ -34,7 +43,7 @@ def kernel(function: Function) -> Function:
 
 
 def step(function: Function) -> Function:
-    """Compile a function into the kernels of the same folder that call it."""
+    """Compile a function into the kernels that call it."""
     options = {**_OPTIONS, "forceinline": True, "no_cpython_wrapper": True}
     return cast(Function, numba.njit(**options)(function))
 
@@ -50,7 +59,19 @@ def instruction(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 @functools.cache
-def _digest(package: str) -> str:
-    files = sorted(resources.files(package).iterdir(), key=lambda file: file.name)
-    sources = b"".join(file.read_bytes() for file in files if file.name.endswith(".py"))
-    return hashlib.sha256(sources).hexdigest()[:8]
+def _digest(module: str) -> str:
+    """Of the module's source, and of all that it imports from this package, however indirectly."""
+    found, waiting = set(), [module]
+    while waiting:
+        if (name := waiting.pop()) not in found:
+            found.add(name)
+            for parent, names in _IMPORT.findall(_source(name)):
+                waiting += [parent, *(f"{parent}.{own}" for own in re.findall(r"\w+", names))]
+    return hashlib.sha256("".join(map(_source, sorted(found))).encode()).hexdigest()[:8]
+
+
+@functools.cache
+def _source(module: str) -> str:
+    """Empty for a name that is no file of this package."""
+    file = resources.files(__package__).joinpath("/".join(module.split(".")[1:]) + ".py")
+    return file.read_text("utf-8") if file.is_file() else ""

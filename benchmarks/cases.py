@@ -24,7 +24,7 @@ STUDY_USERS = 185_000
 """Their log has the 1.8M rows of the PANDOR paper's study."""
 
 EMPTY_UDF = """
-from adaptdiv_spark.spark.session import embedded_session
+from adaptdiv_spark.engine.spark.session import embedded_session
 spark = embedded_session()
 spark.range(2).mapInArrow(lambda batches: batches, "id long").collect()
 spark.stop()

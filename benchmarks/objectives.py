@@ -18,8 +18,8 @@ from adaptdiv_spark.items.attributes import Attribute, lay_out
 from adaptdiv_spark.models.als import Als, equations_of_block
 from adaptdiv_spark.models.least_squares import solve_items
 from adaptdiv_spark.rerank.greedy import ItemSide
-from adaptdiv_spark.rerank.lister import Audience, Lister, Plan
-from adaptdiv_spark.rerank.settings import Rerank, Settings
+from adaptdiv_spark.rerank.reranker import Plan, Reranker, UserBatch
+from adaptdiv_spark.rerank.settings import Rerank, SettingArrays
 from adaptdiv_spark.rerank.sources import PlacedModel
 from adaptdiv_spark.synthetic import Shop
 from adaptdiv_spark.users.history import Users
@@ -36,7 +36,7 @@ PAIRS = {
 
 
 def synthetic_lister(shop, users):
-    """A lister over ALS candidates, made without Spark."""
+    """A reranker over ALS candidates, made without Spark."""
     log, items = shop.log(users), len(shop.catalogue)
     owners = log["userId"].dictionary_encode().combine_chunks().indices
     cells = (owners.to_numpy(), pc.index_in(log["offerId"], shop.catalogue["offerId"]).to_numpy())
@@ -74,7 +74,7 @@ def synthetic_lister(shop, users):
         eligible=everything,
         popularity=popularity,
     )
-    return Lister(plan, Audience(everyone))
+    return Reranker(plan, UserBatch(everyone))
 
 
 def microseconds_a_user(function, *arguments):
@@ -90,8 +90,8 @@ def microseconds_a_user(function, *arguments):
 def main():
     threadpool_limits(1)
     shop = Shop.generate()
-    lister = synthetic_lister(shop, USERS)
-    pools = list(lister.first_pools())
+    reranker = synthetic_lister(shop, USERS)
+    pools = list(reranker.first_pools())
     embeddings = work.dense_embeddings(work.indicators(shop.catalogue.to_pandas()))
     candidates = np.vstack([pool.items for pool in pools])
     relevance = work.min_max(np.vstack([pool.scores for pool in pools])).astype(np.float32)
@@ -102,12 +102,12 @@ def main():
             strategy(embeddings[items], scores, work.LIST_LENGTH, 0.5, **options)
 
     for name, (rerank, strategy) in PAIRS.items():
-        ours = microseconds_a_user(lister.lists, Settings.of([rerank]), pools)
+        ours = microseconds_a_user(reranker.lists, SettingArrays.of([rerank]), pools)
         theirs = microseconds_a_user(each_user, strategy)
         peer = f"pyversity {strategy.__name__} {theirs:5.1f}"
         print(f"{name:20} {ours:5.1f} µs a user, {peer}: {theirs / ours:.1f}x")
     for method in ("xquad", "calibrated"):
-        ours = microseconds_a_user(lister.lists, Settings.of([Rerank(method=method)]), pools)
+        ours = microseconds_a_user(reranker.lists, SettingArrays.of([Rerank(method=method)]), pools)
         print(f"{method:20} {ours:5.1f} µs a user")
 
 

@@ -14,13 +14,13 @@ from pyversity import mmr
 from threadpoolctl import threadpool_limits
 
 from adaptdiv_spark.config import load_config
-from adaptdiv_spark.pipeline import training
-from adaptdiv_spark.pipeline.job import Job
-from adaptdiv_spark.pipeline.planning import make_plan
-from adaptdiv_spark.pipeline.scoring import Scorer
-from adaptdiv_spark.pipeline.splitting import read_split
-from adaptdiv_spark.pipeline.tuning import explore
-from adaptdiv_spark.spark.session import own_session
+from adaptdiv_spark.data.job import Job
+from adaptdiv_spark.data.splitting import read_split
+from adaptdiv_spark.engine.spark.session import own_session
+from adaptdiv_spark.evaluation.setting_scorer import SettingScorer
+from adaptdiv_spark.recommendation import training
+from adaptdiv_spark.recommendation.planning import make_plan
+from adaptdiv_spark.workflows.tune import explore
 from benchmarks.logs import Log
 from benchmarks.peers import work
 from benchmarks.studies.frame import cpu_seconds
@@ -32,7 +32,9 @@ def ours(config):
     with own_session() as spark, Job(spark, config) as job:
         validation = read_split(job, keep_log=True, cold=False).for_validation(keep_log=False)
         plan = make_plan(validation, training.fit(validation))
-        Scorer(validation, plan, config.tune).baseline()  # compiles the kernels, once for good
+        SettingScorer(
+            validation, plan, config.tune
+        ).baseline()  # compiles the kernels, once for good
         start = cpu_seconds()
         outcome = explore(validation, plan, config)
         seconds, settings = cpu_seconds() - start, len(outcome.trials.settings)

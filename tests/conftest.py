@@ -20,7 +20,7 @@ def remote_root(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def spark(tmp_path_factory, remote_root):
-    from adaptdiv_spark.spark.session import embedded_session
+    from adaptdiv_spark.engine.spark.session import embedded_session
 
     session = embedded_session(
         **{

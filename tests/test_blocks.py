@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from threadpoolctl import threadpool_info
 
-from adaptdiv_spark.spark.blocks import Blocks, row_schema, to_row, tree_sum
+from adaptdiv_spark.engine.spark.blocks import Blocks, row_schema, to_row, tree_sum
 from adaptdiv_spark.users.grouping import ROWS_A_BLOCK, block_count
 
 

@@ -7,8 +7,8 @@ import pytest
 from pyspark.mllib.evaluation import RankingMetrics
 
 from adaptdiv_spark import InputError, evaluate, load_config, metrics, recommend, run
-from adaptdiv_spark.pipeline.job import Job
-from adaptdiv_spark.pipeline.splitting import read_split
+from adaptdiv_spark.data.job import Job
+from adaptdiv_spark.data.splitting import read_split
 from tests import formulas
 from tests.shop import latest_run, shop_tables, write_config, write_shop
 

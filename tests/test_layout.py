@@ -9,8 +9,8 @@ import pytest
 ROOT = Path(__file__).parents[1]
 LAYERS = [
     {"cli", "commands", "api"},
-    {"pipeline"},
-    {"spark"},
+    {"workflows", "publishing", "evaluation", "recommendation", "data"},
+    {"engine"},
     {"report", "tuning", "reading"},
     {"config"},
     {"metrics", "rerank", "models", "users", "items"},

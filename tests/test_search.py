@@ -4,7 +4,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from adaptdiv_spark.config.evaluation import Tune
-from adaptdiv_spark.rerank.settings import Exposure, Rerank
+from adaptdiv_spark.rerank.exposure import Exposure
+from adaptdiv_spark.rerank.settings import Rerank
 from adaptdiv_spark.tuning.frontier import frontier, hypervolume
 from adaptdiv_spark.tuning.grid import exposures_of, grids_of
 from adaptdiv_spark.tuning.picks import pick

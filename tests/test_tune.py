@@ -6,13 +6,13 @@ import pytest
 
 from adaptdiv_spark import evaluate, load_config, tune
 from adaptdiv_spark.config.evaluation import Tune
-from adaptdiv_spark.pipeline import training
-from adaptdiv_spark.pipeline.job import Job
-from adaptdiv_spark.pipeline.measuring import Entry, measure
-from adaptdiv_spark.pipeline.planning import make_plan
-from adaptdiv_spark.pipeline.scoring import Scorer
-from adaptdiv_spark.pipeline.splitting import read_split
-from adaptdiv_spark.rerank.settings import Rerank, Settings
+from adaptdiv_spark.data.job import Job
+from adaptdiv_spark.data.splitting import read_split
+from adaptdiv_spark.evaluation.measuring import Entry, measure
+from adaptdiv_spark.evaluation.setting_scorer import SettingScorer
+from adaptdiv_spark.recommendation import training
+from adaptdiv_spark.recommendation.planning import make_plan
+from adaptdiv_spark.rerank.settings import Rerank, SettingArrays
 from adaptdiv_spark.tuning.search import Setting
 from tests.shop import record_of, write_config, write_shop
 from tests.test_evaluate import write_cut_shop
@@ -81,10 +81,10 @@ def test_the_search_scores_a_setting_as_evaluate_does(spark, tmp_path):
         dataset = read_split(job, keep_log=False, cold=False)
         plan = make_plan(dataset, training.fit(dataset))
         names = ["ndcg", "miscalibration", "gini_equity"]
-        entry = Entry(plan, Settings.of([*reranks, None]), "abcd")
+        entry = Entry(plan, SettingArrays.of([*reranks, None]), "abcd")
         results = measure(dataset, [entry], names, [(n, 3) for n in range(3)]).results
         errors = [results.differences("ndcg", n)[3].margin / 1.959964 for n in range(3)]
         for name, sign in (("miscalibration", -1), ("gini_equity", 1)):
-            score = Scorer(dataset, plan, Tune(accuracy="ndcg", diversity=name))
+            score = SettingScorer(dataset, plan, Tune(accuracy="ndcg", diversity=name))
             expected = [[results.value("ndcg", n), sign * results.value(name, n)] for n in range(3)]
             np.testing.assert_allclose(score(list(map(Setting, reranks))), np.c_[expected, errors])

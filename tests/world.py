@@ -8,7 +8,7 @@ from scipy import sparse
 from adaptdiv_spark.arrays import starts_of
 from adaptdiv_spark.items.attributes import Attribute, lay_out
 from adaptdiv_spark.rerank.greedy import ItemSide
-from adaptdiv_spark.rerank.lister import Audience, Lister, Plan
+from adaptdiv_spark.rerank.reranker import Plan, Reranker, UserBatch
 from adaptdiv_spark.users.history import Users
 from adaptdiv_spark.users.profiles import Population, profiles_of
 from adaptdiv_spark.users.rows import Rows
@@ -73,7 +73,7 @@ class World:
         held = [item for profile in self.profiles for item in profile]
         return np.bincount(held, minlength=len(self.attributes[0]))
 
-    def lister(self, rerank):
+    def reranker(self, rerank):
         items, count = len(self.attributes[0]), len(self.attributes)
         attributes = lay_out([attribute_of(sets) for sets in self.attributes], items, seed=0)
         history, everything = rows_of(self.histories), np.ones(items, bool)
@@ -99,4 +99,4 @@ class World:
         )
         users = Users(np.arange(len(self.histories), dtype=np.uint64), history)
         blocked = self.blocked and rows_of([dict.fromkeys(items, 1) for items in self.blocked])
-        return Lister(plan, Audience(users, rows_of(self.candidates, np.float64), blocked))
+        return Reranker(plan, UserBatch(users, rows_of(self.candidates, np.float64), blocked))

@@ -20,7 +20,7 @@ def configured(options: Namespace) -> Iterator[tuple["SparkSession", Config]]:
     as_of = [f"interactions.as_of={options.as_of}"] if options.as_of else []
     config = load_config(options.config, [*options.set, *as_of])
 
-    from adaptdiv_spark.spark.session import own_session
+    from adaptdiv_spark.engine.spark.session import own_session
 
     with own_session() as spark:
         yield spark, config

@@ -9,7 +9,7 @@ from adaptdiv_spark.commands.printing import print_remarks, print_table
 
 def main(options: Namespace) -> None:
     with configured(options) as (spark, config):
-        from adaptdiv_spark.pipeline.checking import check
+        from adaptdiv_spark.workflows.check import check
 
         profile = check(spark, config)
     users, items, pairs = profile["users"], profile["items"], profile["pairs"]

@@ -9,9 +9,9 @@ import tomlkit
 
 from adaptdiv_spark import api
 from adaptdiv_spark.commands.printing import print_run, print_table
+from adaptdiv_spark.engine.spark.session import own_session
 from adaptdiv_spark.errors import InputError
-from adaptdiv_spark.pipeline.publishing import publish
-from adaptdiv_spark.spark.session import own_session
+from adaptdiv_spark.publishing.publish import publish
 from adaptdiv_spark.synthetic import Shop
 
 _MARK = "# Written by `adaptdiv demo`. The data beside it is synthetic.\n"

@@ -14,8 +14,8 @@ def main(options: Namespace) -> None:
             f"evaluate.lists.path={json.dumps(options.lists, ensure_ascii=False)}",
         ]
     with configured(options) as (spark, config):
-        from adaptdiv_spark.pipeline.evaluation import evaluate
-        from adaptdiv_spark.pipeline.reporting import evaluation_table
+        from adaptdiv_spark.publishing.reports import evaluation_table
+        from adaptdiv_spark.workflows.evaluate import evaluate
 
         evaluation = evaluate(spark, config)
     if options.json:

@@ -17,7 +17,7 @@ _QUADRANTS = {
 
 def main(options: Namespace) -> None:
     with configured(options) as (spark, config):
-        from adaptdiv_spark.pipeline.explaining import explain
+        from adaptdiv_spark.workflows.explain import explain
 
         found = explain(spark, config, options.user)
 

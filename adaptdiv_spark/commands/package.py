@@ -7,8 +7,8 @@ from argparse import Namespace
 from pathlib import Path
 
 from adaptdiv_spark.commands.printing import print_table
+from adaptdiv_spark.engine.spark.packaging import CODE, ENVIRONMENT, SCRIPT, build
 from adaptdiv_spark.extras import require_extra
-from adaptdiv_spark.spark.packaging import CODE, ENVIRONMENT, SCRIPT, build
 
 
 def main(options: Namespace) -> None:

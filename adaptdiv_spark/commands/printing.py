@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from adaptdiv_spark.pipeline.runs import Run
+    from adaptdiv_spark.publishing.runs import Run
 
 
 def print_table(rows: Sequence[Sequence[object]], indent: int = 2) -> None:

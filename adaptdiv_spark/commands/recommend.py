@@ -9,7 +9,7 @@ from adaptdiv_spark.commands.printing import print_run
 def main(options: Namespace) -> None:
     with configured(options) as (spark, config):
         from adaptdiv_spark import api
-        from adaptdiv_spark.pipeline.training import load_model, newest_model
+        from adaptdiv_spark.recommendation.training import load_model, newest_model
 
         model = None
         if options.model or config.candidates.trainer:

@@ -7,7 +7,7 @@ from adaptdiv_spark.commands import configured
 
 def main(options: Namespace) -> None:
     with configured(options) as (spark, config):
-        from adaptdiv_spark.pipeline.runs import rollback
+        from adaptdiv_spark.publishing.runs import rollback
 
         run = rollback(spark, config, options.to)
     print(f"LATEST names {run.id}.\nLists: {run.lists}")

@@ -8,9 +8,9 @@ from adaptdiv_spark.commands import configured
 def main(options: Namespace) -> None:
     with configured(options) as (spark, config):
         from adaptdiv_spark import api
-        from adaptdiv_spark.pipeline.job import new_id
-        from adaptdiv_spark.pipeline.publishing import check_writable
-        from adaptdiv_spark.pipeline.training import save_model
+        from adaptdiv_spark.data.job import new_id
+        from adaptdiv_spark.publishing.publish import check_writable
+        from adaptdiv_spark.recommendation.training import save_model
 
         check_writable(spark, config.output.path, "models")
         model = api.train(spark, config)

@@ -8,8 +8,8 @@ from adaptdiv_spark.commands.printing import print_table
 
 def main(options: Namespace) -> None:
     with configured(options) as (spark, config):
-        from adaptdiv_spark.pipeline.reporting import tuning_table
-        from adaptdiv_spark.pipeline.tuning import tune
+        from adaptdiv_spark.publishing.reports import tuning_table
+        from adaptdiv_spark.workflows.tune import tune
 
         tuning = tune(spark, config)
     outcome, table = tuning.outcome, tuning_table(tuning.results, tuning.outcome, config.tune)

@@ -43,9 +43,10 @@ class Attributes(NamedTuple):
     holders: Array
     mean_similarity: Array
     """(attributes,) the similarity of any pair in which an item lacks the attribute."""
-    embedded: Array
-    """(attributes,) bool: similarity comes from `vectors`."""
+    first_dimensions: Array
+    """(attributes + 1,) each attribute's columns of `vectors`. One with none uses Jaccard."""
     vectors: Array
+    """(items, dimensions) the attributes' unit vectors, side by side."""
 
     def matrix(self) -> sparse.csr_matrix:
         """(items, values) over all attributes, 1 where the item has the value."""
@@ -68,7 +69,8 @@ def lay_out(attributes: Sequence[Attribute], items: int, seed: int) -> Attribute
         np.bitwise_or.at(bits[number], owners_of(matrix.indptr)[common], flags)
 
     by_value = sparse.hstack([sparse.csr_matrix((items, 0)), *matrices]).tocsc()
-    embeddings = [attribute.vectors for attribute in attributes if attribute.vectors is not None]
+    none = np.empty((items, 0))
+    vectors = [none if attribute.vectors is None else attribute.vectors for attribute in attributes]
     return Attributes(
         first_values=first_values,
         starts=starts,
@@ -78,8 +80,8 @@ def lay_out(attributes: Sequence[Attribute], items: int, seed: int) -> Attribute
         holder_starts=by_value.indptr.astype(np.int64),
         holders=by_value.indices.astype(np.uint32),
         mean_similarity=np.array([mean_similarity(a, seed) for a in attributes], np.float64),
-        embedded=np.array([attribute.vectors is not None for attribute in attributes], bool),
-        vectors=np.ascontiguousarray(embeddings[0] if embeddings else np.empty((items, 0)), float),
+        first_dimensions=starts_of(np.array([side.shape[1] for side in vectors])),
+        vectors=np.ascontiguousarray(np.hstack([none, *vectors]), float),
     )
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from adaptdiv_spark.arrays import Array
 from adaptdiv_spark.metrics import accuracy, aggregate, diversity
-from adaptdiv_spark.metrics.judging import Judged, Yardstick
+from adaptdiv_spark.metrics.list_batch import ItemStats, ListBatch
 
 ACCURACY: dict[str, Callable[[Array, Array], Array]] = {
     "precision": accuracy.precision,
@@ -15,7 +15,7 @@ ACCURACY: dict[str, Callable[[Array, Array], Array]] = {
     "mrr": accuracy.reciprocal_rank,
     "hit_rate": accuracy.hit,
 }
-ON_ATTRIBUTES: dict[str, Callable[[Judged], Array]] = {
+ON_ATTRIBUTES: dict[str, Callable[[ListBatch], Array]] = {
     "ild": diversity.ild,
     "s_recall": diversity.s_recall,
     "alpha_ndcg": diversity.alpha_ndcg,
@@ -23,7 +23,7 @@ ON_ATTRIBUTES: dict[str, Callable[[Judged], Array]] = {
     "miscalibration": diversity.miscalibration,
 }
 DIVERSITY = ON_ATTRIBUTES | {"eild": diversity.eild, "epc": diversity.epc}
-AGGREGATE: dict[str, Callable[[Array, int, Yardstick], float]] = {
+AGGREGATE: dict[str, Callable[[Array, int, ItemStats], float]] = {
     "coverage": lambda exposure, _, by: aggregate.coverage(exposure[by.in_catalogue]),
     "gini_equity": lambda exposure, _, by: aggregate.gini_equity(exposure[by.in_catalogue]),
     "long_tail": lambda exposure, _, by: aggregate.long_tail(exposure, by.in_tail),
@@ -33,10 +33,10 @@ AGGREGATE: dict[str, Callable[[Array, int, Yardstick], float]] = {
 LOWER_IS_BETTER = {"miscalibration"}
 
 
-def per_list(name: str, judged: Judged) -> Array:
+def per_list(name: str, batch: ListBatch) -> Array:
     """(users, lists), NaN for users who do not count. `map@5` is `map` on the first five places."""
     if name in DIVERSITY:
-        return DIVERSITY[name](judged)
+        return DIVERSITY[name](batch)
     name, _, cutoff = name.partition("@")
-    hits = judged.hits[..., : int(cutoff)] if cutoff else judged.hits
-    return judged.among_all(ACCURACY[name](hits, judged.relevant.lengths[judged.tested, None]))
+    hits = batch.hits[..., : int(cutoff)] if cutoff else batch.hits
+    return batch.among_all(ACCURACY[name](hits, batch.relevant.lengths[batch.tested, None]))

@@ -13,7 +13,7 @@ from scipy import sparse
 from adaptdiv_spark import metrics
 from adaptdiv_spark.arrays import Array, totals_by_item
 from adaptdiv_spark.metrics.inference import Moments, Paired
-from adaptdiv_spark.metrics.judging import Judged, Yardstick
+from adaptdiv_spark.metrics.list_batch import ItemStats, ListBatch
 
 EVERYONE, WARM, COLD, FIRST_QUADRANT = range(4)
 """The groups. From `FIRST_QUADRANT` on, each attribute has five: no quadrant, then 1 to 4."""
@@ -40,7 +40,7 @@ class Sums(NamedTuple):
     @classmethod
     def of(
         cls,
-        judged: Judged,
+        batch: ListBatch,
         names: Sequence[str],
         pairs: Sequence[tuple[int, int]],
         cold: Array,
@@ -50,17 +50,17 @@ class Sums(NamedTuple):
         paired: dict[tuple[str, int, int], Paired] = {}
         for name in names:
             if name not in metrics.AGGREGATE:
-                values = metrics.per_list(name, judged)
+                values = metrics.per_list(name, batch)
                 # Accuracy counts few users of a click log, and the rest need not be summed.
                 few = name.partition("@")[0] in metrics.ACCURACY
-                values = values[judged.tested] if few else values
-                moments[name] = Moments.of(values, groups[:, judged.tested] if few else groups)
+                values = values[batch.tested] if few else values
+                moments[name] = Moments.of(values, groups[:, batch.tested] if few else groups)
                 paired |= {(name, a, b): Paired.of(values[:, a] - values[:, b]) for a, b in pairs}
-        lists = np.count_nonzero(judged.sizes, axis=0)
-        exposure, places = judged.exposure(), np.arange(1.0, judged.lists.shape[2] + 1)
-        ranks = totals_by_item(judged.lists, exposure.shape[1], places)
+        lists = np.count_nonzero(batch.sizes, axis=0)
+        exposure, places = batch.exposure(), np.arange(1.0, batch.lists.shape[2] + 1)
+        ranks = totals_by_item(batch.lists, exposure.shape[1], places)
         return cls(
-            groups.getnnz(axis=1), len(judged.tested), lists, exposure, ranks, moments, paired
+            groups.getnnz(axis=1), len(batch.tested), lists, exposure, ranks, moments, paired
         )
 
 
@@ -75,14 +75,14 @@ class Results:
     columns: Sequence[str]
     metrics: Sequence[str]
     attributes: Sequence[str]
-    yardstick: Yardstick
+    item_stats: ItemStats
     sums: Sums
 
     def value(self, metric: str, column: int, group: int = EVERYONE) -> float | None:
         """None where no user counts, and for a group on a metric of all lists together."""
         if metric not in metrics.AGGREGATE:
             return _finite(self.sums.moments[metric].mean[group, column])
-        given = (self.sums.exposure[column], self.sums.lists[column], self.yardstick)
+        given = (self.sums.exposure[column], self.sums.lists[column], self.item_stats)
         return _finite(metrics.AGGREGATE[metric](*given)) if group == EVERYONE else None
 
     def values(self, column: int, group: int = EVERYONE) -> dict[str, float]:

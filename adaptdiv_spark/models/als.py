@@ -16,7 +16,7 @@ from pydantic import Field
 from adaptdiv_spark.arrays import Array
 from adaptdiv_spark.errors import InputError
 from adaptdiv_spark.models import least_squares
-from adaptdiv_spark.models.feedback import numbers_of
+from adaptdiv_spark.models.feedback import renumbering
 from adaptdiv_spark.models.interface import ALL, Model, Trainer, TrainingData
 from adaptdiv_spark.users.history import Users
 from adaptdiv_spark.users.rows import Rows
@@ -73,7 +73,7 @@ class Als(Trainer):
             return self.model_of(data.fit_spark_als(**settings), known)
 
         # Items that nobody weighs above 0 have no factors, and take no room in the equations.
-        numbers = numbers_of(known)
+        numbers = renumbering(known)
         factors = np.random.default_rng(data.seed).normal(size=(known.sum(), self.factors))
         factors /= np.linalg.norm(factors, axis=1, keepdims=True)
         for iteration in range(self.iterations):

@@ -12,7 +12,7 @@ from scipy import sparse
 
 from adaptdiv_spark.errors import InputError
 from adaptdiv_spark.extras import require_extra
-from adaptdiv_spark.models.feedback import draw_pairs, likes_matrix, numbers_of
+from adaptdiv_spark.models.feedback import draw_pairs, likes_matrix, renumbering
 from adaptdiv_spark.models.interface import Model, TrainingData
 from adaptdiv_spark.models.one_machine import OneMachineTrainer
 from adaptdiv_spark.models.user_vectors import DIVERGED, UserVectorModel
@@ -71,7 +71,7 @@ class _Machine(OneMachineTrainer):
             data.progress(epoch + 1, self.epochs)
 
         biases, item_vectors = machine.get_item_representations(features[known])
-        users = Users(users.keys, users.history.renumbered(numbers_of(known)[seen]))
+        users = Users(users.keys, users.history.renumbered(renumbering(known)[seen]))
         return UserVectorModel.with_biases(
             known, users, machine.user_embeddings, item_vectors, biases
         )

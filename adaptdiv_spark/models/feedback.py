@@ -18,7 +18,7 @@ def require_feedback(data: TrainingData, model: str) -> None:
         )
 
 
-def numbers_of(marked: Array) -> Array:
+def renumbering(marked: Array) -> Array:
     """The marked items numbered from 0, and -1 for the others."""
     return np.where(marked, np.cumsum(marked) - 1, -1)
 

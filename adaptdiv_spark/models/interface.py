@@ -13,6 +13,8 @@ from adaptdiv_spark.users.history import Users
 
 Shared = TypeVar("Shared")
 Total = TypeVar("Total")
+Value = TypeVar("Value")
+Value_co = TypeVar("Value_co", covariant=True)
 
 ALL = slice(None)
 
@@ -27,6 +29,19 @@ class ItemCounts:
     """With a weight above 0."""
     positive: Array
     """With a positive row."""
+
+
+class Kept(Protocol[Value_co]):
+    """One value for each block, which stays where the block is."""
+
+    def sum(self, work: Callable[[Value_co, Shared], Total], shared: Shared) -> Total:
+        """As `TrainingData.sum`, over the values. `work` must not change them."""
+
+    def keep(self, work: Callable[[Value_co, Shared], Value], shared: Shared) -> "Kept[Value]":
+        """As `TrainingData.keep`, from the values."""
+
+    def release(self) -> None:
+        """Free the memory. The end of the job does so too."""
 
 
 class TrainingData(Protocol):
@@ -44,6 +59,9 @@ class TrainingData(Protocol):
 
         Results are numbers, arrays, or tuples and dicts of them. `work` is a module's function.
         """
+
+    def keep(self, work: Callable[[Users, Shared], Value], shared: Shared) -> Kept[Value]:
+        """Run `work` on every block and keep the results, for passes that would repeat it."""
 
     def collect(self) -> Users:
         """Every history on the driver, in key order. Check the model's size limit first."""

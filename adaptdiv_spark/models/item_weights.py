@@ -9,7 +9,7 @@ from scipy import sparse
 
 from adaptdiv_spark.arrays import Array
 from adaptdiv_spark.kernel import kernel
-from adaptdiv_spark.models.feedback import numbers_of
+from adaptdiv_spark.models.feedback import renumbering
 from adaptdiv_spark.models.interface import ALL, Model, TrainingData
 from adaptdiv_spark.users.history import Users
 
@@ -23,7 +23,7 @@ class ItemWeightsModel(Model):
 
     def encode(self, users: Users) -> sparse.csr_matrix:
         history = users.history.where(users.history.values != 0)
-        return history.renumbered(numbers_of(self.known)).matrix(int(self.known.sum()))
+        return history.renumbered(renumbering(self.known)).matrix(int(self.known.sum()))
 
     def score(self, encoded: sparse.csr_matrix, items: slice = ALL) -> Array:
         first, last, _ = items.indices(len(self.known))

@@ -6,7 +6,7 @@ import numpy as np
 
 from adaptdiv_spark.arrays import Array
 from adaptdiv_spark.errors import InputError
-from adaptdiv_spark.models.feedback import liked, numbers_of, require_feedback
+from adaptdiv_spark.models.feedback import liked, renumbering, require_feedback
 from adaptdiv_spark.models.interface import Trainer, TrainingData
 from adaptdiv_spark.users.history import Users
 
@@ -42,4 +42,4 @@ class OneMachineTrainer(Trainer):
         require_feedback(data, self.name)
         users = data.collect()
         users = users.take(np.flatnonzero(liked(users.history).lengths))
-        return Users(users.keys, users.history.renumbered(numbers_of(items)))
+        return Users(users.keys, users.history.renumbered(renumbering(items)))

@@ -19,7 +19,7 @@ from adaptdiv_spark.arrays import Array
 from adaptdiv_spark.errors import InputError
 from adaptdiv_spark.models import least_squares
 from adaptdiv_spark.models.diversity_terms import DistanceForm
-from adaptdiv_spark.models.feedback import liked, numbers_of, require_feedback
+from adaptdiv_spark.models.feedback import liked, renumbering, require_feedback
 from adaptdiv_spark.models.interface import ALL, Model, Trainer, TrainingData
 from adaptdiv_spark.users.history import Users
 from adaptdiv_spark.users.rows import Rows
@@ -162,7 +162,7 @@ def _sums(users: Users, model: RankAlsModel) -> tuple[Array, Array, Array, int]:
     user_factors = model.encode(users)
     item_factors = model.item_factors[model.known]
     items = len(item_factors)
-    likes = liked(users.history).renumbered(numbers_of(model.known))
+    likes = liked(users.history).renumbered(renumbering(model.known))
     shares, targets = _terms(likes, items)
     equations = least_squares.item_equations(likes, shares, targets, user_factors, items)
     centres = replace(likes, values=shares).matrix(items) @ item_factors

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from adaptdiv_spark.arrays import Array
-from adaptdiv_spark.config.tables import AttributeSource
+from adaptdiv_spark.config.attributes import AttributeSource
 from adaptdiv_spark.errors import InputError
 from adaptdiv_spark.reading import cells
 

@@ -43,7 +43,7 @@ def by_metric(results: Results) -> Table:
             rows[-1] += [moved, p_value(paired.p_value) if paired else ""]
     header = ["", *results.columns, *(["change", "p"] if len(results.columns) == 2 else [])]
     note = "Means with their 95% intervals. " + (_MARKS if len(results.columns) == 2 else "")
-    return Table(f"At {results.yardstick.length} items", header, rows, note)
+    return Table(f"At {results.item_stats.length} items", header, rows, note)
 
 
 def by_column(
@@ -88,7 +88,10 @@ def rank_against_rate(results: Results, column: int, rates: Array) -> Chart:
     """Figure 2 of Sidana et al.: does a model just rank by click-through rate?"""
     exposure = results.sums.exposure[column, : len(rates)]
     items = np.argsort(-exposure, kind="stable")[: min(_ITEMS_PLOTTED, np.count_nonzero(exposure))]
-    ranks, ends = results.sums.ranks[column, items] / exposure[items], [1, results.yardstick.length]
+    ranks, ends = (
+        results.sums.ranks[column, items] / exposure[items],
+        [1, results.item_stats.length],
+    )
     series = [
         Series("the mean of all items", np.full(2, np.nanmean(rates)), np.array(ends)),
         Series("the most recommended items", rates[items], ranks, "dots"),

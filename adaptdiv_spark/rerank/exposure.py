@@ -10,11 +10,13 @@ from collections.abc import Sequence
 from itertools import cycle
 
 import numpy as np
+from pydantic import Field
 
 from adaptdiv_spark.arrays import Array
-from adaptdiv_spark.rerank.lister import Lister
 from adaptdiv_spark.rerank.pools import Pool
-from adaptdiv_spark.rerank.settings import Exposure, Settings
+from adaptdiv_spark.rerank.reranker import Reranker
+from adaptdiv_spark.rerank.settings import SettingArrays
+from adaptdiv_spark.section import Section
 
 TOLERANCE = 0.1
 """The share of `max_share` by which an item may pass it."""
@@ -28,6 +30,19 @@ _MOST_CLOSING_STEPS = 150
 _LISTS_AT_THE_CAP = 2_500  # an item's share is then known to 2%
 
 
+class Exposure(Section):
+    """Spreads recommendations over the catalogue, by a price on each item."""
+
+    max_share: float | None = Field(None, gt=0, le=1)
+    """No item is in more than this share of the lists, within a tenth of the share."""
+    strength: float = Field(0, ge=0, le=10)
+    """A softer push towards even exposure. `tune` can search it."""
+
+    @property
+    def is_on(self) -> bool:
+        return bool(self.max_share or self.strength)
+
+
 def sample_size(exposure: Exposure) -> int:
     """How many users prices are learnt from."""
     return int(np.clip(_LISTS_AT_THE_CAP / (exposure.max_share or 1), 30_000, 250_000))
@@ -39,15 +54,21 @@ def depth_for(exposure: Exposure, length: int) -> int:
 
 
 def with_prices(
-    lister: Lister, pools: Sequence[Pool], settings: Settings, exposures: Sequence[Exposure]
-) -> Settings:
-    """The settings with prices learnt on the lister's users, one exposure a setting."""
+    reranker: Reranker,
+    pools: Sequence[Pool],
+    settings: SettingArrays,
+    exposures: Sequence[Exposure],
+) -> SettingArrays:
+    """The settings with prices learnt on the reranker's users, one exposure a setting."""
     if not any(exposure.is_on for exposure in exposures):
         return settings
-    prices, noise = np.zeros((len(exposures), len(lister.plan.eligible))), np.zeros(len(exposures))
+    prices, noise = (
+        np.zeros((len(exposures), len(reranker.plan.eligible))),
+        np.zeros(len(exposures)),
+    )
     for row, exposure in enumerate(exposures):
         if exposure.is_on and pools:
-            prices[row], noise[row] = _learn(lister, pools, settings.take([row]), exposure)
+            prices[row], noise[row] = _learn(reranker, pools, settings.take([row]), exposure)
     return settings._replace(prices=prices, noise=noise)
 
 
@@ -57,15 +78,15 @@ def step_to_cap(shares: Array, cap: float, noise: float) -> Array:
 
 
 def _learn(
-    lister: Lister, pools: Sequence[Pool], setting: Settings, exposure: Exposure
+    reranker: Reranker, pools: Sequence[Pool], setting: SettingArrays, exposure: Exposure
 ) -> tuple[Array, float]:
-    plan, cap = lister.plan, exposure.max_share
+    plan, cap = reranker.plan, exposure.max_share
     unit = _span_of_relevance(pools) * max(setting.relevance_weight[0], 0.2)
     tolls, soft, recent = (np.zeros(len(plan.eligible)) for _ in range(3))
 
     def shares_of(some: Sequence[Pool], noise: float) -> Array:
         priced = setting._replace(prices=(tolls + soft)[None], noise=np.array([noise]))
-        lists = lister.lists(priced, some)
+        lists = reranker.lists(priced, some)
         return lists.exposure(len(tolls))[0] / max(np.count_nonzero(lists.sizes), 1)
 
     # Rough steps see a part of the sample each. Every part has some pools of every kind.

@@ -10,7 +10,7 @@ from adaptdiv_spark.items.attributes import Attributes
 from adaptdiv_spark.kernel import kernel, step
 from adaptdiv_spark.rerank import objectives
 from adaptdiv_spark.rerank.pools import Pool
-from adaptdiv_spark.rerank.settings import XQUAD, Settings
+from adaptdiv_spark.rerank.settings import XQUAD, SettingArrays
 from adaptdiv_spark.rerank.workspace import (
     Workspace,
     add_to_holders,
@@ -107,7 +107,7 @@ class Lists(NamedTuple):
 def extend(
     lists: Lists,
     pool: Pool,
-    settings: Settings,
+    settings: SettingArrays,
     first: int,
     last: int,
     attributes: Attributes,
@@ -162,7 +162,7 @@ def extend(
 def _pick_all(
     space: Workspace,
     attributes: Attributes,
-    settings: Settings,
+    settings: SettingArrays,
     setting: int,
     caps: Array,
     bounds: tuple[int, int, int, int],
@@ -245,7 +245,7 @@ def _load(space: Workspace, held: Array, pool: Pool, row: int) -> None:
 @step
 def _set_weights(
     space: Workspace,
-    settings: Settings,
+    settings: SettingArrays,
     setting: int,
     item_side: ItemSide,
     user_side: UserSide,
@@ -269,7 +269,7 @@ def _set_weights(
 def _set_base(
     space: Workspace,
     size: int,
-    settings: Settings,
+    settings: SettingArrays,
     setting: int,
     item_side: ItemSide,
     user_side: UserSide,

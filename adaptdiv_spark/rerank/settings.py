@@ -70,20 +70,7 @@ class Rerank(Section):
         return variants.get((self.method, self.redundancy), self.method)
 
 
-class Exposure(Section):
-    """Spreads recommendations over the catalogue, by a price on each item."""
-
-    max_share: float | None = Field(None, gt=0, le=1)
-    """No item is in more than this share of the lists, within a tenth of the share."""
-    strength: float = Field(0, ge=0, le=10)
-    """A softer push towards even exposure. `tune` can search it."""
-
-    @property
-    def is_on(self) -> bool:
-        return bool(self.max_share or self.strength)
-
-
-class Settings(NamedTuple):
+class SettingArrays(NamedTuple):
     """Several settings, to try on the same candidates. Each array has one row a setting."""
 
     objective: Array
@@ -101,7 +88,7 @@ class Settings(NamedTuple):
     """(settings, items) taken from each gain, or (settings, 0) for no prices."""
 
     @classmethod
-    def of(cls, reranks: Sequence[Rerank | None]) -> "Settings":
+    def of(cls, reranks: Sequence[Rerank | None]) -> "SettingArrays":
         """`None` stands for the candidates' own order, with no cap, novelty or price."""
         rows = [rerank or Rerank(method="none") for rerank in reranks]
         adaptations = {"quadrant": 0, "fuzzy": 1, "none": -1}
@@ -119,5 +106,5 @@ class Settings(NamedTuple):
             prices=np.empty((len(rows), 0)),
         )
 
-    def take(self, rows: Array | list[int] | slice) -> "Settings":
-        return Settings(*(column[rows] for column in self))
+    def take(self, rows: Array | list[int] | slice) -> "SettingArrays":
+        return SettingArrays(*(column[rows] for column in self))

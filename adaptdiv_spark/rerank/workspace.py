@@ -194,9 +194,10 @@ def cosine(
     space: Workspace, attributes: Attributes, size: int, attribute: int, pick: int, result: Array
 ) -> None:
     """From one slot to all: (1 + cosine) / 2, which lies in [0, 1] as Jaccard does."""
-    own, sizes = attributes.vectors[space.items[pick]], space.sizes[attribute]
+    first, last = attributes.first_dimensions[attribute], attributes.first_dimensions[attribute + 1]
+    own, sizes = attributes.vectors[space.items[pick], first:last], space.sizes[attribute]
     for slot in range(size):
-        other, product = attributes.vectors[space.items[slot]], 0.0
+        other, product = attributes.vectors[space.items[slot], first:last], 0.0
         for k in range(len(own)):
             product += own[k] * other[k]
         present = sizes[pick] * sizes[slot] > 0
@@ -212,7 +213,7 @@ def compare(space: Workspace, attributes: Attributes, size: int, pick: int, inte
     space.rows_used[0] += 1
     fill(space.summed_similarity[row], size, 0.0)
     for attribute in range(len(space.bits)):
-        if attributes.embedded[attribute]:
+        if attributes.first_dimensions[attribute] < attributes.first_dimensions[attribute + 1]:
             cosine(space, attributes, size, attribute, pick, space.similarity[row, attribute])
         else:
             jaccard(space, attributes, size, attribute, pick, space.similarity[row, attribute])

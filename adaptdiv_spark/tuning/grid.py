@@ -9,7 +9,8 @@ import numpy as np
 
 from adaptdiv_spark.arrays import Array
 from adaptdiv_spark.config.evaluation import Tune
-from adaptdiv_spark.rerank.settings import Adaptation, Exposure, Rerank
+from adaptdiv_spark.rerank.exposure import Exposure
+from adaptdiv_spark.rerank.settings import Adaptation, Rerank
 
 _NOVELTY_WEIGHTS = (0.0, 0.05, 0.1, 0.2, 0.4, 0.8)
 _STRENGTHS = (0.0, 0.1, 0.2, 0.35, 0.6, 1.0, 1.5, 2.5)

@@ -7,7 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from adaptdiv_spark.arrays import Array
-from adaptdiv_spark.rerank.settings import Exposure, Rerank
+from adaptdiv_spark.rerank.exposure import Exposure
+from adaptdiv_spark.rerank.settings import Rerank
 from adaptdiv_spark.tuning.frontier import frontier
 from adaptdiv_spark.tuning.grid import Grid, family_of
 from adaptdiv_spark.tuning.picks import most_diverse_above

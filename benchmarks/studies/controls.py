@@ -1,17 +1,17 @@
 """What less redundancy and more even exposure cost on MovieLens 1M, with a plot of every method.
 
-Settings are picked on the validation part: the most precise one that reaches each goal there,
+SettingArrays are picked on the validation part: the most precise one that reaches each goal there,
 and the most diverse one within 1% of the precision.
 """
 
 from dataclasses import replace
 from pathlib import Path
 
-from adaptdiv_spark.pipeline import training
-from adaptdiv_spark.pipeline.planning import make_plan
-from adaptdiv_spark.pipeline.tuning import confirm, explore
-from adaptdiv_spark.rerank.settings import Exposure
+from adaptdiv_spark.recommendation import training
+from adaptdiv_spark.recommendation.planning import make_plan
+from adaptdiv_spark.rerank.exposure import Exposure
 from adaptdiv_spark.tuning.outcome import keys_of
+from adaptdiv_spark.workflows.tune import confirm, explore
 from benchmarks.studies.curves import REDUNDANCY_LEFT, Curves, plot
 from benchmarks.studies.di_noia import GRIDS, chosen_candidates
 from benchmarks.studies.frame import job_of, movielens_config, parser_for, print_markdown

@@ -4,13 +4,13 @@ import numpy as np
 import pyversity
 from matplotlib.figure import Figure
 
+from adaptdiv_spark.evaluation.given_lists import as_lists
+from adaptdiv_spark.evaluation.measuring import relevant_of
 from adaptdiv_spark.metrics.aggregate import gini_equity
-from adaptdiv_spark.pipeline.given_lists import as_lists
-from adaptdiv_spark.pipeline.measuring import relevant_of
-from adaptdiv_spark.pipeline.planning import audience_of, served_users
-from adaptdiv_spark.rerank.exposure import with_prices
-from adaptdiv_spark.rerank.lister import Audience, Lister
-from adaptdiv_spark.rerank.settings import Exposure, Rerank, Settings
+from adaptdiv_spark.recommendation.planning import served_users, user_batch_of
+from adaptdiv_spark.rerank.exposure import Exposure, with_prices
+from adaptdiv_spark.rerank.reranker import Reranker, UserBatch
+from adaptdiv_spark.rerank.settings import Rerank, SettingArrays
 from adaptdiv_spark.users.rows import Rows
 from benchmarks.peers.work import min_max
 from benchmarks.studies.frame import print_markdown
@@ -26,18 +26,20 @@ class Curves:
     def __init__(self, dataset, plan):
         def collect(block, item_ids):
             users = served_users(block)
-            return [audience_of(block, item_ids, users)], [relevant_of(block, item_ids).take(users)]
+            return [user_batch_of(block, item_ids, users)], [
+                relevant_of(block, item_ids).take(users)
+            ]
 
-        audiences, relevant = dataset.blocks.sum(collect, dataset.item_ids)
-        self.plan, self.lister = plan, Lister(plan, Audience.stack(audiences))
-        self.pools = list(self.lister.first_pools())
+        batches, relevant = dataset.blocks.sum(collect, dataset.item_ids)
+        self.plan, self.reranker = plan, Reranker(plan, UserBatch.stack(batches))
+        self.pools = list(self.reranker.first_pools())
         self.relevant = Rows.stack(relevant).pattern(dataset.items + 1).toarray() > 0
-        self.before = self._measures(self.lister.lists(Settings.of([None]), self.pools))
+        self.before = self._measures(self.reranker.lists(SettingArrays.of([None]), self.pools))
 
     def own(self, reranks, strengths=()):
         exposures = [Exposure(strength=strength) for strength in strengths]
-        settings = with_prices(self.lister, self.pools, Settings.of(reranks), exposures)
-        return self._relative(self.lister.lists(settings, self.pools))
+        settings = with_prices(self.reranker, self.pools, SettingArrays.of(reranks), exposures)
+        return self._relative(self.reranker.lists(settings, self.pools))
 
     def peer(self, strategy):
         """pyversity gets each attribute's indicators scaled to unit length, side by side."""

@@ -5,13 +5,14 @@ Everything is picked on the validation part, and reported on the test part.
 
 import numpy as np
 
-from adaptdiv_spark.pipeline import choosing, training
-from adaptdiv_spark.pipeline.measuring import Entry, measure
-from adaptdiv_spark.pipeline.planning import make_plan
-from adaptdiv_spark.pipeline.splitting import read_split
-from adaptdiv_spark.pipeline.tuning import confirm, explore
+from adaptdiv_spark.data.splitting import read_split
+from adaptdiv_spark.evaluation import model_search
+from adaptdiv_spark.evaluation.measuring import Entry, measure
+from adaptdiv_spark.recommendation import training
+from adaptdiv_spark.recommendation.planning import make_plan
 from adaptdiv_spark.report.results import cell, described, p_value
-from adaptdiv_spark.rerank.settings import Settings
+from adaptdiv_spark.rerank.settings import SettingArrays
+from adaptdiv_spark.workflows.tune import confirm, explore
 from benchmarks.studies.frame import job_of, movielens_config, parser_for, print_markdown
 
 METRICS = ["precision", "recall", "ndcg", "ild", "s_recall", "alpha_ndcg"]
@@ -38,13 +39,13 @@ def chosen_candidates(job):
     dataset = read_split(job, keep_log=True, cold=False)
     validation = dataset.for_validation(keep_log=False)
     plan = make_plan(validation, None)
-    [variants] = choosing.variants_of(job.config).values()
-    tried = list(choosing.try_out(validation, plan, variants, ["precision"]))
-    keys, config, _ = choosing.best_of(tried, ["precision"])
+    [variants] = model_search.variants_of(job.config).values()
+    tried = list(model_search.try_out(validation, plan, variants, ["precision"]))
+    keys, config, _ = model_search.best_of(tried, ["precision"])
     print(
         f"Attributes: {', '.join(config.attributes)}. {config.candidates.model}: {described(keys)}."
     )
-    plan = choosing.with_model(plan, training.fit(validation, config), config)
+    plan = model_search.with_model(plan, training.fit(validation, config), config)
     return dataset, validation, config, plan
 
 
@@ -82,7 +83,7 @@ def at_equal_ild(dataset, plan, adaptive):
     """Each adaptive pick against the plain λ with its ILD, which is found without any test row."""
 
     def results_of(reranks, names, pairs=()):
-        entry = Entry(plan, Settings.of(reranks), [""] * len(reranks))
+        entry = Entry(plan, SettingArrays.of(reranks), [""] * len(reranks))
         return measure(dataset, [entry], names, pairs).results
 
     def plain(rerank, relevance_weight):

@@ -9,8 +9,8 @@ from pathlib import Path
 import psutil
 
 from adaptdiv_spark.config import load_config
-from adaptdiv_spark.pipeline.job import Job
-from adaptdiv_spark.spark.session import own_session
+from adaptdiv_spark.data.job import Job
+from adaptdiv_spark.engine.spark.session import own_session
 
 CONF = Path(__file__).parents[2] / "conf"
 

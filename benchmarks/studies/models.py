@@ -1,11 +1,12 @@
 """Every model on MovieLens 1M, with settings chosen by nDCG on the validation part."""
 
-from adaptdiv_spark.pipeline import choosing, training
-from adaptdiv_spark.pipeline.measuring import Entry, measure
-from adaptdiv_spark.pipeline.planning import make_plan
-from adaptdiv_spark.pipeline.splitting import read_split
+from adaptdiv_spark.data.splitting import read_split
+from adaptdiv_spark.evaluation import model_search
+from adaptdiv_spark.evaluation.measuring import Entry, measure
+from adaptdiv_spark.recommendation import training
+from adaptdiv_spark.recommendation.planning import make_plan
 from adaptdiv_spark.report.results import cell, described
-from adaptdiv_spark.rerank.settings import Settings
+from adaptdiv_spark.rerank.settings import SettingArrays
 from benchmarks.studies.frame import (
     cpu_seconds,
     job_of,
@@ -46,14 +47,16 @@ def study(job):
     validation = dataset.for_validation(keep_log=False)
     early_plan, plan = make_plan(validation, None), make_plan(dataset, None)
     baseline, lines = [], []
-    for model, variants in choosing.variants_of(job.config).items():
+    for model, variants in model_search.variants_of(job.config).items():
         if len(variants) > 1:
-            variants = list(choosing.try_out(validation, early_plan, variants, ["ndcg"]))
-        keys, config, _ = choosing.best_of(variants, ["ndcg"])
+            variants = list(model_search.try_out(validation, early_plan, variants, ["ndcg"]))
+        keys, config, _ = model_search.best_of(variants, ["ndcg"])
         start = cpu_seconds()
         trained = training.fit(dataset, config)
         seconds = cpu_seconds() - start
-        entry = Entry(choosing.with_model(plan, trained, config), Settings.of([None]), [model])
+        entry = Entry(
+            model_search.with_model(plan, trained, config), SettingArrays.of([None]), [model]
+        )
         results = measure(dataset, [entry, *baseline], METRICS, [(0, 1)] * len(baseline)).results
         baseline = baseline or [entry]
         cells = [cell(results, metric, 0) for metric in METRICS]

@@ -11,13 +11,14 @@ from pathlib import Path
 
 import pyarrow.csv
 
-from adaptdiv_spark.pipeline import choosing, training
-from adaptdiv_spark.pipeline.measuring import Entry, measure
-from adaptdiv_spark.pipeline.planning import make_plan
-from adaptdiv_spark.pipeline.splitting import read_split
+from adaptdiv_spark.data.splitting import read_split
+from adaptdiv_spark.evaluation import model_search
+from adaptdiv_spark.evaluation.measuring import Entry, measure
+from adaptdiv_spark.recommendation import training
+from adaptdiv_spark.recommendation.planning import make_plan
 from adaptdiv_spark.report.page import number
 from adaptdiv_spark.report.results import described
-from adaptdiv_spark.rerank.settings import Settings
+from adaptdiv_spark.rerank.settings import SettingArrays
 from adaptdiv_spark.synthetic import Shop
 from benchmarks.studies.frame import job_of, parser_for, print_markdown
 
@@ -50,7 +51,7 @@ def study(job):
     dataset = read_split(job, keep_log=True, cold=False)
     validation = dataset.for_validation(keep_log=True)
     early_plan, plan = make_plan(validation, None), make_plan(dataset, None)
-    variants = choosing.variants_of(job.config)
+    variants = model_search.variants_of(job.config)
     print(f"{dataset.sizes}; {validation.sizes.tested_users} users on validation")
     models = {}
 
@@ -59,8 +60,8 @@ def study(job):
         config = variants[model][place].config
         if (model, place) not in models:
             models[model, place] = training.fit(dataset, config)
-        own = choosing.with_model(plan, models[model, place], config)
-        entry = Entry(replace(own, only_history=interacted), Settings.of([None]), [model])
+        own = model_search.with_model(plan, models[model, place], config)
+        entry = Entry(replace(own, only_history=interacted), SettingArrays.of([None]), [model])
         results = measure(dataset, [entry], list(COLUMNS)).results
         return {name: number(results.value(name, 0)) for name in COLUMNS}
 
@@ -74,12 +75,12 @@ def study(job):
 
     last = []
     for table, model in ((6, "recnet"), (7, "rank_als")):
-        tried = list(choosing.try_out(validation, early_plan, variants[model], BOTH))
+        tried = list(model_search.try_out(validation, early_plan, variants[model], BOTH))
         rules = {
-            "MAP@10": choosing.best_of(tried, ["map_hits"]),
-            "EILD": choosing.best_of(tried, ["eild"]),
-            "harmonic mean": choosing.best_of(tried, BOTH),
-            "the same, rewarding diversity": choosing.best_of(
+            "MAP@10": model_search.best_of(tried, ["map_hits"]),
+            "EILD": model_search.best_of(tried, ["eild"]),
+            "harmonic mean": model_search.best_of(tried, BOTH),
+            "the same, rewarding diversity": model_search.best_of(
                 list(filter(diversifies, tried)), BOTH
             ),
         }

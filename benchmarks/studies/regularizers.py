@@ -1,11 +1,12 @@
 """What each sign of each diversity term does to MAP and EILD on MovieLens 1M. Nothing is picked."""
 
-from adaptdiv_spark.pipeline import choosing, training
-from adaptdiv_spark.pipeline.measuring import Entry, measure
-from adaptdiv_spark.pipeline.planning import make_plan
-from adaptdiv_spark.pipeline.splitting import read_split
+from adaptdiv_spark.data.splitting import read_split
+from adaptdiv_spark.evaluation import model_search
+from adaptdiv_spark.evaluation.measuring import Entry, measure
+from adaptdiv_spark.recommendation import training
+from adaptdiv_spark.recommendation.planning import make_plan
 from adaptdiv_spark.report.results import cell, described
-from adaptdiv_spark.rerank.settings import Settings
+from adaptdiv_spark.rerank.settings import SettingArrays
 from benchmarks.studies.frame import job_of, parser_for, print_markdown
 
 METRICS = ["map", "map_hits", "eild", "coverage"]
@@ -28,11 +29,11 @@ def main():
 def study(job):
     dataset = read_split(job, keep_log=True)
     plan = make_plan(dataset, None)
-    for model, variants in choosing.variants_of(job.config).items():
+    for model, variants in model_search.variants_of(job.config).items():
         entries = [
             Entry(
-                choosing.with_model(plan, training.fit(dataset, config), config),
-                Settings.of([None]),
+                model_search.with_model(plan, training.fit(dataset, config), config),
+                SettingArrays.of([None]),
                 [described(keys)],
             )
             for keys, config, _ in variants

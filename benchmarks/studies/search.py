@@ -6,10 +6,10 @@ the search then looks its settings up, under several seeds.
 
 import numpy as np
 
-from adaptdiv_spark.pipeline import training
-from adaptdiv_spark.pipeline.planning import make_plan
-from adaptdiv_spark.pipeline.scoring import Scorer
-from adaptdiv_spark.pipeline.splitting import read_split
+from adaptdiv_spark.data.splitting import read_split
+from adaptdiv_spark.evaluation.setting_scorer import SettingScorer
+from adaptdiv_spark.recommendation import training
+from adaptdiv_spark.recommendation.planning import make_plan
 from adaptdiv_spark.tuning.frontier import hypervolume
 from adaptdiv_spark.tuning.grid import grids_of
 from adaptdiv_spark.tuning.search import SHARE_OF_GRID, search
@@ -23,7 +23,9 @@ def main():
     tune = {"adaptations": ["quadrant", "fuzzy"], "max_users": 500}
     with job_of(movielens_config(options.data), options.data, options.set, tune=tune) as job:
         validation = read_split(job, keep_log=True, cold=False).for_validation(keep_log=False)
-        score = Scorer(validation, make_plan(validation, training.fit(validation)), job.config.tune)
+        score = SettingScorer(
+            validation, make_plan(validation, training.fit(validation)), job.config.tune
+        )
         grids = grids_of(job.config.tune, job.config.rerank)
         lines = [compare(grid, search([grid], score, 1, 0)) for grid in grids]
     header = ["", "grid", "tried", "mean share of the hypervolume", "least"]

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from adaptdiv_spark.engine.spark.blocks import add
 from adaptdiv_spark.metrics.inference import Moments, Paired
-from adaptdiv_spark.spark.blocks import add
 
 
 def in_two_blocks(kind, values):

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from adaptdiv_spark import metrics
 from adaptdiv_spark.items.attributes import lay_out
 from adaptdiv_spark.metrics import aggregate
-from adaptdiv_spark.metrics.judging import Judged, Yardstick
+from adaptdiv_spark.metrics.list_batch import ItemStats, ListBatch
 from tests import formulas
 from tests.world import attribute_of, random_attribute, rows_of
 
@@ -25,13 +25,13 @@ def judge(lists, relevant, length, attributes=(), profiles=None, **fields):
     padded = np.array([[items + [-1] * (length - len(items))] for items in lists], np.int32)
     laid_out = lay_out([attribute_of(sets) for sets in attributes], ITEMS, seed=0)
     popularity = np.r_[np.arange(ITEMS), 0]
-    yardstick = Yardstick(length, laid_out, np.arange(ITEMS + 1) < ITEMS, popularity, **fields)
+    item_stats = ItemStats(length, laid_out, np.arange(ITEMS + 1) < ITEMS, popularity, **fields)
     profiles, relevant = (
         rows_of([dict.fromkeys(items, 1) for items in users])
         for users in (profiles or [[]] * len(lists), relevant)
     )
     sizes = (padded >= 0).sum(axis=2, dtype=np.int32)
-    return Judged(yardstick, padded, sizes, np.empty(0), profiles, relevant)
+    return ListBatch(item_stats, padded, sizes, np.empty(0), profiles, relevant)
 
 
 def random_case(seed, **fields):
@@ -41,12 +41,12 @@ def random_case(seed, **fields):
         [random.permutation(among)[: random.integers(0, most + 1)].tolist() for _ in range(8)]
         for among, most in ((ITEMS + 1, LENGTH), (ITEMS + 1, 12), (ITEMS, 7))
     )
-    judged = judge(lists, relevant, LENGTH, attributes, profiles, **fields)
-    return judged, lists, relevant, profiles, [[*sets, set()] for sets in attributes]
+    batch = judge(lists, relevant, LENGTH, attributes, profiles, **fields)
+    return batch, lists, relevant, profiles, [[*sets, set()] for sets in attributes]
 
 
-def assert_values(name, judged, stated):
-    np.testing.assert_allclose(metrics.per_list(name, judged)[:, 0], stated, atol=1e-6)
+def assert_values(name, batch, stated):
+    np.testing.assert_allclose(metrics.per_list(name, batch)[:, 0], stated, atol=1e-6)
 
 
 def stated_accuracy(items, relevant, k):
@@ -67,13 +67,13 @@ def stated_accuracy(items, relevant, k):
 @settings(max_examples=20)
 @given(seed=seeds, k=st.sampled_from([1, 3, LENGTH]))
 def test_accuracy_is_as_stated(seed, k):
-    judged, lists, relevant, *_ = random_case(seed)
+    batch, lists, relevant, *_ = random_case(seed)
     for name in metrics.ACCURACY:
         stated = [
             stated_accuracy(items, wanted, k)[name] if wanted else math.nan
             for items, wanted in zip(lists, relevant, strict=True)
         ]
-        assert_values(name if k == LENGTH else f"{name}@{k}", judged, stated)
+        assert_values(name if k == LENGTH else f"{name}@{k}", batch, stated)
 
 
 def test_a_perfect_list_shorter_than_the_relevant_items_has_a_map_of_1():
@@ -104,7 +104,7 @@ def ideal_alpha_dcg(attribute):
 @settings(max_examples=15)
 @given(seed=seeds)
 def test_diversity_and_novelty_are_as_stated(seed):
-    judged, lists, _, profiles, attributes = random_case(seed)
+    batch, lists, _, profiles, attributes = random_case(seed)
     ideals = [ideal_alpha_dcg(attribute) for attribute in attributes]
 
     def s_recall(items, _):
@@ -134,13 +134,13 @@ def test_diversity_and_novelty_are_as_stated(seed):
     for formula in (s_recall, alpha_ndcg, epc, miscalibration):
         users = zip(lists, profiles, strict=True)
         stated = [formula(items, profile) if items else math.nan for items, profile in users]
-        assert_values(formula.__name__, judged, stated)
+        assert_values(formula.__name__, batch, stated)
 
 
 @settings(max_examples=15)
 @given(seed=seeds)
 def test_alpha_ndcg_relevant_agrees_with_ndeval(seed):
-    judged, lists, relevant, _, attributes = random_case(seed)
+    batch, lists, relevant, _, attributes = random_case(seed)
 
     def by_ndeval(items, wanted):
         run = [("user", f"{item:02}", -float(rank)) for rank, item in enumerate(items)]
@@ -150,7 +150,7 @@ def test_alpha_ndcg_relevant_agrees_with_ndeval(seed):
                 scores.append(pyndeval.ndeval(qrels, run, [name])["user"][name] if run else 0)
         return mean(scores) if scores else math.nan
 
-    assert_values("alpha_ndcg_relevant", judged, list(map(by_ndeval, lists, relevant)))
+    assert_values("alpha_ndcg_relevant", batch, list(map(by_ndeval, lists, relevant)))
 
 
 @settings(max_examples=10)
@@ -159,7 +159,7 @@ def test_eild_is_as_stated(seed, discount):
     vectors = np.random.default_rng(seed).normal(size=(ITEMS + 1, 5)).astype(np.float32)
     vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
     vectors[ITEMS] = 0
-    judged, lists, *_ = random_case(seed, vectors=vectors, eild_discount=discount)
+    batch, lists, *_ = random_case(seed, vectors=vectors, eild_discount=discount)
 
     def eild(items):
         known = {rank: vectors[item] for rank, item in enumerate(items) if item < ITEMS}
@@ -173,7 +173,7 @@ def test_eild_is_as_stated(seed, discount):
 
         return np.average(list(map(distance_from, known)), weights=[discount**r for r in known])
 
-    assert_values("eild", judged, list(map(eild, lists)))
+    assert_values("eild", batch, list(map(eild, lists)))
 
 
 def test_exposure_of_half_the_catalogue():
@@ -197,5 +197,5 @@ def test_personalization_is_the_mean_over_pairs_of_lists(lists):
 
 
 def test_the_tail_is_the_least_popular_four_fifths():
-    judged = judge([[23, 24], [0, 29], [28]], [[]] * 3, 2)
-    assert metrics.AGGREGATE["long_tail"](judged.exposure()[0], 3, judged.yardstick) == 2 / 5
+    batch = judge([[23, 24], [0, 29], [28]], [[]] * 3, 2)
+    assert metrics.AGGREGATE["long_tail"](batch.exposure()[0], 3, batch.item_stats) == 2 / 5

@@ -3,8 +3,8 @@ from types import SimpleNamespace
 import pytest
 
 from adaptdiv_spark import api, load_config
-from adaptdiv_spark.pipeline.job import new_id
-from adaptdiv_spark.pipeline.publishing import publish
+from adaptdiv_spark.data.job import new_id
+from adaptdiv_spark.publishing.publish import publish
 from tests.shop import write_shop
 
 

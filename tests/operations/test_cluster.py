@@ -17,7 +17,7 @@ import pytest
 from pandas.testing import assert_frame_equal
 
 from adaptdiv_spark import api
-from adaptdiv_spark.spark import packaging
+from adaptdiv_spark.engine.spark import packaging
 from tests.shop import published, write_config, write_shop
 
 pytestmark = pytest.mark.slow

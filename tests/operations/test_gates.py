@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from adaptdiv_spark import GateError, InputError, check
-from adaptdiv_spark.pipeline import gates
+from adaptdiv_spark.publishing import gates
 from tests.shop import latest_run, write_config, write_shop
 
 

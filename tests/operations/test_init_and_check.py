@@ -6,8 +6,8 @@ import pyarrow.parquet
 import pytest
 
 from adaptdiv_spark import check, load_config
-from adaptdiv_spark.pipeline.drafting import draft_config
-from adaptdiv_spark.reading import guessing
+from adaptdiv_spark.commands.init import guessing
+from adaptdiv_spark.commands.init.drafting import draft_config
 from tests.shop import shop_tables, write_config, write_shop
 
 PANDOR_FULL = (

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from adaptdiv_spark import AdaptdivError, InputError
-from adaptdiv_spark.spark import packaging, preflight
+from adaptdiv_spark.engine.spark import packaging, preflight
 
 
 def test_the_archive_has_every_declared_requirement_but_pyspark():

@@ -9,9 +9,9 @@ from pandas.testing import assert_frame_equal
 from pyspark.sql import functions as F
 
 from adaptdiv_spark import AdaptdivError, GateError, InputError, api, rollback
-from adaptdiv_spark.pipeline.publishing import publish
-from adaptdiv_spark.spark.files import Files
-from adaptdiv_spark.spark.writing import BlockTable
+from adaptdiv_spark.engine.spark.files import Files
+from adaptdiv_spark.engine.spark.writing import BlockTable
+from adaptdiv_spark.publishing.publish import publish
 from tests.shop import latest_run, published, record_of, shop_tables, write_config, write_shop
 
 

@@ -6,9 +6,9 @@ import threading
 import pytest
 
 from adaptdiv_spark import InputError, rollback
-from adaptdiv_spark.pipeline import runs
-from adaptdiv_spark.pipeline.job import new_id
-from adaptdiv_spark.spark.files import Files
+from adaptdiv_spark.data.job import new_id
+from adaptdiv_spark.engine.spark.files import Files
+from adaptdiv_spark.publishing import runs
 from tests.shop import latest_run
 
 

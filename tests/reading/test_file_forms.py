@@ -10,11 +10,11 @@ import pyarrow.parquet as pq
 import pytest
 
 from adaptdiv_spark import InputError, load_config
-from adaptdiv_spark.pipeline.catalogue import read_catalogue
-from adaptdiv_spark.pipeline.inputs import read_inputs
-from adaptdiv_spark.pipeline.job import Job
-from adaptdiv_spark.spark import scans
-from adaptdiv_spark.spark.files import Files
+from adaptdiv_spark.data.catalogue import read_catalogue
+from adaptdiv_spark.data.inputs import read_inputs
+from adaptdiv_spark.data.job import Job
+from adaptdiv_spark.engine.spark import scans
+from adaptdiv_spark.engine.spark.files import Files
 
 HEADER = ["user", "item", "stars", "at"]
 ROWS = [

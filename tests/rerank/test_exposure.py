@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from adaptdiv_spark.metrics.aggregate import gini_equity
-from adaptdiv_spark.rerank.exposure import depth_for, with_prices
-from adaptdiv_spark.rerank.settings import Exposure, Rerank, Settings
+from adaptdiv_spark.rerank.exposure import Exposure, depth_for, with_prices
+from adaptdiv_spark.rerank.settings import Rerank, SettingArrays
 from tests.world import World, random_attribute
 
 ITEMS = 400
@@ -24,9 +24,11 @@ def click_world(users, exposure, clicking=0.1, scale=1):
 
 def shares_under(world, exposure, **keys):
     rerank = Rerank(count=5, **keys)
-    lister = world.lister(rerank)
-    settings = with_prices(lister, list(lister.first_pools()), Settings.of([rerank]), [exposure])
-    lists = lister.lists(settings)
+    reranker = world.reranker(rerank)
+    settings = with_prices(
+        reranker, list(reranker.first_pools()), SettingArrays.of([rerank]), [exposure]
+    )
+    lists = reranker.lists(settings)
     assert (lists.sizes == 5).all()
     return lists.exposure(ITEMS)[0] / len(world.histories)
 

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from adaptdiv_spark.rerank.settings import Rerank, Settings
+from adaptdiv_spark.rerank.settings import Rerank, SettingArrays
 from tests import formulas
 from tests.world import World, random_attribute
 
@@ -23,7 +23,7 @@ seeds = st.integers(0, 2**32)
 
 
 def lists_of(world, rerank):
-    lists = world.lister(rerank).lists(Settings.of([rerank]))
+    lists = world.reranker(rerank).lists(SettingArrays.of([rerank]))
     return [items[items >= 0].tolist() for items in lists.items[:, 0]], lists
 
 
@@ -163,8 +163,8 @@ def test_rules_novelty_and_importance_combine_as_stated(seed, objective, caps, e
 def test_no_rule_is_broken_and_a_list_is_short_only_if_it_must_be(seed, objective, caps, exclude):
     world, rerank = world_with_rules(seed, caps, exclude), Rerank(**objective, count=7)
     prices = np.random.default_rng(seed).random((1, 45))
-    priced = Settings.of([rerank])._replace(prices=prices, noise=np.array([0.05]))
-    for user, row in enumerate(world.lister(rerank).lists(priced).items[:, 0]):
+    priced = SettingArrays.of([rerank])._replace(prices=prices, noise=np.array([0.05]))
+    for user, row in enumerate(world.reranker(rerank).lists(priced).items[:, 0]):
         own = {"all": world.histories[user], "positive": world.profiles[user], "none": []}[exclude]
 
         def is_allowed(items, barred=frozenset({*own, *world.ineligible, *world.blocked[user]})):
@@ -188,7 +188,7 @@ def test_settings_tried_together_give_the_lists_of_each_alone(seed):
         for keys in OBJECTIVES
         for kind in ("fuzzy", "none")
     ]
-    together = world.lister(reranks[0]).lists(Settings.of(reranks))
+    together = world.reranker(reranks[0]).lists(SettingArrays.of(reranks))
     for number, rerank in enumerate(reranks):
         np.testing.assert_array_equal(
             together.items[:, number], lists_of(world, rerank)[1].items[:, 0]

@@ -23,7 +23,7 @@ def test_entropy_equals_scipys(seed):
         ]
         for p in world.profiles
     ]
-    np.testing.assert_allclose(world.lister(Rerank()).entropy, expected, atol=1e-6)
+    np.testing.assert_allclose(world.reranker(Rerank()).entropy, expected, atol=1e-6)
 
 
 @pytest.mark.parametrize(
@@ -34,7 +34,7 @@ def test_entropy_equals_scipys(seed):
 def test_weights_equal_the_formulas(keys, seed, min_profile):
     world, rerank = World.random(seed), Rerank(min_profile=min_profile, **keys)
     expected = [formulas.user_weights(a, world.profiles, rerank) for a in world.attributes]
-    np.testing.assert_allclose(world.lister(rerank).weights(rerank).T, expected)
+    np.testing.assert_allclose(world.reranker(rerank).weights(rerank).T, expected)
 
 
 @given(st.lists(st.lists(st.integers(0, 9), max_size=9), min_size=1, max_size=5))

@@ -1,0 +1,24 @@
+"""`adaptdiv init`: write a commented config from the columns of a log and a catalogue."""
+
+from argparse import Namespace
+from pathlib import Path
+
+from adaptdiv_spark.errors import InputError
+
+
+def main(options: Namespace) -> None:
+    path = Path(options.output)
+    if path.exists():
+        raise InputError(f"{path} exists, and is left alone. Name a new file with --output.")
+
+    from adaptdiv_spark.commands.init.drafting import draft_config
+    from adaptdiv_spark.engine.spark.session import own_session
+
+    with own_session() as spark:
+        text = draft_config(spark, options.log, options.catalogue)
+    try:
+        with path.open("x", encoding="utf-8") as file:
+            file.write(text)
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {error.strerror}. Use another --output.") from None
+    print(f"{text}\nWrote {path}. Try next: adaptdiv check {path}")

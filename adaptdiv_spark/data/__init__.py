@@ -1,0 +1,1 @@
+"""From the tables of the config to checked blocks of users and a catalogue."""

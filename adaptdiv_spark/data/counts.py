@@ -1,0 +1,69 @@
+"""One pass that finds which items the blocks hold, and how many users have each."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from adaptdiv_spark.engine.spark.blocks import Block, Blocks
+from adaptdiv_spark.models.interface import ItemCounts
+from adaptdiv_spark.users.grouping import Part, numbers_of
+from adaptdiv_spark.users.statistics import LogStatistics
+
+_COUNTS = ("seen", "weighted", "positive")
+_TABLES = ("history", "candidates", "blocked", "users", "lists")
+
+
+@dataclass(frozen=True)
+class ItemTotals:
+    """Counts by item id. Adding two pools their users."""
+
+    table: pa.Table
+
+    @classmethod
+    def of(cls, part: Part) -> "ItemTotals":
+        rows, items = part.rows, len(part.item_ids)
+        kinds = (rows.items, rows.items[rows.values > 0], rows.items[rows.positive])
+        counts = [np.bincount(kind, minlength=items) for kind in kinds]
+        return cls(pa.table([part.item_ids, *counts], ["id", *_COUNTS]).filter(counts[0] > 0))
+
+    def __add__(self, other: "ItemTotals") -> "ItemTotals":
+        both = pa.concat_tables([self.table, other.table]).group_by("id", use_threads=False)
+        summed = both.aggregate([(name, "sum") for name in _COUNTS])
+        return ItemTotals(summed.rename_columns({f"{name}_sum": name for name in _COUNTS}))
+
+    @property
+    def ids(self) -> pa.StringArray:
+        return self.table["id"].combine_chunks()
+
+    def counts(self, item_ids: pa.StringArray) -> ItemCounts:
+        places = numbers_of(item_ids, self.ids)
+        return ItemCounts(*(np.r_[self.table[name].to_numpy(), 0][places] for name in _COUNTS))
+
+
+class TableCounts(NamedTuple):
+    """What the blocks hold of one table."""
+
+    items: ItemTotals
+    users: int
+    users_with_history: int
+    example_users: list[str]
+    statistics: LogStatistics | None = None
+    """Of `history` alone: the shape of the whole log that it comes from."""
+
+
+def count_tables(blocks: Blocks) -> dict[str, TableCounts]:
+    """By part: `history` and, where present, `candidates`, `blocked`, `users` and `lists`."""
+    others = ["ids"] if set(blocks.parts) & set(_TABLES[1:]) else []
+    return blocks.only(*_TABLES, "statistics", *others).sum(_count_block, None)
+
+
+def _count_block(block: Block, _: None) -> dict[str, TableCounts]:
+    has_history, found = block["history"].rows.lengths > 0, {}
+    for name in sorted(set(_TABLES).intersection(block)):
+        present = block[name].rows.lengths > 0
+        example = block["ids"].filter(present)[:1].to_pylist() if "ids" in block else []
+        counts = int(present.sum()), int((present & has_history).sum())
+        found[name] = TableCounts(ItemTotals.of(block[name]), *counts, example)
+    return found | {"history": found["history"]._replace(statistics=block.get("statistics"))}

@@ -1,0 +1,177 @@
+"""Cuts the log into a part to learn from and a part to test on, block by block."""
+
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from adaptdiv_spark.arrays import Array
+from adaptdiv_spark.config.tables import Table
+from adaptdiv_spark.data.dataset import Dataset
+from adaptdiv_spark.data.inputs import Inputs, read_inputs, with_history
+from adaptdiv_spark.data.job import Job
+from adaptdiv_spark.engine.spark.blocks import Block, Blocks
+from adaptdiv_spark.errors import InputError
+from adaptdiv_spark.users import splits
+from adaptdiv_spark.users.grouping import Part
+from adaptdiv_spark.users.profiles import Histogram
+from adaptdiv_spark.users.rows import Rows
+
+_SECONDS_A_BIN = 1024
+
+
+class Cut(NamedTuple):
+    method: str
+    share: float
+    seed: int
+    repeats: Literal["sum", "last"]
+    only_positive_users: bool
+    cold: bool
+    """Whether users who have only held-out rows get a list."""
+    keep_log: bool
+    instant: float | None = None
+    """For `time`: rows from here on are held out."""
+
+    def __call__(self, block: Block) -> Block:
+        return _cut_block(block, self)
+
+    def parts(self, before: Sequence[str]) -> list[str]:
+        dropped = [] if self.keep_log else ["log"]
+        return sorted({*before, "history", "test", "users", "sizes"}.difference(dropped))
+
+
+class Sizes(NamedTuple):
+    training_rows: int
+    held_rows: int
+    tested_users: int
+    """Those who get a list and have a relevant item."""
+
+
+class TrainingPart(Dataset):
+    """A dataset that has learnt nothing from its blocks' `test`: each user's relevant items."""
+
+    def __init__(self, job: Job, inputs: Inputs, blocks: Blocks, cut: Cut) -> None:
+        """The blocks are cut already."""
+        self.cut = cut
+        with job.stage("split"):
+            self.sizes: Sizes = blocks.only("sizes").sum(lambda block, _: block["sizes"], None)
+        if not (self.sizes.training_rows and self.sizes.tested_users):
+            raise InputError(
+                f"Splitting {job.tables['interactions'].name} by {cut.method} leaves "
+                f"{self.sizes.training_rows:,} rows to learn from, and {self.sizes.tested_users:,} "
+                "users with a positive row to test on. Change split.method or its shares."
+            )
+        super().__init__(job, inputs, blocks)
+
+    @classmethod
+    def cut_from(cls, job: Job, inputs: Inputs, whole: Blocks, cut: Cut) -> "TrainingPart":
+        if cut.method == "time":
+            with job.stage("split"):
+                cut = cut._replace(instant=_instant(whole, cut))
+        return cls(job, inputs, whole.derive(_cut_block, cut, cut.parts(whole.parts)), cut)
+
+    def for_validation(self, keep_log: bool) -> "TrainingPart":
+        """This part, cut once more in the same way. It must have kept its log."""
+        method = _by_user(self.job) if self.cut.method == "file" else self.cut.method
+        share = self.job.config.split.validation_share
+        cut = self.cut._replace(method=method, share=share, only_positive_users=False, cold=False)
+        return self.cut_from(self.job, self.inputs, self.blocks, cut._replace(keep_log=keep_log))
+
+    def record(self) -> dict[str, object]:
+        return {"method": self.cut.method, "instant": self.cut.instant, **self.sizes._asdict()}
+
+
+def read_split(job: Job, *, keep_log: bool, cold: bool = True) -> TrainingPart:
+    """Read every table and hold out the test part. Item2Vec and validation need `keep_log`."""
+    config, split, log = job.config, job.config.split, job.config.interactions
+    has_file = bool(split.test_path) or "split.test_path" in job.frames
+    method = split.method or ("file" if has_file else _by_user(job))
+    if has_file != (method == "file"):
+        raise InputError('split.method = "file" and split.test_path go together. Set both or none.')
+    if method in ("time", "user_time") and not log.time:
+        raise InputError(
+            f'split.method = "{method}" needs a time column. Set interactions.time, or split by '
+            '"random".'
+        )
+    further: dict[str, tuple[str, Table]] = {}
+    if has_file:
+        unset = dict.fromkeys(["catalog_table", "time", "as_of", "window_days"])
+        test = log.model_copy(update={**unset, "path": split.test_path})
+        further["test"] = ("split.test_path", test)
+    if config.evaluate.lists:
+        further["lists"] = ("evaluate.lists", config.evaluate.lists)
+    only_positive = split.users == "positive"
+    cut = Cut(method, split.test_share, config.seed, log.repeats, only_positive, cold, keep_log)
+    if method == "time":  # the instant depends on all blocks
+        inputs = read_inputs(job, whole_log=True, further=further)
+        return TrainingPart.cut_from(job, inputs, inputs.blocks, cut)
+    inputs = read_inputs(job, whole_log=True, further=further, then=cut)
+    return TrainingPart(job, inputs, inputs.blocks, cut)
+
+
+def _by_user(job: Job) -> str:
+    return "user_time" if job.config.interactions.time else "random"
+
+
+def _cut_block(block: Block, cut: Cut) -> Block:
+    counted = _counted_users(block, cut)
+    log = held = _of_users(block["log"], counted)
+    if cut.method == "file":
+        training, held = log, _of_users(block["test"], counted)
+    else:
+        if cut.method == "time":
+            kept = _times(log) < cut.instant
+        else:
+            timed = cut.method == "user_time"
+            kept = splits.first_of_each_user(block["keys"], log, cut.share, cut.seed, timed)
+        training, held = (Part(log.item_ids, log.rows.where(rows)) for rows in (kept, ~kept))
+
+    listed = (training.rows.lengths > 0) | (cut.cold & (held.rows.lengths > 0))
+    for name in {"candidates", "lists"}.intersection(block):
+        listed |= counted & (block[name].rows.lengths > 0)
+    if "users" in block:
+        listed &= block["users"].rows.lengths > 0
+    relevant = held.rows.where(held.rows.positive)
+    relevant = relevant.where(relevant.first_of_repeats())
+    tested = np.count_nonzero(listed & (relevant.lengths > 0))
+    return {
+        **with_history({**block, "log": training}, cut.repeats),
+        "test": Part(held.item_ids, relevant),
+        "users": Part(pa.array([""]), Rows.of_padded(listed[:, None].astype(np.int32) - 1)),
+        "sizes": Sizes(len(training.rows.items), len(held.rows.items), int(tested)),
+    }
+
+
+def _counted_users(block: Block, cut: Cut) -> Array:
+    if not cut.only_positive_users:
+        return np.ones(len(block["keys"]), bool)
+    parts = [block[name].rows for name in ("log", "test") if name in block]
+    return np.any([rows.where(rows.positive).lengths for rows in parts], axis=0)
+
+
+def _of_users(part: Part, users: Array) -> Part:
+    return Part(part.item_ids, part.rows.where(np.repeat(users, part.rows.lengths)))
+
+
+def _times(part: Part) -> Array:
+    assert part.rows.times is not None
+    return part.rows.times
+
+
+def _instant(blocks: Blocks, cut: Cut) -> float:
+    """The time of the first held-out row, exactly: first its bin, then its place in that bin."""
+
+    def times(block: Block, wanted: float | None) -> Histogram:
+        found = _times(_of_users(block["log"], _counted_users(block, cut)))
+        bins = np.floor(found / _SECONDS_A_BIN)
+        return Histogram.of(bins if wanted is None else found[bins == wanted])
+
+    blocks = blocks.only("keys", "log")
+    coarse = blocks.sum(times, None)
+    if not coarse.total:
+        return 0.0
+    row = min(int(splits.kept_count(coarse.total, cut.share)), coarse.total - 1)
+    place = np.searchsorted(coarse.counts.cumsum(), row, "right")
+    fine, row = blocks.sum(times, coarse.values[place]), row - coarse.counts[:place].sum()
+    return float(fine.values[np.searchsorted(fine.counts.cumsum(), row, "right")])

@@ -1,0 +1,1 @@
+"""Where the work runs: in this process, or on Spark. It moves data, and does no mathematics."""

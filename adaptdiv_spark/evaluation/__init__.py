@@ -1,0 +1,1 @@
+"""Measures lists and settings on held-out rows."""

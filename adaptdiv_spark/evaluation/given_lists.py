@@ -1,0 +1,102 @@
+"""Somebody else's finished lists: checked, cut to length, and laid out as the job's own are."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from adaptdiv_spark.arrays import Array, places_of
+from adaptdiv_spark.data.dataset import Dataset
+from adaptdiv_spark.engine.spark.blocks import Block
+from adaptdiv_spark.errors import InputError
+from adaptdiv_spark.rerank.greedy import Lists
+from adaptdiv_spark.rerank.pools import Pool
+from adaptdiv_spark.rerank.reranker import Plan, Reranker, UserBatch
+from adaptdiv_spark.rerank.settings import SettingArrays
+from adaptdiv_spark.users.grouping import numbers_of
+from adaptdiv_spark.users.history import Users
+from adaptdiv_spark.users.rows import Rows
+
+
+class _Findings(NamedTuple):
+    repeats: list[tuple[str, str]]
+    tested_users: int
+    tested_items: int
+
+
+def check_lists(dataset: Dataset) -> None:
+    """Refuse lists that repeat an item, or whose ids are not the log's."""
+    name, counted = dataset.job.tables["evaluate.lists"].name, dataset.table_counts
+    found = dataset.blocks.only("ids", "lists", "test").sum(_findings, None)
+    if found.repeats:
+        user, item = found.repeats[0]
+        raise InputError(
+            f"{name} has the item {item!r} twice in the list of user {user!r}. Keep one row for "
+            "each user and item."
+        )
+    lists, ids = counted["lists"], counted["lists"].items.ids
+    unknown = np.count_nonzero(numbers_of(ids, dataset.item_ids.filter(dataset.in_catalogue)) < 0)
+    if not (lists.users_with_history or found.tested_users):
+        kind, theirs, ours = "user", lists.example_users, counted["history"].example_users
+    elif unknown == len(ids) and not found.tested_items:
+        kind, theirs, ours = "item", ids[:3].to_pylist(), dataset.item_ids[:3].to_pylist()
+    else:
+        if unknown:
+            dataset.job.notes.append(f"{unknown:,} items of {name} are outside the catalogue.")
+        return
+    raise InputError(
+        f"No {kind} id of {name} is in the log. It has ids such as {theirs[:3]}, the log "
+        f"{ours[:3]}. Check evaluate.lists.{kind}, or make the ids alike with a query."
+    )
+
+
+def all_item_ids(dataset: Dataset) -> pa.StringArray:
+    """The dataset's items, and after them those that only the given lists have."""
+    if "lists" not in dataset.table_counts:
+        return dataset.item_ids
+    listed = dataset.table_counts["lists"].items.ids
+    others = listed.filter(numbers_of(listed, dataset.item_ids) < 0)
+    return pa.concat_arrays([dataset.item_ids, others.sort()])
+
+
+def as_lists(ranked: Rows, plan: Plan) -> Lists:
+    """Rows whose values are ranks, as the lists of one setting."""
+    ranked, length = ranked.sorted_by(ranked.values), plan.rerank.count
+    ranked = ranked.where(places_of(ranked.starts) < length)
+    lists = Lists.empty(ranked.users, 1, length)
+    lists.items[ranked.owners, 0, places_of(ranked.starts)] = ranked.items
+    lists.sizes[:, 0] = ranked.lengths
+    if len(plan.attributes.starts):
+        lists.similarity[:, 0] = _similarity(ranked, plan)
+    return lists
+
+
+def _similarity(ranked: Rows, plan: Plan) -> Array:
+    """From the greedy loop, told to make lists just as long as these so that it adds no item."""
+    known = ranked.where(ranked.items < len(plan.eligible))
+    all_pairs, known_pairs = (rows.lengths * (rows.lengths - 1) / 2 for rows in (ranked, known))
+    similarity = (all_pairs - known_pairs) * plan.attributes.mean_similarity.sum()
+    for size in np.unique(known.lengths[known.lengths > 1]).tolist():
+        users = np.flatnonzero(known.lengths == size)
+        pool = Pool.empty(np.arange(len(users)), size)
+        pool.items[:], pool.sizes[:] = known.take(users).items.reshape(-1, size), size
+        exact = replace(plan, depth=size, rerank=plan.rerank.model_copy(update={"count": size}))
+        anybody = UserBatch(Users(users.astype(np.uint64), Rows.empty(len(users))))
+        lists = Reranker(exact, anybody).lists(SettingArrays.of([None]), [pool])
+        similarity[users] += lists.similarity[:, 0]
+    return similarity
+
+
+def _findings(block: Block, _: None) -> _Findings:
+    lists, test = block["lists"], block["test"]
+    repeats = [
+        (
+            block["ids"][lists.rows.owners[row]].as_py(),
+            lists.item_ids[lists.rows.items[row]].as_py(),
+        )
+        for row in np.flatnonzero(~lists.rows.first_of_repeats())[:1]
+    ]
+    users = np.count_nonzero(lists.rows.lengths * test.rows.lengths)
+    items = np.count_nonzero(numbers_of(lists.item_ids, test.item_ids) >= 0)
+    return _Findings(repeats, int(users), int(items))

@@ -1,0 +1,100 @@
+"""The models that `evaluate` compares, and the choice of their settings on the validation part."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import product
+from statistics import harmonic_mean
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from adaptdiv_spark.config import Config, load_config
+from adaptdiv_spark.config.loading import tree_of
+from adaptdiv_spark.data.dataset import Dataset
+from adaptdiv_spark.errors import InputError
+from adaptdiv_spark.evaluation.measuring import Entry, measure
+from adaptdiv_spark.models import Trainers
+from adaptdiv_spark.models.saving import TrainedModel
+from adaptdiv_spark.recommendation import training
+from adaptdiv_spark.rerank.reranker import Plan
+from adaptdiv_spark.rerank.settings import SettingArrays
+from adaptdiv_spark.rerank.sources import PlacedModel
+
+_HALF_LIVES = ("half_life_days", "half_life_items")
+
+
+class Variant(NamedTuple):
+    """One model at one point of its grid."""
+
+    keys: dict[str, Any]
+    config: Config
+    scores: Mapping[str, float] = {}
+    """Its metrics on the validation part, once it has been tried."""
+
+
+def variants_of(config: Config) -> dict[str, list[Variant]]:
+    """By model, every point of its grids as a valid config. Nothing is read yet."""
+    models = config.evaluate.models or [config.candidates.model]
+    for model in [*config.evaluate.models, *config.evaluate.grids]:
+        if model not in Trainers.model_fields or not config.candidates.trainer:
+            raise InputError(
+                f"[evaluate] names {model!r} beside candidates.model = {config.candidates.model!r}."
+                f" Both must be among {', '.join(Trainers.model_fields)}."
+            )
+    return {
+        model: [
+            _variant(config, model, dict(zip(grid, values, strict=True)))
+            for grid in config.evaluate.grids.get(model) or [{}]
+            for values in product(*grid.values())
+        ]
+        for model in models
+    }
+
+
+def with_model(plan: Plan, trained: TrainedModel | None, config: Config) -> Plan:
+    """The plan with a model of the same dataset. Attributes are clustered and laid out once."""
+    numbers = np.arange(len(plan.eligible), dtype=np.int32)
+    placed = PlacedModel(trained.model, numbers, numbers) if trained else None
+    return replace(plan, model=placed, half_life=config.candidates.half_life)
+
+
+def try_out(
+    validation: Dataset, plan: Plan, variants: Sequence[Variant], names: Sequence[str]
+) -> Iterator[Variant]:
+    """Each variant with its candidates' scores. Those that differ in half-life share a model."""
+    plan = replace(plan, depth=plan.rerank.count)
+    for trainer in dict.fromkeys(variant.config.candidates.trainer for variant in variants):
+        alike = [variant for variant in variants if variant.config.candidates.trainer == trainer]
+        trained = training.fit(validation, alike[0].config)
+        entries = [
+            Entry(
+                with_model(plan, trained, variant.config), SettingArrays.of([None]), ["candidates"]
+            )
+            for variant in alike
+        ]
+        results = measure(validation, entries, names).results
+        for column, variant in enumerate(alike):
+            yield variant._replace(scores=results.values(column))
+
+
+def best_of(tried: Sequence[Variant], names: Sequence[str]) -> Variant:
+    """By the harmonic mean of the named metrics. A tie goes to the earlier."""
+    return max(tried, key=lambda one: harmonic_mean([max(one.scores.get(n, 0), 0) for n in names]))
+
+
+def _variant(config: Config, model: str, keys: dict[str, Any]) -> Variant:
+    tree = tree_of(config)
+    candidates = tree["candidates"] = tree.get("candidates", {}) | {"model": model}
+    trainer = getattr(config.candidates, model) if model != "file" else None
+    if (trainer and not trainer.scores_from_history) or keys.keys() & _HALF_LIVES:
+        for key in _HALF_LIVES:
+            candidates.pop(key, None)
+    for key, value in keys.items():
+        if key in _HALF_LIVES:
+            candidates[key] = value or None
+        else:
+            candidates.setdefault(model, {})[key] = value
+    try:
+        return Variant(keys, load_config(tree))
+    except InputError as error:
+        raise InputError(f"{error}\nThis comes from evaluate.grids.{model}.") from None

@@ -1,1 +1,0 @@
-"""The steps of a job, from the tables of the config to a published run."""

@@ -1,0 +1,1 @@
+"""Run folders: writing them, the gates that they must pass, and which one is current."""

@@ -1,0 +1,1 @@
+"""The jobs that a user can ask for, each told as a few calls of the steps."""

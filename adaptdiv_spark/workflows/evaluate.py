@@ -1,0 +1,152 @@
+"""`evaluate`: how accurate and how diverse lists are, on rows that nothing has learnt from."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import count
+from typing import Any
+
+from pyspark.sql import DataFrame, SparkSession
+
+from adaptdiv_spark.config import Config, load_config
+from adaptdiv_spark.config.loading import ConfigSource, tree_of
+from adaptdiv_spark.data.job import Job
+from adaptdiv_spark.data.splitting import TrainingPart, read_split
+from adaptdiv_spark.evaluation import model_search
+from adaptdiv_spark.evaluation.given_lists import check_lists
+from adaptdiv_spark.evaluation.measuring import Entry, Measurement, measure, metric_names
+from adaptdiv_spark.evaluation.model_search import Variant
+from adaptdiv_spark.metrics.results import Results
+from adaptdiv_spark.publishing import reports
+from adaptdiv_spark.recommendation import exposure, training
+from adaptdiv_spark.recommendation.exposure import AFTER, BEFORE
+from adaptdiv_spark.recommendation.planning import make_plan
+
+STAGES = ("candidates", "reranked")
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    folder: str
+    """Holds `evaluation.json` and `report.html`."""
+    metrics: dict[str, Any]
+    """Each metric of `candidates` and `reranked`, or of `lists`. With several models, by model."""
+    results: Results
+    record: dict[str, Any]
+    """What `evaluation.json` holds: also intervals, paired tests and groups of users."""
+
+
+def evaluate(spark: SparkSession, config: ConfigSource, **frames: DataFrame) -> Evaluation:
+    """Measure the config's lists before and after re-ranking, or those of `evaluate.lists`."""
+    with Job.of(spark, config, frames) as job:
+        job.files.make_folder(f"{job.config.output.path}/evaluations")  # to fail early
+        if job.config.evaluate.lists:
+            return _of_given_lists(job)
+        return _of_models(job)
+
+
+def wants_eild(config: Config, variants: Sequence[Variant] = ()) -> bool:
+    """Whether Item2Vec is trained for `eild`. Raises if anything asked for lacks its library."""
+    configs = [variant.config for variant in variants] or [config]
+    eild = config.evaluate.eild
+    if eild is None:
+        eild = any(one.needs_embeddings for one in configs)
+    eild |= "eild" in config.evaluate.choose_by
+    for one in configs:
+        training.check_libraries(one)
+    if eild:
+        config.item2vec.check()
+    return eild
+
+
+def write_results(job: Job, kind: str, texts: Mapping[str, str]) -> str:
+    """Write the job's own folder under `<output>/<kind>`, and return it."""
+    folder = f"{job.config.output.path}/{kind}/{job.id}"
+    for name, text in texts.items():
+        job.files.write(f"{folder}/{name}", text)
+    return folder
+
+
+def _of_given_lists(job: Job) -> Evaluation:
+    # Nothing is recommended, so no model, rule or implied attribute may cost time or an extra.
+    tree = tree_of(job.config)
+    length = job.config.rerank.count
+    tree["rerank"] = tree.get("rerank", {}) | {"method": "none"}
+    tree |= {"candidates": {"model": "popularity", "count": length}, "rules": {}, "exposure": {}}
+    config = job.config = load_config(tree)
+    eild = wants_eild(config)
+    dataset = read_split(job, keep_log=eild or config.needs_embeddings)
+    check_lists(dataset)
+    entry = Entry(make_plan(dataset, None), None, ["lists"])
+    measured = measure(dataset, [entry], metric_names(config, eild))
+    return _finish(dataset, measured, {"lists": measured.results.values(0)}, {})
+
+
+def _of_models(job: Job) -> Evaluation:
+    config, choose_by = job.config, job.config.evaluate.choose_by
+    variants = model_search.variants_of(config)
+    everyone = [variant for some in variants.values() for variant in some]
+    eild, undecided = wants_eild(config, everyone), len(everyone) > len(variants)
+    embeds = eild or any(variant.config.needs_embeddings for variant in everyone)
+    dataset = read_split(job, keep_log=embeds or undecided)
+    exposure.check_cap(dataset, config)
+    names = metric_names(config, eild)
+
+    if undecided:
+        validation = dataset.for_validation(keep_log=embeds)
+        plan = make_plan(validation, None)
+        for model, some in variants.items():
+            if len(some) > 1:
+                variants[model] = list(model_search.try_out(validation, plan, some, choose_by))
+
+    plan, entries, models = make_plan(dataset, None), [], {}
+    for model, some in variants.items():
+        chosen, before = model_search.best_of(some, choose_by), job.seconds.get("train", 0)
+        own = model_search.with_model(plan, training.fit(dataset, chosen.config), chosen.config)
+        columns = [f"{model} {stage}" if config.evaluate.models else stage for stage in STAGES]
+        entries.append(Entry(own, exposure.before_and_after(dataset, own, config), columns))
+        models[model] = {
+            "chosen": chosen.keys,
+            "seconds_to_train": round(job.seconds.get("train", 0) - before, 2),
+            "validation": [{**one.keys, **one.scores} for one in some if one.scores],
+        }
+    measured = _measure_within_cap(dataset, entries, names)
+    by_model = {
+        model: {stage: measured.results.values(2 * n + row) for row, stage in enumerate(STAGES)}
+        for n, model in enumerate(models)
+    }
+    metrics = by_model if config.evaluate.models else by_model[config.candidates.model]
+    return _finish(dataset, measured, metrics, models)
+
+
+def _measure_within_cap(
+    dataset: TrainingPart, entries: list[Entry], names: list[str]
+) -> Measurement:
+    """Lists that pass an exposure cap are made again, as a run would make them."""
+    firsts = range(0, 2 * len(entries), 2)
+    pairs = [(first + AFTER, first + BEFORE) for first in firsts]
+    pairs += [(first + BEFORE, BEFORE) for first in firsts[1:]]
+    for attempt in count():
+        measured, again = measure(dataset, entries, names, pairs), False
+        sums, config = measured.results.sums, dataset.job.config
+        for number, (entry, first) in enumerate(zip(entries, firsts, strict=True)):
+            assert entry.settings
+            shares = sums.exposure[first + AFTER] / max(sums.lists[first + AFTER], 1)
+            if better := exposure.corrected(dataset, config, entry.settings, shares, attempt):
+                entries[number], again = entry._replace(settings=better), True
+        if not again:
+            break
+    return measured
+
+
+def _finish(
+    dataset: TrainingPart, measured: Measurement, metrics: dict[str, Any], models: dict[str, Any]
+) -> Evaluation:
+    job = dataset.job
+    record = {"split": dataset.record(), **measured.results.record(), "models": models}
+    record |= job.record()
+    texts = {
+        "evaluation.json": json.dumps(record, indent=2) + "\n",
+        "report.html": reports.evaluation_report(dataset, measured, models),
+    }
+    return Evaluation(write_results(job, "evaluations", texts), metrics, measured.results, record)
