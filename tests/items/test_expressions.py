@@ -5,6 +5,7 @@ import math
 import random
 from decimal import Decimal
 
+import numpy as np
 import pyarrow as pa
 import pytest
 import sqlglot
@@ -46,7 +47,7 @@ GRAMMAR = {
         "{N} NOT BETWEEN 0 AND 5;{N} NOT IN (1, NULL);{T} IN ('a', '007');{N} IS NULL;"
         r"{T} IS NOT NULL;({B}) IS NOT TRUE;{T} LIKE 'a%';{T} NOT LIKE '_';{T} LIKE 'a\_b';"
         r"{T} LIKE '%\%';{T} LIKE 'a_b';{T} ILIKE '%A%';startswith({T}, 'a');endswith({T}, 'b');"
-        "contains({T}, '0');array_contains(tags, {T});big <> 0 AND 10 / big > 1;({B}) = ({B})",
+        "contains({T}, '0');array_contains(tags, {T});(big <> 0 AND 10 / big > 1);({B}) = ({B})",
     ),
 }
 
@@ -99,10 +100,11 @@ def test_the_subset_means_what_it_does_in_spark(spark):
     named = [f"{text} AS result_{number}" for number, text in enumerate(ours)]
     theirs = spark.createDataFrame(rows).selectExpr(*named).toArrow()
     for (text, values), expected in zip(ours.items(), theirs.columns, strict=True):
-        expected = expected.to_pylist()
         if pa.types.is_floating(values.type):
-            expected = pytest.approx(expected, rel=1e-14, nan_ok=True)
-        assert values.to_pylist() == expected, text
+            assert values.is_null().to_pylist() == expected.is_null().to_pylist(), text
+            np.testing.assert_allclose(values, expected, rtol=1e-14, err_msg=text)
+        else:
+            assert values.to_pylist() == expected.to_pylist(), text
 
 
 SHOP = pa.table(
