@@ -29,6 +29,21 @@ class Users:
         return Users(self.keys[users], self.history.take(users))
 
 
+def cancel_disliked(log: Rows, disliked: Array) -> Rows:
+    """The log without the rows in favour of an item that a dislike of it follows.
+
+    `disliked` is (rows,) bool. Where times do not tell the order, the dislike is the later.
+    """
+    opens = log.first_of_repeats()
+    firsts, pairs = np.flatnonzero(opens), np.cumsum(opens) - 1
+    times = np.zeros(len(pairs)) if log.times is None else log.times
+    last_dislike = np.maximum.reduceat(np.where(disliked, times, -np.inf), firsts)[pairs]
+    has_dislike = np.logical_or.reduceat(disliked, firsts)[pairs]
+    liked_again = log.positive & (times > last_dislike)
+    in_favour = log.positive | (log.values > 0)
+    return log.where(~(has_dislike & in_favour & ~liked_again))
+
+
 def merge_repeats(log: Rows, repeats: Literal["sum", "last"]) -> Rows:
     """Turn log rows into a history. An item's time is that of its latest row."""
     if not len(log.items):
@@ -48,7 +63,7 @@ def merge_repeats(log: Rows, repeats: Literal["sum", "last"]) -> Rows:
 
     positive = np.logical_or.reduceat(log.positive, firsts)
     weights = total(log.values)
-    if log.values.min() < 0:  # evidence against an item never cancels a positive row
+    if log.values.min() < 0:  # being shown an item again never cancels a positive row
         weights = np.where(positive, total(np.maximum(log.values, 0)), weights)
     times = None if log.times is None else np.maximum.reduceat(log.times, firsts)
     return Rows(starts, log.items[firsts], weights.astype(np.float32), positive, times)

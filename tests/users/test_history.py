@@ -1,7 +1,9 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
-from adaptdiv_spark.users.history import decay, merge_repeats
+from adaptdiv_spark.users.history import cancel_disliked, decay, merge_repeats
 from adaptdiv_spark.users.rows import Rows
 
 
@@ -33,6 +35,20 @@ def test_last_keeps_the_latest_row_and_of_one_instant_the_heaviest():
     history = merge_repeats(LOG, "last")
     assert history.values.tolist() == [-2, -2, 5]
     assert history.positive.tolist() == [False, False, True]
+
+
+def test_a_dislike_cancels_what_came_before_it_or_at_the_same_time():
+    returned = [(0, 5, 1, 1), (0, -1, 0, 2)]
+    bought_again = [(1, 5, 1, 1), (1, -1, 0, 2), (1, 3, 1, 3)]
+    same_day_then_shown = [(2, -1, 0, 1), (2, 5, 1, 1), (2, 2, 0, 9)]
+    log = log_of([*returned, *bought_again, *same_day_then_shown], [(2, 5, 1, 0)])
+
+    timed = merge_repeats(cancel_disliked(log, log.values < 0), "sum")
+    untimed = merge_repeats(cancel_disliked(replace(log, times=None), log.values < 0), "sum")
+
+    assert timed.values.tolist() == [-1, 3, -1, 5]
+    assert timed.positive.tolist() == [False, True, False, True]
+    assert untimed.values.tolist() == [-1, -1, -1, 5]
 
 
 @pytest.mark.parametrize(("unit", "ages"), [("days", [3, 0, 1, 1, 0]), ("items", [3, 0, 1, 1, 0])])
