@@ -31,7 +31,7 @@ class Table(Section):
     decimal: Literal[".", ","] | None = None
     """The decimal mark. Needed only where a number such as `1,234` could mean either."""
     missing: list[str] = []
-    """What a text file writes for an empty field, such as `null`."""
+    """What stands for an empty field of a text file, or for no id in any table, such as `null`."""
     malformed_share: float = Field(0, ge=0, lt=1)
     """The share of rows that may be malformed. They are left out and counted."""
 
@@ -75,7 +75,7 @@ class Interactions(PairTable):
     time: str | None = None
     """The column of times: ISO 8601, or epoch seconds or milliseconds. UTC unless it has a zone."""
     time_format: str | None = None
-    """A `strptime` pattern, such as `%d/%m/%Y`, for times written in any other way."""
+    """A `strptime` pattern, such as `%d/%m/%Y`, for any other form. `%s` is an epoch number."""
     value: str | None = None
     """The column with a rating, a count, a click flag or a kind of event."""
     positive_from: float | None = None
@@ -83,7 +83,7 @@ class Interactions(PairTable):
     value_scale: Literal["log", "linear"] | None = None
     """For counts: a positive row's weight is multiplied by ln(1 + value), or by the value."""
     event_weights: dict[str, float] | None = None
-    """For kinds of event: the weight of each. A kind is positive above 0, or by `positive_from`."""
+    """For kinds of event: the weight of each. Above 0 it is positive, and below 0 a dislike."""
     positive_weight: float = Field(1, gt=0)
     """The weight of a positive row."""
     other_weight: float = 0
@@ -119,6 +119,13 @@ class Interactions(PairTable):
             raise ValueError('repeats = "last" needs a time column; set time')
         if self.event_weights and self.value_scale:
             raise ValueError("set either event_weights or value_scale, not both")
+        if self.event_weights and (self.positive_weight, self.other_weight) != (1, 0):
+            raise ValueError(
+                "event_weights gives every row its weight; remove positive_weight and other_weight"
+            )
+        weights = {(kind.strip().casefold(), w) for kind, w in (self.event_weights or {}).items()}
+        if len(weights) > len(dict(weights)):
+            raise ValueError("event_weights has two weights for one kind; letter case is ignored")
         return self
 
 
@@ -133,7 +140,9 @@ class CandidateTable(PairTable):
     """Candidates from another recommender."""
 
     score: str = "score"
-    """The column of scores. Higher is better."""
+    """The column of scores."""
+    lower_is_better: bool | None = None
+    """True for ranks or distances. It must be set where the column looks like either."""
 
 
 class ListTable(PairTable):

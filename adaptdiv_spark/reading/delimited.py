@@ -3,16 +3,21 @@
 import codecs
 import csv
 import io
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from adaptdiv_spark.arrays import Array
 from adaptdiv_spark.config.tables import Table
 from adaptdiv_spark.errors import InputError
+from adaptdiv_spark.reading.cells import bytes_of
 from adaptdiv_spark.reading.columns import folded
+from adaptdiv_spark.reading.quotes import follow_quotes
 from adaptdiv_spark.reading.tally import Tally
 
 SEPARATORS = ("::", ",", ";", "\t", "|")
@@ -20,6 +25,7 @@ HEAD_BYTES = 2**16
 _HEADER_WITHIN_LINES = 30
 _LONGEST_QUOTED_FIELD = 2**27
 _UNIT_SEPARATOR = "\x1f"  # stands in for a separator of several characters, which Arrow lacks
+_LINE = re.compile(rb"[^\r\n]*(?:\r\n?|\n|$)")
 
 
 @dataclass(frozen=True)
@@ -48,13 +54,15 @@ class Layout:
 def find_layout(head: bytes, file: str, key: str, table: Table, names: Iterable[str]) -> Layout:
     """The header is the early line that, under one of the separators, yields most of `names`.
 
-    Nothing is guessed from the rows, so no row can be mistaken for a title and dropped.
+    The lines above it are titles, unless the last of them is as full as a row.
     """
     try:
         text = codecs.getincrementaldecoder(table.encoding)().decode(head).removeprefix("\ufeff")
     except UnicodeError as error:
         raise _not_decodable(file, key, table, error) from None
-    lines = list(io.StringIO(text.replace("\0", ""), newline=None))
+    lines = list(io.StringIO(text, newline=None))
+    if lines and "\0" in lines[0]:
+        raise _not_decodable(file, key, table, UnicodeError())
     wanted = {folded(name) for name in table.columns or names}
 
     def fit(option: tuple[int, str]) -> tuple[int, ...]:
@@ -72,6 +80,13 @@ def find_layout(head: bytes, file: str, key: str, table: Table, names: Iterable[
     number, separator = best = max(options, key=fit)
     header = [cell.strip() for cell in _cells(lines[number], separator, quoted=True)]
     skip = number + 1 if not table.columns or fit(best)[0] else 0
+    if skip > 1 and _is_full_row(lines[number - 1], separator, header):
+        if not table.columns:
+            raise InputError(
+                f"{file} has the row {lines[number - 1].strip()[:120]!r} above its header. Put the "
+                "header first. If that row is a title, put an empty line below it."
+            )
+        number = skip = 0
     quoted = table.quoted
     if quoted is None:
         quoted = separator not in ("\t", "::") or _quotes_enclose_fields(lines[number:], separator)
@@ -89,48 +104,50 @@ def parse(
     """Parse consecutive chunks of whole lines. Cells are trimmed, and an empty one is null."""
     unclosed, skip = b"", layout.skip * opens_file
     for chunk in chunks:
-        text = unclosed + _plain_utf8(chunk, layout)
-        rows = _parse_closed(text, layout, columns, skip, tally)
-        if rows is not None:
-            unclosed, skip = b"", 0
-            yield rows
-        elif len(unclosed := text) > _LONGEST_QUOTED_FIELD:
+        text = _plain_utf8(chunk, layout)
+        while skip and text:
+            text, skip = text[len(_line_at(text, 0)) :], skip - 1
+        text, unclosed = unclosed + text, b""
+        if has_quotes := layout.quoted and b'"' in text:
+            quotes = follow_quotes(text, layout.delimiter, _holds_ids(layout))
+            if quotes.stray >= 0 and not opens_file:
+                tally.torn = True  # the chunks may have begun inside a quoted field
+                return
+            if quotes.stray >= 0:
+                raise _bad_quote("is closed in the middle of a field", text, quotes.stray, layout)
+            if quotes.breaks and layout.table.quoted is None:
+                doubt = _bad_quote("seems to enclose rows", text, quotes.first_like_rows, layout)
+                message = f"{doubt} If that is one field, set {layout.key}.quoted = true."
+                tally.doubt("quotes", quotes.breaks_between_rows, quotes.breaks, message)
+            text, unclosed = text[: quotes.whole_rows], text[quotes.whole_rows :]
+        if text:
+            yield _rows(text, layout, columns, has_quotes, tally)
+        if len(unclosed) > _LONGEST_QUOTED_FIELD:
             break
     if unclosed and not (opens_file and closes_file):
         tally.torn = True
     elif unclosed:
-        line = unclosed[unclosed.rfind(b"\n", 0, unclosed.rfind(b'"')) + 1 :].splitlines()[0]
-        raise InputError(
-            f"{layout.file} has a quote that is never closed, at or before "
-            f"{line[:120].decode(errors='replace')!r}. Close it or, if quotes are ordinary text in "
-            f"this file, set {layout.key}.quoted = false."
-        )
+        raise _bad_quote("is never closed", unclosed, 0, layout)
 
 
-def _parse_closed(
-    text: bytes, layout: Layout, columns: Sequence[str], skip: int, tally: Tally
-) -> pa.Table | None:
-    """The rows of `text`, or None if it ends inside a quoted field."""
-    has_quotes = layout.quoted and b'"' in text
-    # A last row that is too long: the parser reports it unless an open quote swallows it.
-    sentinel = "\x1e" + layout.delimiter * len(layout.columns)
-    if has_quotes:
-        text += f"\n{sentinel}\n".encode()
-    if not text.isascii():
-        _decode(text, layout, "utf-8")
+def _rows(
+    text: bytes, layout: Layout, columns: Sequence[str], has_quotes: bool, tally: Tally
+) -> pa.Table:
     misfits: list[str] = []
 
     def set_aside(row: pyarrow.csv.InvalidRow) -> str:
         misfits.append(row.text)
         return "skip"
 
-    places = [str(layout.columns.index(name)) for name in columns]
+    # One cell alone cannot tell a header from a row, so a second column is read too.
+    read = [*columns, *(name for name in layout.columns if name and name not in columns)]
+    read = read[: max(len(columns), 2)]
+    places = [str(layout.columns.index(name)) for name in read]
     rows = pyarrow.csv.read_csv(
         pa.BufferReader(text if text.endswith(b"\n") else text + b"\n"),
         pyarrow.csv.ReadOptions(
             use_threads=False,
             block_size=len(text) + 2,
-            skip_rows=skip,
             column_names=[str(place) for place in range(len(layout.columns))],
         ),
         pyarrow.csv.ParseOptions(
@@ -144,61 +161,132 @@ def _parse_closed(
             column_types=dict.fromkeys(places, pa.string()),
             check_utf8=False,
         ),
-    ).rename_columns(list(columns))
-    if has_quotes and not (misfits and misfits.pop() == sentinel):
-        return None
+    ).rename_columns(read)
     if misfits:
         rows = pa.concat_tables([rows, _mend(misfits, layout, rows.schema, tally)])
-    return _tidy(rows, layout, tally)
+    cells = [column.chunk(0) for column in rows.combine_chunks().columns if len(column)]
+    if not cells:
+        return rows.select(list(columns))
+    if has_quotes and layout.delimiter != layout.separator:
+        cells = [pc.replace_substring(own, layout.delimiter, layout.separator) for own in cells]
+    cells = [_trimmed(own) for own in cells]
+    headers = _repeated_headers(dict(zip(read, cells, strict=True)), layout)
+    rows = pa.table([_with_nulls(own, layout) for own in cells[: len(columns)]], list(columns))
+    tally.leave_out("repeated header", len(headers))
+    return rows.take(np.delete(np.arange(len(rows)), headers)) if len(headers) else rows
 
 
 def _mend(misfits: list[str], layout: Layout, schema: pa.Schema, tally: Tally) -> pa.Table:
     """Keep the rows that differ from the header only in empty fields after its last name."""
-    width = max(place for place, name in enumerate(layout.columns, 1) if name)
+    width = max((place for place, name in enumerate(layout.columns, 1) if name), default=1)
     mended, malformed = [], []
     for line in misfits:
         cells = _cells(line, layout.delimiter, layout.quoted)
-        if len(cells) >= width and not "".join(cells[width:]).strip():
+        whole = len(line) <= csv.field_size_limit()
+        if whole and len(cells) >= width and not "".join(cells[width:]).strip():
             mended.append(cells)
         elif "".join(cells).strip(" \t\x1a"):
-            malformed.append(line.replace(layout.delimiter, layout.separator))
+            # Each line counts, or a pair of quotes could hide many rows in one that is allowed.
+            malformed += re.split(r"[\r\n]+", line.replace(layout.delimiter, layout.separator))
+            if len(cells) > 1 and set(map(folded, cells)) >= set(map(folded, schema.names)):
+                raise _other_header(cells, layout)
     tally.malformed(f"Rows of {layout.file} must have {width} fields", len(malformed), malformed)
     places = [layout.columns.index(name) for name in schema.names]
     return pa.table([[cells[place] for cells in mended] for place in places], schema=schema)
 
 
-def _tidy(rows: pa.Table, layout: Layout, tally: Tally) -> pa.Table:
-    cleaned = {}
-    for name in rows.column_names:
-        cells = pc.ascii_trim_whitespace(rows[name])
-        for placeholder in ("", *layout.table.missing):
-            empty = pc.equal(cells, placeholder)
-            if pc.any(empty).as_py():
-                cells = pc.if_else(empty, None, cells)
-        cleaned[name] = cells
-    rows = pa.table(cleaned)
-    # Files that were joined end to end repeat their header.
-    first, *others = rows.column_names
-    is_header = pc.equal(rows[first], first)
-    if layout.skip and pc.any(is_header).as_py():
-        for name in others:
-            is_header = pc.and_(is_header, pc.equal(rows[name], name))
-        tally.leave_out("repeated header", pc.sum(is_header).as_py())
-        rows = rows.filter(pc.invert(is_header.fill_null(False)))
+def _trimmed(cells: pa.StringArray) -> pa.StringArray:
+    has_blanks = bytes_of(cells)[1].min(initial=255) <= ord(" ")
+    return pc.ascii_trim_whitespace(cells) if has_blanks else cells
+
+
+def _with_nulls(cells: pa.StringArray, layout: Layout) -> pa.StringArray:
+    bounds = bytes_of(cells)[0]
+    if not layout.table.missing and not (bounds[1:] == bounds[:-1]).any():
+        return cells
+    return pc.if_else(pc.is_in(cells, pa.array(["", *layout.table.missing])), None, cells)
+
+
+def _repeated_headers(columns: dict[str, pa.StringArray], layout: Layout) -> Array:
+    """The rows that hold only names of columns: files that were joined end to end have them."""
+    names = [name for name in layout.columns if name]
+    starts_name = np.zeros(256, bool)
+    starts_name[[case.encode()[0] for name in names for case in (name.lower(), name.upper())]] = 1
+    rows = None
+    # Looking at first letters spares nearly every row the comparison. Short cells come first.
+    for cells in sorted(columns.values(), key=lambda cells: cells.nbytes):
+        bounds, letters = bytes_of(cells)
+        firsts = bounds[:-1] if rows is None else bounds[rows]
+        if not len(letters):
+            return np.empty(0, np.int64)
+        passing = np.flatnonzero(starts_name.take(letters.take(firsts, mode="clip")))
+        rows = passing if rows is None else rows[passing]
+        if not len(rows):
+            return rows
+    assert rows is not None
+    lowered = pc.utf8_lower(pa.array(names))
+    for cells in columns.values():
+        named = pc.is_in(pc.utf8_lower(cells.take(rows)), lowered)
+        rows = rows[named.to_numpy(zero_copy_only=False)]
+    for header in zip(*(cells.take(rows).to_pylist() for cells in columns.values()), strict=True):
+        if list(map(folded, header)) != list(map(folded, columns)):
+            raise _other_header(header, layout)
     return rows
 
 
+def _other_header(cells: Sequence[str], layout: Layout) -> InputError:
+    return InputError(
+        f"{layout.file} has a second header, with {', '.join(map(repr, cells[:10]))}, whose "
+        "columns are not those of the first. Keep the files that were joined apart, in one "
+        "folder: each is then read by its own header."
+    )
+
+
+def _holds_ids(layout: Layout) -> Array:
+    named = layout.table.named_columns()
+    ids = {folded(named[role]) for role in ("user", "item") if role in named}
+    return np.array([folded(name) in ids for name in layout.columns])
+
+
+def _bad_quote(fault: str, text: bytes, place: int, layout: Layout) -> InputError:
+    start = max(text.rfind(end, 0, max(place, 0)) for end in (b"\n", b"\r")) + 1
+    line = _line_at(text, start).decode().strip().replace(layout.delimiter, layout.separator)
+    return InputError(
+        f"{layout.file} has a quote that {fault}, in the row {line[:120]!r}. Mend it or, if quotes "
+        f"are ordinary text in this file, set {layout.key}.quoted = false."
+    )
+
+
+def _line_at(text: bytes, start: int) -> bytes:
+    line = _LINE.match(text, start)
+    assert line
+    return line[0]
+
+
+def _is_full_row(line: str, separator: str, header: Sequence[str]) -> bool:
+    cells = _cells(line, separator, quoted=True)
+    filled = sum(bool(cell.strip()) for cell in cells)
+    return len(cells) == len(header) and filled > 1 and not line.startswith("#")
+
+
 def _plain_utf8(chunk: bytes, layout: Layout) -> bytes:
-    if layout.table.encoding != "utf-8":
-        chunk = _decode(chunk, layout, layout.table.encoding).encode()
+    """The chunk with a delimiter of one byte, and no byte order mark at the start of a line."""
+    if layout.table.encoding != "utf-8" or not chunk.isascii():
+        text = _decode(chunk, layout).removeprefix("\ufeff")
+        chunk = text.replace("\n\ufeff", "\n").replace("\r\ufeff", "\r").encode()
     if layout.delimiter != layout.separator:
+        if layout.delimiter.encode() in chunk:
+            raise InputError(
+                f"{layout.file} holds the control character {layout.delimiter!r}, which cannot be "
+                f"read beside the separator {layout.separator!r}. Remove it."
+            )
         chunk = chunk.replace(layout.separator.encode(), layout.delimiter.encode())
     return chunk
 
 
-def _decode(text: bytes, layout: Layout, encoding: str) -> str:
+def _decode(text: bytes, layout: Layout) -> str:
     try:
-        return text.decode(encoding)
+        return text.decode(layout.table.encoding)
     except UnicodeError as error:
         raise _not_decodable(layout.file, layout.key, layout.table, error) from None
 
@@ -230,7 +318,8 @@ def _reader(
 
 
 def _cells(line: str, separator: str, quoted: bool) -> list[str]:
-    return next(_reader([line[: csv.field_size_limit()]], separator, quoted, strict=False), [])
+    cells = next(_reader([line[: csv.field_size_limit()]], separator, quoted, strict=False), [])
+    return [cell.replace(_delimiter(separator), separator) for cell in cells]
 
 
 def _quotes_enclose_fields(lines: list[str], separator: str) -> bool:

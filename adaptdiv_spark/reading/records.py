@@ -1,9 +1,10 @@
-"""Turns a table's cells into records: user, item, value, positive and, where needed, time.
+"""Turns a table's cells into records: user, item, value and, for the log, its marks and time.
 
 The cells come under the names of the config's keys. Every row that is not kept is counted.
 """
 
-from dataclasses import dataclass
+import time
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -11,10 +12,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from adaptdiv_spark.arrays import Array
-from adaptdiv_spark.config.tables import Interactions, Table
-from adaptdiv_spark.reading import cells
+from adaptdiv_spark.config.tables import CandidateTable, Interactions, Table
+from adaptdiv_spark.reading import cells, times
 from adaptdiv_spark.reading.columns import folded
 from adaptdiv_spark.reading.tally import Tally
+
+_MASK = 1e30  # recommenders bar an item by a score of -inf, or of the lowest float
+_HEAVIEST = 1e30  # sums of weights must fit a float32
+_CLOCK_SKEW_SECONDS = 300
 
 
 @dataclass(frozen=True)
@@ -31,26 +36,38 @@ class Reader:
         columns: dict[str, Any] = {}
         for role in ("user", "item"):
             if role in raw.column_names:
-                columns[role] = cells.ids(raw[role])
+                columns[role] = cells.ids(raw[role], self.table.missing)
                 sieve.drop_nulls(f"no {role} id", columns[role])
                 sieve.reject_line_breaks(role, columns[role], self.key)
         columns |= self.measures(raw, sieve)
-        tally.kept += int(sieve.kept.sum())
+        tally.kept += int(np.count_nonzero(sieve.kept))
         records = pa.table(columns)
         return records if sieve.kept.all() else records.filter(sieve.kept)
 
     def measures(self, raw: pa.Table, sieve: "_Sieve") -> dict[str, Array]:
-        for role in ("score", "rank"):
-            if role in raw.column_names:
-                sieve.drop_nulls(f"no {role}", raw[role])
-                return {"value": self.numbers(raw, role, sieve)}
+        if "score" in raw.column_names:
+            scores = self.numbers(raw, "score", sieve)
+            if isinstance(self.table, CandidateTable) and self.table.lower_is_better:
+                scores = -scores
+            sieve.drop("masked score", scores <= -_MASK)
+            problem = (
+                f"The score must be a finite number below {_MASK:g}. If such scores bar an item, "
+                f"check {self.key}.lower_is_better"
+            )
+            sieve.reject(problem, ~(scores < _MASK), "score")
+            return {"value": scores}
+        if "rank" in raw.column_names:
+            ranks = self.numbers(raw, "rank", sieve)
+            sieve.reject("The rank must be a finite number", ~np.isfinite(ranks), "rank")
+            return {"value": ranks}
         return {}
 
-    def numbers(self, raw: pa.Table, role: str, sieve: "_Sieve", fix: str = "") -> Array:
-        column = f"{self.name}, column {getattr(self.table, role)!r},"
-        values = cells.numbers(raw[role], self.decimal, column, self.key)
-        sieve.reject(f"The {role} must be a finite number{fix}", ~np.isfinite(values), role)
-        return values
+    def numbers(self, raw: pa.Table, role: str, sieve: "_Sieve") -> Array:
+        sieve.drop_nulls(f"no {role}", raw[role])
+        return cells.numbers(raw[role], self.decimal, self.column(role), self.key)
+
+    def column(self, role: str) -> str:
+        return f"{self.name}, column {getattr(self.table, role)!r},"
 
 
 @dataclass(frozen=True)
@@ -61,62 +78,79 @@ class LogReader(Reader):
     keep_times: bool
     window: tuple[float, float]
     """Rows are kept from the first time to before the second."""
+    minus_one_dislikes: bool = True
+    """False where the -1 of a flag is an impression."""
+    now: float = field(default_factory=time.time)
 
     def measures(self, raw: pa.Table, sieve: "_Sieve") -> dict[str, Array]:
         log, found = self.table, {}
-        if log.time:
-            times = self._times(raw, sieve)
-            if self.keep_times:
-                found["time"] = times
+        instants = self._times(raw, sieve) if log.time else None
         if log.value:
-            found["value"], found["positive"] = self._weights(raw, sieve)
+            found |= self._weights(raw, sieve)
         else:
             found["value"] = np.full(len(raw), log.positive_weight, np.float32)
-        if log.time:
-            latest = np.max(times, where=sieve.kept & np.isfinite(times), initial=-np.inf)
-            if latest > (-np.inf if sieve.tally.latest is None else sieve.tally.latest):
-                sieve.tally.latest = float(latest)
+        if instants is not None:
+            sieve.note_times(instants, self.now + _CLOCK_SKEW_SECONDS)
+            if self.keep_times:
+                found["time"] = instants
         return found
 
     def _times(self, raw: pa.Table, sieve: "_Sieve") -> Array:
-        times = cells.seconds(raw["time"], self.table.time_format)
-        unread = ~np.isfinite(times)
-        if self.keep_times or np.isfinite(self.window).any():
+        instants = times.seconds(raw["time"], self.table.time_format, self.column("time"), self.key)
+        unread = np.isnan(instants)
+        windowed = np.isfinite(self.window).any()
+        if self.keep_times or windowed:
             sieve.drop_nulls("no time", raw["time"])
         elif raw["time"].null_count:
             unread &= raw["time"].is_valid().to_numpy()
         problem = (
-            "The time must be ISO 8601 or epoch seconds or milliseconds. For other forms, where "
-            f'day and month could be swapped, set {self.key}.time_format, as in "%d/%m/%Y %H:%M"'
+            "The time must be ISO 8601, or an epoch number that does not read as a date. For other "
+            f'forms set {self.key}.time_format, as in "%d/%m/%Y %H:%M" or "%Y%m%d%H%M%S"; "%s" '
+            "says that it is an epoch number"
         )
+        if self.table.time_format:
+            problem = f"The time must fit {self.key}.time_format, {self.table.time_format!r}"
         sieve.reject(problem, unread, "time")
-        sieve.drop("before the window", times < self.window[0])
-        sieve.drop("after as_of", times >= self.window[1])
-        return times
+        if windowed:
+            sieve.drop("before the window", instants < self.window[0])
+            sieve.drop("after as_of", instants >= self.window[1])
+        return instants
 
-    def _weights(self, raw: pa.Table, sieve: "_Sieve") -> tuple[Array, Array]:
+    def _weights(self, raw: pa.Table, sieve: "_Sieve") -> dict[str, Array]:
         log = self.table
-        sieve.drop_nulls("no value", raw["value"])
         if log.event_weights:
+            sieve.drop_nulls("no value", raw["value"])
             known = {folded(kind): weight for kind, weight in log.event_weights.items()}
-            kinds = raw["value"].cast(pa.string())
-            values = cells.by_distinct(kinds, lambda texts: texts.str.casefold().map(known))
+            values = cells.by_distinct(
+                raw["value"], lambda kinds: [known.get(folded(kind), np.nan) for kind in kinds]
+            )
             problem = f"Every kind of event needs a weight in {self.key}.event_weights"
             sieve.reject(problem, np.isnan(values), "value")
         else:
-            fix = f" or a flag. For kinds of event, set {self.key}.event_weights"
-            values = self.numbers(raw, "value", sieve, fix)
+            values = self.numbers(raw, "value", sieve)
+            problem = (
+                f"The value must be a finite number below {_HEAVIEST:g}, or a flag. For kinds of "
+                f"event, set {self.key}.event_weights"
+            )
+            sieve.reject(problem, ~(np.abs(values) < _HEAVIEST), "value")
             sieve.note_values(values)
 
         positive = values > 0 if log.positive_from is None else values >= log.positive_from
+        disliked = (values < 0) & ~positive
+        if not (self.minus_one_dislikes or log.event_weights or log.value_scale):
+            disliked[:] = False
+        sieve.tally.dislikes += int(np.count_nonzero(disliked & sieve.kept))
         if log.event_weights:
-            return values.astype(np.float32), positive
-        scale: Any = 1
-        if log.value_scale:
-            amounts = np.maximum(values, 0)
-            scale = np.log1p(amounts) if log.value_scale == "log" else amounts
-        weights = np.where(positive, log.positive_weight * scale, log.other_weight)
-        return weights.astype(np.float32), positive
+            weights = values.astype(np.float32)
+        else:
+            liked: Any = np.float32(log.positive_weight)
+            if log.value_scale:
+                amounts = np.clip(values, 0, _HEAVIEST)
+                scale = np.log1p(amounts) if log.value_scale == "log" else amounts
+                liked = (log.positive_weight * scale).astype(np.float32)
+            weights = np.where(positive, liked, np.float32(log.other_weight))
+            weights[disliked] = min(log.other_weight, 0)
+        return {"value": weights, "positive": positive, "disliked": disliked}
 
 
 class _Sieve:
@@ -142,13 +176,23 @@ class _Sieve:
 
     def reject_line_breaks(self, role: str, ids: pa.StringArray, key: str) -> None:
         """Two stray quotes would otherwise turn all the rows between them into one id."""
-        letters = np.frombuffer(ids.buffers()[2] or b"", np.uint8)
-        if letters.min(initial=255) <= ord("\n"):
-            broken = np.asarray(pc.match_substring(ids, "\n").fill_null(False))
+        if cells.bytes_of(ids)[1].min(initial=255) <= ord("\r"):
+            broken = np.asarray(pc.match_substring_regex(ids, r"[\n\r\x00]").fill_null(False))
             problem = (
-                f"An id holds a line break. If quotes are ordinary text, set {key}.quoted = false"
+                "An id holds a line break or a zero byte. If quotes are ordinary text, set "
+                f"{key}.quoted = false"
             )
             self.reject(problem, broken, role)
+
+    def note_times(self, instants: Array, now: float) -> None:
+        """Rows from the future are counted, and never make the log look fresh."""
+        kept = instants if self.kept.all() else instants[self.kept]
+        latest = kept.max(initial=-np.inf)
+        if not latest <= now:
+            self.tally.future += int(np.count_nonzero(kept > now))
+            latest = kept[kept <= now].max(initial=-np.inf)
+        if latest > (-np.inf if self.tally.latest is None else self.tally.latest):
+            self.tally.latest = float(latest)
 
     def note_values(self, values: Array) -> None:
         """Note enough of the values to tell a flag from a rating."""

@@ -9,6 +9,19 @@ from adaptdiv_spark.errors import InputError
 _EXAMPLES = 3
 
 
+@dataclass(frozen=True)
+class Doubt:
+    """A sign of a fault that honest input shows too, though in fewer than half of the cases."""
+
+    signs: int = 0
+    cases: int = 0
+    message: str = ""
+
+    def __add__(self, other: "Doubt") -> "Doubt":
+        message = self.message if self.signs else other.message
+        return Doubt(self.signs + other.signs, self.cases + other.cases, message)
+
+
 @dataclass
 class Tally:
     """Adding two pools their counts."""
@@ -20,7 +33,13 @@ class Tally:
     values: set[float] = field(default_factory=set)
     """Which of -1, 0 and 1 the value column holds, and one other value if there is any."""
     latest: float | None = None
-    """The time of the newest row kept."""
+    """The time of the newest row kept that is not from the future."""
+    future: int = 0
+    """The rows kept whose time is still to come."""
+    dislikes: int = 0
+    unmatched: dict[str, int] = field(default_factory=dict)
+    """Of `users` and of `items`, how many the table that this one is matched to lacks."""
+    doubts: dict[str, Doubt] = field(default_factory=dict)
     torn: bool = False
     """A file was split inside a quoted field, and must be read again in one piece."""
     error: str | None = None
@@ -46,6 +65,10 @@ class Tally:
                 :_EXAMPLES
             ]
 
+    def doubt(self, kind: str, signs: int, cases: int, message: str) -> None:
+        """`check` raises the message if, over the whole table, most cases show the sign."""
+        self.doubts[kind] = self.doubts.get(kind, Doubt()) + Doubt(signs, cases, message)
+
     def __add__(self, other: "Tally") -> "Tally":
         times = [tally.latest for tally in (self, other) if tally.latest is not None]
         return Tally(
@@ -54,6 +77,13 @@ class Tally:
             examples={**other.examples, **self.examples},
             values=self.values | other.values,
             latest=max(times, default=None),
+            future=self.future + other.future,
+            dislikes=self.dislikes + other.dislikes,
+            unmatched=self.unmatched | other.unmatched,
+            doubts={
+                kind: self.doubts.get(kind, Doubt()) + other.doubts.get(kind, Doubt())
+                for kind in self.doubts | other.doubts
+            },
             torn=self.torn or other.torn,
             error=self.error or other.error,
         )
@@ -62,6 +92,9 @@ class Tally:
         """Raise if the table `name`, under the config's `key`, cannot be used."""
         if self.error:
             raise InputError(self.error)
+        for doubt in self.doubts.values():
+            if 2 * doubt.signs > doubt.cases:
+                raise InputError(doubt.message)
         malformed = self.left_out["malformed"]
         if malformed > malformed_share * self.rows:
             lines = [f"{name} has {malformed:,} malformed of {self.rows:,} rows."]
@@ -71,8 +104,10 @@ class Tally:
             raise InputError("\n".join(lines))
 
     def record(self) -> dict[str, object]:
+        noted = {"future": self.future, "dislikes": self.dislikes, "unmatched": self.unmatched}
         return {
             "read": self.rows,
             "kept": self.kept,
             "left_out": dict(sorted(self.left_out.items())),
+            **{name: count for name, count in noted.items() if count},
         }

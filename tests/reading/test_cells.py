@@ -3,7 +3,7 @@ import pyarrow as pa
 import pytest
 
 from adaptdiv_spark import InputError
-from adaptdiv_spark.reading.cells import numbers, seconds
+from adaptdiv_spark.reading.cells import numbers
 
 
 @pytest.mark.parametrize(
@@ -23,6 +23,8 @@ from adaptdiv_spark.reading.cells import numbers, seconds
         ("1e-3", None, 0.001),
         ("4,5", ".", np.nan),
         ("1,2,3", None, np.nan),
+        ("1_000", None, np.nan),
+        (" TRUE ", None, 1),
         (None, None, np.nan),
     ],
 )
@@ -37,8 +39,6 @@ def test_a_mark_that_could_group_thousands_is_refused(text, decimal):
         numbers(pa.chunked_array([[text]]), decimal, "log.csv", "interactions")
 
 
-def test_one_instant_in_every_form():
-    forms = ["1700006400", "1700006400000", "1700006400000000000", "1.7000064e9", "2023-11-15"]
-    forms += ["2023-11-15T01:00:00+01:00", "2023-11-15 00:00:00", "2023-11-15 00:00:00.000 UTC"]
-    for column in [forms, *([form] for form in forms)]:
-        assert seconds(pa.chunked_array([column]), None) == pytest.approx(1700006400, abs=1e-3)
+def test_a_column_of_dates_is_no_column_of_numbers():
+    with pytest.raises(InputError, match="log.csv holds date32.*not numbers"):
+        numbers(pa.chunked_array([[1]], pa.date32()), None, "log.csv", "interactions")

@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from adaptdiv_spark.arrays import Array
 from adaptdiv_spark.errors import InputError
-from adaptdiv_spark.reading import cells
+from adaptdiv_spark.reading import cells, times
 
 _PEOPLE = "user customer visitor client member reader listener account reviewer session".split()
 _THINGS = (
@@ -113,7 +113,7 @@ def log_keys(sample: pa.Table, table: str) -> list[Key]:
                 "log needs a row for each time that a user met an item."
             )
         keys.append(Key(role, column, "" if named else "a guess from the order of the columns"))
-    if time and np.isfinite(cells.seconds(sample[time].drop_null(), None)).all():
+    if time and np.isfinite(times.seconds(sample[time].drop_null(), None, table, "")).all():
         keys.append(Key("time", time))
     elif time:
         keys += [
@@ -210,7 +210,7 @@ def _attribute(name: str, texts: list[str]) -> list[Key] | None:
 
 
 def _holds_dates(column: pa.ChunkedArray) -> bool:
-    return bool((cells.seconds(column.drop_null(), None) > _SECONDS_IN_1980).all())
+    return bool((times.seconds(column.drop_null(), None, "", "") > _SECONDS_IN_1980).all())
 
 
 def _numbers(column: pa.ChunkedArray) -> Array:
