@@ -17,14 +17,14 @@ _HOMES = {
     "run": "api",
     "train": "api",
     "recommend": "api",
-    "publish": "publishing.publish",
-    "save_model": "recommendation.training",
-    "load_model": "recommendation.training",
-    "evaluate": "workflows.evaluate",
-    "tune": "workflows.tune",
-    "explain": "workflows.explain",
-    "check": "workflows.check",
-    "rollback": "publishing.runs",
+    "publish": "api",
+    "save_model": "api",
+    "load_model": "api",
+    "evaluate": "api",
+    "tune": "api",
+    "explain": "api",
+    "check": "api",
+    "rollback": "api",
 }
 __all__ = list(_HOMES)
 

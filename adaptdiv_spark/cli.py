@@ -77,6 +77,10 @@ def parser() -> argparse.ArgumentParser:
         "--output", metavar="FILE", default="adaptdiv.toml", help="default: %(default)s"
     )
 
+    for role in ("user", "item", "time", "value"):
+        init.add_argument(f"--{role}", metavar="COLUMN", help=f"the log's {role} column")
+    init.add_argument("--encoding", metavar="NAME", help="of text files; default: utf-8")
+
     command("check", "validate and profile the input, without training")
     command("run", "train, re-rank and publish")
     command("train", "train a model and save it")

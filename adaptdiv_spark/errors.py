@@ -1,10 +1,15 @@
 """The errors that a user can act on. The command line prints their message and no stack trace."""
 
+from adaptdiv_spark.redaction import without_passwords
+
 
 class AdaptdivError(Exception):
     """A failure whose message names the cause and the fix."""
 
     exit_status = 1
+
+    def __init__(self, message: str) -> None:
+        super().__init__(printable(without_passwords(message), keep="\n"))
 
 
 class InputError(AdaptdivError):
@@ -17,3 +22,8 @@ class GateError(AdaptdivError):
     """A quality gate refused to publish a finished run."""
 
     exit_status = 3
+
+
+def printable(text: str, keep: str = "") -> str:
+    """Control characters in users' text are shown, so that a terminal does not obey them."""
+    return "".join(c if c.isprintable() or c in keep else ascii(c)[1:-1] for c in text)

@@ -16,7 +16,6 @@ from threadpoolctl import threadpool_limits
 from adaptdiv_spark.config import load_config
 from adaptdiv_spark.data.job import Job
 from adaptdiv_spark.data.splitting import read_split
-from adaptdiv_spark.engine.spark.session import own_session
 from adaptdiv_spark.evaluation.setting_scorer import SettingScorer
 from adaptdiv_spark.recommendation import training
 from adaptdiv_spark.recommendation.planning import make_plan
@@ -29,7 +28,7 @@ PEER_CALLS = 5_000
 
 
 def ours(config):
-    with own_session() as spark, Job(spark, config) as job:
+    with Job(None, config) as job:
         validation = read_split(job, keep_log=True, cold=False).for_validation(keep_log=False)
         plan = make_plan(validation, training.fit(validation))
         SettingScorer(

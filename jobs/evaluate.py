@@ -5,4 +5,4 @@ import sys
 from adaptdiv_spark.cli import main
 
 if __name__ == "__main__":
-    sys.exit(main(["evaluate", *sys.argv[1:]]))
+    sys.exit(main(["evaluate", *sys.argv[1:], "--set", "engine=spark"]))

@@ -82,12 +82,12 @@ def test_the_figures_are_those_of_the_lists_that_a_run_gives(spark, tmp_path):
     assert given.metrics["lists"] == pytest.approx(evaluation.metrics["reranked"])
 
 
-def test_edited_test_rows_change_no_list(spark, tmp_path):
+def test_edited_test_rows_change_no_list(tmp_path):
     config, _, test = write_cut_shop(tmp_path)
-    before = evaluate(spark, config)
+    before = evaluate(None, config)
     edited = test.assign(offerId=test["offerId"].to_numpy()[::-1], wasClicked=True)
     edited.to_csv(tmp_path / "test.csv", index=False)
-    after = evaluate(spark, config)
+    after = evaluate(None, config)
     assert (before.results.sums.ranks == after.results.sums.ranks).all()
     assert before.metrics["reranked"]["precision"] != after.metrics["reranked"]["precision"]
 
@@ -184,7 +184,7 @@ def test_tied_times_are_split_alike_in_any_partitions(spark):
 @pytest.mark.parametrize(
     ("rows", "said"), [(b"", "no rows to use"), (b"ann,a,soon\n", "The time must be")]
 )
-def test_a_bad_log_is_refused_before_it_is_split(spark, tmp_path, rows, said):
+def test_a_bad_log_is_refused_before_it_is_split(tmp_path, rows, said):
     (tmp_path / "log.csv").write_bytes(b"user,item,at\n" + rows)
     config = {
         "interactions": {"path": str(tmp_path / "log.csv"), "time": "at"},
@@ -192,7 +192,7 @@ def test_a_bad_log_is_refused_before_it_is_split(spark, tmp_path, rows, said):
         "output": {"path": str(tmp_path / "out")},
     }
     with pytest.raises(InputError, match=said):
-        evaluate(spark, config)
+        evaluate(None, config)
 
 
 def test_a_split_with_nothing_to_learn_from_is_refused(spark):
@@ -200,7 +200,7 @@ def test_a_split_with_nothing_to_learn_from_is_refused(spark):
         read_split(job, keep_log=False)
 
 
-def test_pandors_protocol_compares_models_chosen_on_validation(spark, tmp_path):
+def test_pandors_protocol_compares_models_chosen_on_validation(tmp_path):
     log = write_shop(tmp_path)["interactions"]["path"]
     overrides = [
         f"interactions.path={log}",
@@ -210,7 +210,7 @@ def test_pandors_protocol_compares_models_chosen_on_validation(spark, tmp_path):
         "candidates.among=history",
     ]
     config = load_config(Path(__file__).parents[1] / "conf/pandor-protocol.toml", overrides)
-    evaluation = evaluate(spark, config)
+    evaluation = evaluate(None, config)
     assert list(evaluation.metrics) == ["random", "als"]
     assert {"map_hits@1", "map@5", "eild"} < set(evaluation.metrics["als"]["candidates"])
     als = evaluation.record["models"]["als"]
@@ -220,14 +220,14 @@ def test_pandors_protocol_compares_models_chosen_on_validation(spark, tmp_path):
     assert "click-through rate" in Path(evaluation.folder, "report.html").read_text()
 
 
-def test_lists_are_measured_within_the_exposure_cap(spark, tmp_path):
-    sums = evaluate(spark, write_shop(tmp_path, exposure={"max_share": 0.15})).results.sums
+def test_lists_are_measured_within_the_exposure_cap(tmp_path):
+    sums = evaluate(None, write_shop(tmp_path, exposure={"max_share": 0.15})).results.sums
     before, after = sums.exposure.max(axis=1) / sums.lists
     assert after <= 0.165 < before
 
 
 @pytest.mark.parametrize("source", ["other attributes", "features", "embedding"])
-def test_a_cap_on_a_clustered_attribute_counts_clusters(spark, tmp_path, source):
+def test_a_cap_on_a_clustered_attribute_counts_clusters(tmp_path, source):
     """With two clusters and one item of each allowed, no list can be longer than 2."""
     brands = sorted(set(shop_tables()[1]["brand"].to_pylist()))
     features = pd.DataFrame({"value": brands, "feature": [len(name) % 2 for name in brands]})
@@ -246,8 +246,8 @@ def test_a_cap_on_a_clustered_attribute_counts_clusters(spark, tmp_path, source)
     if source == "embedding":  # an item that nobody met has no vector, and so no cluster
         config["attributes"] = {"brand": config["attributes"]["brand"]}
         del config["items"]
-    with recommend(spark, config) as result:
-        lists = result.lists.toPandas()
+    with recommend(None, config) as result:
+        lists = result.lists
     assert set(lists.groupby("user").size()) == {2}
     if source == "features":
         brand_of = shop_tables()[1].to_pandas().set_index("offerId")["brand"]
@@ -255,13 +255,13 @@ def test_a_cap_on_a_clustered_attribute_counts_clusters(spark, tmp_path, source)
         assert set(odd.groupby(lists["user"]).sum()) == {1}
 
 
-def test_reports_are_self_contained_and_keep_titles_as_text(spark, tmp_path):
+def test_reports_are_self_contained_and_keep_titles_as_text(tmp_path):
     config = write_shop(tmp_path, candidates={"model": "popularity"})
     offers = pd.read_csv(tmp_path / "offers.csv", dtype=str).assign(title=SCRIPT)
     offers.to_csv(tmp_path / "offers.csv", index=False)
-    run(spark, config)
+    run(None, config)
     log = shop_tables()[0]
-    for folder in (evaluate(spark, config).folder, latest_run(tmp_path / "out")):
+    for folder in (evaluate(None, config).folder, latest_run(tmp_path / "out")):
         page = Path(folder, "report.html").read_text()
         assert "&lt;script&gt;alert(1)" in page
         assert not any(text in page for text in ("<script", "http", "src=", "nan"))

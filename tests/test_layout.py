@@ -9,9 +9,13 @@ import pytest
 ROOT = Path(__file__).parents[1]
 LAYERS = [
     {"cli", "commands", "api"},
-    {"workflows", "publishing", "evaluation", "recommendation", "data"},
-    {"engine"},
+    {"workflows"},
+    {"publishing"},
+    {"evaluation"},
+    {"recommendation"},
+    {"data"},
     {"report", "tuning", "reading"},
+    {"engine"},
     {"config"},
     {"metrics", "rerank", "models", "users", "items"},
 ]
@@ -27,12 +31,23 @@ def imported_by(file):
 @pytest.mark.parametrize("depth", range(1, len(LAYERS)))
 def test_imports_point_one_way(depth):
     above = [f"adaptdiv_spark.{name}." for layer in LAYERS[:depth] for name in layer]
-    forbidden = tuple(above + ["pyspark."] * (depth > 2))
-    files = [file for name in LAYERS[depth] for file in ROOT.glob(f"adaptdiv_spark/{name}/*.py")]
+    forbidden = tuple(above)
+    files = [file for name in LAYERS[depth] for file in ROOT.glob(f"adaptdiv_spark/{name}/**/*.py")]
     assert files
     assert [
         name for file in files for name in imported_by(file) if name.startswith(forbidden)
     ] == []
+
+
+def test_only_the_spark_engine_imports_pyspark():
+    files = [file for file in ROOT.glob("adaptdiv_spark/**/*.py") if file.parent.name != "spark"]
+    found = [
+        file.name
+        for file in files
+        for name in imported_by(file)
+        if name.startswith(("pyspark.", "py4j."))
+    ]
+    assert set(found) <= {"api.py", "daemon.py"}
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,7 @@ CATALOGUE = "item,kind\na,x\nb,x\nc,y\nd,y\ne,z\n"
 
 
 @pytest.fixture
-def run(spark, tmp_path, monkeypatch):
+def run(session, tmp_path, monkeypatch):
     """Run on a log and a catalogue given as text. Gives each user's items, and the record."""
     monkeypatch.chdir(tmp_path)
 
@@ -34,7 +34,7 @@ def run(spark, tmp_path, monkeypatch):
             "rerank": {"count": count},
         }
         config |= {name: config.get(name, {}) | keys for name, keys in sections.items()}
-        record = adaptdiv.run(spark, config).record
+        record = adaptdiv.run(session, config).record
         return published("out").groupby("user")["item"].agg(list).to_dict(), record
 
     return run_on

@@ -17,7 +17,7 @@ from tests.shop import latest_run, published, record_of, shop_tables, write_conf
 ROOT = Path(__file__).parents[1]
 
 
-def test_run_publishes_lists_profiles_model_and_record(adaptdiv, tmp_path):
+def test_run_publishes_lists_profiles_model_and_record(session, adaptdiv, tmp_path):
     done = adaptdiv("run", write_config(tmp_path, write_shop(tmp_path, output={"profiles": True})))
     assert done.status == 0
     run, lists, record = latest_run("out"), published("out"), record_of("out")
@@ -59,7 +59,7 @@ def test_run_publishes_lists_profiles_model_and_record(adaptdiv, tmp_path):
     assert record["medians"]["length"] == brand.query("length >= 5")["length"].median()
 
 
-def test_train_then_recommend_equals_run_and_serves_a_new_user(adaptdiv, tmp_path):
+def test_train_then_recommend_equals_run_and_serves_a_new_user(session, adaptdiv, tmp_path):
     config = write_config(tmp_path, write_shop(tmp_path))
     assert adaptdiv("train", config).status == 0
     assert not Path("out/LATEST").exists()
@@ -107,7 +107,7 @@ def test_dataframes_in_any_partitioning_give_the_lists_of_the_files(spark, tmp_p
         ("exposure.max_share=0.01", ["cannot be met", "0.0417"]),
     ],
 )
-def test_bad_input_is_refused_before_training(adaptdiv, tmp_path, override, words):
+def test_bad_input_is_refused_before_training(spark, adaptdiv, tmp_path, override, words):
     config = write_config(tmp_path, write_shop(tmp_path))
     Path("header.csv").write_text("utcDate,userId,offerId,wasClicked\n")
     Path("empty.csv").touch()
@@ -121,7 +121,7 @@ def test_bad_input_is_refused_before_training(adaptdiv, tmp_path, override, word
     assert [path.read_text() for path in Path("out").rglob("*") if path.is_file()] == ["earlier\n"]
 
 
-def test_rules_and_the_exposure_cap_hold_together(adaptdiv, tmp_path):
+def test_rules_and_the_exposure_cap_hold_together(spark, adaptdiv, tmp_path):
     log, catalogue = (table.to_pandas() for table in shop_tables())
     rules = {
         "max_per_value": {"category": 1},
@@ -221,7 +221,13 @@ def test_help_and_a_config_error_do_not_import_spark(arguments, status):
 
 
 def test_a_missing_java_says_how_to_install_it(tmp_path):
-    done = command("run", write_config(tmp_path, write_shop(tmp_path)), PATH=str(tmp_path))
+    done = command(
+        "run",
+        write_config(tmp_path, write_shop(tmp_path)),
+        "--set",
+        "engine=spark",
+        PATH=str(tmp_path),
+    )
     assert done.returncode == 1
     assert "apt install" in done.stderr
     assert "Traceback" not in done.stderr

@@ -23,7 +23,7 @@ def write_movielens(folder):
     (folder / "ratings.dat").write_text("".join(ratings))
 
 
-def test_the_di_noia_study_runs_on_grouplens_files(spark, tmp_path, capsys):
+def test_the_di_noia_study_runs_on_grouplens_files(tmp_path, capsys):
     write_movielens(tmp_path / "ml-1m")
     overrides = ["tune.step=0.25", "candidates.als.iterations=1"]
     with job_of(movielens_config(tmp_path), tmp_path, overrides) as job:
@@ -37,7 +37,7 @@ def test_the_di_noia_study_runs_on_grouplens_files(spark, tmp_path, capsys):
 
 
 @pytest.mark.slow
-def test_the_pandor_study_prints_tables_4_to_8(spark, tmp_path, capsys):
+def test_the_pandor_study_prints_tables_4_to_8(tmp_path, capsys):
     log = write_shop(tmp_path)["interactions"]["path"]
     quick = ["candidates.rank_als.iterations=2", "candidates.recnet.epochs=2"]
     with job_of("pandor-protocol", tmp_path, [f"interactions.path={log}", *quick]) as job:

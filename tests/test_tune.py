@@ -18,7 +18,7 @@ from tests.shop import record_of, write_config, write_shop
 from tests.test_evaluate import write_cut_shop
 
 
-def test_the_pick_keeps_to_the_budget_and_its_config_runs(adaptdiv, spark, tmp_path):
+def test_the_pick_keeps_to_the_budget_and_its_config_runs(adaptdiv, tmp_path):
     done = adaptdiv("tune", write_config(tmp_path, write_shop(tmp_path, tune={"step": 0.25})))
     [folder] = tmp_path.glob("out/tunings/*")
     assert f"adaptdiv run {folder}/tuned.toml" in done.out
@@ -37,7 +37,7 @@ def test_the_pick_keeps_to_the_budget_and_its_config_runs(adaptdiv, spark, tmp_p
     assert picked["precision"] - 1.65 * picked["standard_error"] >= floor
     assert len(others) == 5
 
-    evaluation = evaluate(spark, folder / "tuned.toml").record["results"]["reranked"]
+    evaluation = evaluate(None, folder / "tuned.toml").record["results"]["reranked"]
     confirmed = record["test"]["results"][family]["groups"]["with a history"]
     assert confirmed == pytest.approx(evaluation["groups"]["with a history"])
     assert adaptdiv("run", folder / "tuned.toml").status == 0
@@ -45,7 +45,7 @@ def test_the_pick_keeps_to_the_budget_and_its_config_runs(adaptdiv, spark, tmp_p
     assert rerank["relevance_weight"] == picked["relevance_weight"]
 
 
-def test_the_test_part_has_no_say_in_the_pick(spark, tmp_path):
+def test_the_test_part_has_no_say_in_the_pick(tmp_path):
     keys = {
         "step": 0.5,
         "diversity": "epc",
@@ -54,30 +54,30 @@ def test_the_test_part_has_no_say_in_the_pick(spark, tmp_path):
         "caution": 0,
     }
     config, _, test = write_cut_shop(tmp_path, tune=keys)
-    before = tune(spark, config)
+    before = tune(None, config)
     test.assign(wasClicked=~test["wasClicked"]).to_csv(tmp_path / "test.csv", index=False)
-    after = tune(spark, config)
+    after = tune(None, config)
     assert before.record["validation"] == after.record["validation"]
     assert before.results.value("precision", 0) != after.results.value("precision", 0)
     assert 40 < before.outcome.users < 80 < before.outcome.tested_users
     assert before.config.rerank.novelty_weight > 0
 
 
-def test_exposure_control_is_searched_against_gini_equity(spark, tmp_path):
+def test_exposure_control_is_searched_against_gini_equity(tmp_path):
     keys = {"diversity": "gini_equity", "strengths": [0, 0.5], "max_loss": 1, "step": 1}
     tuning = tune(
-        spark, write_shop(tmp_path, tune=keys | {"methods": ["mmr"], "adaptations": ["none"]})
+        None, write_shop(tmp_path, tune=keys | {"methods": ["mmr"], "adaptations": ["none"]})
     )
     assert load_config(Path(tuning.folder, "tuned.toml")).exposure.strength == 0.5
     assert tuning.results.value("gini_equity", 1) > 1.2 * tuning.results.value("gini_equity", 0)
 
 
-def test_the_search_scores_a_setting_as_evaluate_does(spark, tmp_path):
+def test_the_search_scores_a_setting_as_evaluate_does(tmp_path):
     """Every row is positive here, so the sample is all users. Miscalibration is to fall."""
     config = write_shop(tmp_path, rules={"max_per_value": {"category": 1}})
     del config["interactions"]["value"]
     reranks = [Rerank(method=method) for method in ("mmr", "calibrated", "xquad")]
-    with Job.of(spark, config, {}) as job:
+    with Job.of(None, config, {}) as job:
         dataset = read_split(job, keep_log=False, cold=False)
         plan = make_plan(dataset, training.fit(dataset))
         names = ["ndcg", "miscalibration", "gini_equity"]

@@ -1,26 +1,22 @@
-"""One module a command: it takes the parsed options, calls the pipeline and prints.
+"""One module a command: it takes the parsed options, calls a workflow and prints.
 
-A command imports the pipeline only once its config has passed, so that a mistake is told at once.
+A command imports its workflow only once its config has passed, so that a mistake is told at once.
 """
 
 from argparse import Namespace
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from adaptdiv_spark.config import Config, load_config
+from adaptdiv_spark.config import load_config
 
 if TYPE_CHECKING:
-    from pyspark.sql import SparkSession
+    from adaptdiv_spark.data.job import Job
 
 
-@contextmanager
-def configured(options: Namespace) -> Iterator[tuple["SparkSession", Config]]:
-    """The command's config and, once that is valid, its session."""
+def job_of(options: Namespace, reads: bool = True) -> "Job":
+    """The job of the command's config. One that `reads` no table may need no Spark."""
     as_of = [f"interactions.as_of={options.as_of}"] if options.as_of else []
     config = load_config(options.config, [*options.set, *as_of])
 
-    from adaptdiv_spark.engine.spark.session import own_session
+    from adaptdiv_spark.data.job import Job
 
-    with own_session() as spark:
-        yield spark, config
+    return Job(None, config, reads=reads)

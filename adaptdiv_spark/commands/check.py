@@ -3,15 +3,15 @@
 from argparse import Namespace
 from typing import Any
 
-from adaptdiv_spark.commands import configured
+from adaptdiv_spark.commands import job_of
 from adaptdiv_spark.commands.printing import print_remarks, print_table
 
 
 def main(options: Namespace) -> None:
-    with configured(options) as (spark, config):
+    with job_of(options) as job:
         from adaptdiv_spark.workflows.check import check
 
-        profile = check(spark, config)
+        profile = check(job)
     users, items, pairs = profile["users"], profile["items"], profile["pairs"]
     tables = [[key, f"{n['read']:,}", f"{n['kept']:,}"] for key, n in profile["rows"].items()]
     print_table([["Table", "rows", "kept"], *tables], indent=0)

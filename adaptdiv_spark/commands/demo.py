@@ -9,7 +9,6 @@ import tomlkit
 
 from adaptdiv_spark import api
 from adaptdiv_spark.commands.printing import print_run, print_table
-from adaptdiv_spark.engine.spark.session import own_session
 from adaptdiv_spark.errors import InputError
 from adaptdiv_spark.publishing.publish import publish
 from adaptdiv_spark.synthetic import Shop
@@ -19,7 +18,7 @@ _MARK = "# Written by `adaptdiv demo`. The data beside it is synthetic.\n"
 
 def main(options: Namespace) -> None:
     config = write_example(Path(options.folder))
-    with own_session() as spark, api.recommend(spark, config) as result:
+    with api.recommend(None, config) as result:
         run = publish(result)
         for sample in result.totals.samples[:2]:
             print(f"\nUser {sample.user}, who clicked on {sample.length} offers")

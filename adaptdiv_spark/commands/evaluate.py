@@ -3,7 +3,7 @@
 import json
 from argparse import Namespace
 
-from adaptdiv_spark.commands import configured
+from adaptdiv_spark.commands import job_of
 from adaptdiv_spark.commands.printing import print_table
 
 
@@ -13,11 +13,11 @@ def main(options: Namespace) -> None:
             *options.set,
             f"evaluate.lists.path={json.dumps(options.lists, ensure_ascii=False)}",
         ]
-    with configured(options) as (spark, config):
+    with job_of(options) as job:
         from adaptdiv_spark.publishing.reports import evaluation_table
         from adaptdiv_spark.workflows.evaluate import evaluate
 
-        evaluation = evaluate(spark, config)
+        evaluation = evaluate(job)
     if options.json:
         print(json.dumps(evaluation.metrics, indent=2))
         return

@@ -3,7 +3,7 @@
 from argparse import Namespace
 from collections.abc import Sequence
 
-from adaptdiv_spark.commands import configured
+from adaptdiv_spark.commands import job_of
 from adaptdiv_spark.commands.printing import print_table
 
 _QUADRANTS = {
@@ -16,10 +16,10 @@ _QUADRANTS = {
 
 
 def main(options: Namespace) -> None:
-    with configured(options) as (spark, config):
+    with job_of(options) as job:
         from adaptdiv_spark.workflows.explain import explain
 
-        found = explain(spark, config, options.user)
+        found = explain(job, options.user)
 
     median = "" if found.median_length is None else f" (the median is {found.median_length:g})"
     print(f"User {found.user} in run {found.run}\n\nProfile: {len(found.profile):,} items{median}")

@@ -3,6 +3,9 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+from adaptdiv_spark.errors import printable
+from adaptdiv_spark.redaction import without_passwords
+
 if TYPE_CHECKING:
     from adaptdiv_spark.publishing.runs import Run
 
@@ -25,7 +28,7 @@ def print_run(run: "Run") -> None:
     names = {"ild": "ILD", "coverage": "Coverage", "gini_equity": "Gini equity"}
     print_table([["", "before", "after"], *([n, before[k], after[k]] for k, n in names.items())])
     print_remarks(record)
-    print(f"Lists: {run.lists}\nReport: {run.folder}/report.html")
+    print(without_passwords(f"Lists: {run.lists}\nReport: {run.folder}/report.html"))
 
 
 def print_remarks(record: dict[str, Any]) -> None:
@@ -35,11 +38,10 @@ def print_remarks(record: dict[str, Any]) -> None:
             reasons = ", ".join(f"{count:,} {reason}" for reason, count in rows["left_out"].items())
             print(f"Left out of {key}: {reasons}.")
     for note in record["notes"]:
-        print(f"Note: {note}")
+        print(printable(f"Note: {note}"))
 
 
 def _text(cell: object) -> str:
     if isinstance(cell, float):
         return f"{cell:.4f}"
-    text = "-" if cell is None else str(cell)
-    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
+    return printable("-" if cell is None else str(cell))

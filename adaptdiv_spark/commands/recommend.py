@@ -2,16 +2,18 @@
 
 from argparse import Namespace
 
-from adaptdiv_spark.commands import configured
+from adaptdiv_spark.commands import job_of
 from adaptdiv_spark.commands.printing import print_run
 
 
 def main(options: Namespace) -> None:
-    with configured(options) as (spark, config):
-        from adaptdiv_spark import api
-        from adaptdiv_spark.recommendation.training import load_model, newest_model
+    with job_of(options) as job:
+        from adaptdiv_spark.publishing.models import load_model, newest_model
+        from adaptdiv_spark.workflows.run import run
 
-        model = None
-        if options.model or config.candidates.trainer:
-            model = load_model(spark, options.model or newest_model(spark, config.output.path))
-        print_run(api.run(spark, config, model))
+        model, storage = None, job.storage
+        if options.model or job.config.candidates.trainer:
+            model = load_model(
+                storage, options.model or newest_model(storage, job.config.output.path)
+            )
+        print_run(run(job, model))

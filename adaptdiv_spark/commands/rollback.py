@@ -2,12 +2,12 @@
 
 from argparse import Namespace
 
-from adaptdiv_spark.commands import configured
+from adaptdiv_spark.commands import job_of
 
 
 def main(options: Namespace) -> None:
-    with configured(options) as (spark, config):
+    with job_of(options, reads=False) as job:
         from adaptdiv_spark.publishing.runs import rollback
 
-        run = rollback(spark, config, options.to)
+        run = rollback(job.engine, job.config.output, options.to)
     print(f"LATEST names {run.id}.\nLists: {run.lists}")

@@ -2,12 +2,12 @@
 
 from argparse import Namespace
 
-from adaptdiv_spark.commands import configured
+from adaptdiv_spark.commands import job_of
 from adaptdiv_spark.commands.printing import print_run
 
 
 def main(options: Namespace) -> None:
-    with configured(options) as (spark, config):
-        from adaptdiv_spark import api
+    with job_of(options) as job:
+        from adaptdiv_spark.workflows.run import run
 
-        print_run(api.run(spark, config))
+        print_run(run(job))

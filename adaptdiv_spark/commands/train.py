@@ -2,18 +2,16 @@
 
 from argparse import Namespace
 
-from adaptdiv_spark.commands import configured
+from adaptdiv_spark.commands import job_of
 
 
 def main(options: Namespace) -> None:
-    with configured(options) as (spark, config):
-        from adaptdiv_spark import api
-        from adaptdiv_spark.data.job import new_id
+    with job_of(options) as job:
+        from adaptdiv_spark.publishing.models import save_model
         from adaptdiv_spark.publishing.publish import check_writable
-        from adaptdiv_spark.recommendation.training import save_model
+        from adaptdiv_spark.workflows.run import train
 
-        check_writable(spark, config.output.path, "models")
-        model = api.train(spark, config)
-        folder = f"{config.output.path}/models/{new_id()}"
-        save_model(spark, model, folder)
+        check_writable(job.engine, job.config.output.path, "models")
+        model, folder = train(job), f"{job.config.output.path}/models/{job.id}"
+        save_model(job.storage, model, folder)
     print(f"Trained {model.name} on {int(model.model.known.sum()):,} items.\nModel: {folder}")

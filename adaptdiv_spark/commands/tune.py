@@ -2,17 +2,17 @@
 
 from argparse import Namespace
 
-from adaptdiv_spark.commands import configured
+from adaptdiv_spark.commands import job_of
 from adaptdiv_spark.commands.printing import print_table
 
 
 def main(options: Namespace) -> None:
-    with configured(options) as (spark, config):
+    with job_of(options) as job:
         from adaptdiv_spark.publishing.reports import tuning_table
         from adaptdiv_spark.workflows.tune import tune
 
-        tuning = tune(spark, config)
-    outcome, table = tuning.outcome, tuning_table(tuning.results, tuning.outcome, config.tune)
+        tuning = tune(job)
+    outcome, table = tuning.outcome, tuning_table(tuning.results, tuning.outcome, job.config.tune)
     print(
         f"Tried {len(outcome.trials.settings):,} settings on {outcome.users:,} of "
         f"{outcome.tested_users:,} users with a relevant validation item."

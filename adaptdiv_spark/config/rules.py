@@ -54,6 +54,13 @@ class Rules(Section):
     reserve: list[Reserve] = Field([], max_length=MAX_RESERVES)
     """Write `[[rules.reserve]]` above each reserve."""
 
+    @property
+    def expressions(self) -> dict[str, str]:
+        """The rules' Spark SQL, by key."""
+        found = {"rules.eligible": self.eligible, "rules.boost": self.boost}
+        found |= {f"rules.reserve.{n}.where": one.where for n, one in enumerate(self.reserve)}
+        return {key: text for key, text in found.items() if text}
+
     @model_validator(mode="after")
     def _no_rank_is_reserved_twice(self) -> Self:
         ranks = [rank for reserve in self.reserve for rank in reserve.ranks]

@@ -7,13 +7,12 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from pyspark.sql import functions as F
 from scipy import sparse
 
 from adaptdiv_spark.arrays import Array
 from adaptdiv_spark.config.attributes import AttributeSource, FeatureTable
 from adaptdiv_spark.data.job import Job
-from adaptdiv_spark.engine.spark.tables import OpenTable, data_errors
+from adaptdiv_spark.data.tables import OpenTable
 from adaptdiv_spark.errors import InputError
 from adaptdiv_spark.reading import cells
 from adaptdiv_spark.reading.attribute_values import values_of_column
@@ -89,7 +88,7 @@ def _read_items(
     item = table.roles()["item"]
     wanted = {f"attributes.{name}.column": source.column or "" for name, source in sources.items()}
     columns = table.find(wanted).values()
-    rows, tally = table.collect(job.spark, [item, *columns, *others])
+    rows, tally = table.collect(job.engine, [item, *columns, *others])
     ids = cells.ids(rows[item])
     tally.kept -= ids.null_count
     tally.leave_out("no item id", ids.null_count)
@@ -127,7 +126,7 @@ def _read_items(
 def _read_features(job: Job, key: str, features: FeatureTable) -> Pairs:
     table = job.open(key, features)
     columns = table.roles()
-    rows, job.tallies[key] = table.collect(job.spark, list(columns.values()))
+    rows, job.tallies[key] = table.collect(job.engine, list(columns.values()))
     plain = AttributeSource(column="value")
     (value_rows, values), (feature_rows, found) = (
         values_of_column(rows[columns[role]], plain, None, table.name, key)
@@ -141,11 +140,11 @@ def _meets(job: Job, table: OpenTable, rows: pa.Table, tested: list[str], condit
     """Which rows meet the condition. A null does not."""
     item = table.roles()["item"]
     columns = {name: rows[name] if name == item else _typed(rows[name], table) for name in tested}
-    frame = job.spark.createDataFrame(pa.table({"__row": np.arange(len(rows)), **columns}))
     present = ", ".join(table.scan.schema.names)
-    with data_errors(f"rules.eligible, on {table.name} with the columns {present}"):
-        passing = frame.where(F.expr(condition).cast("boolean")).select("__row").toArrow()
-    return np.isin(np.arange(len(rows)), passing["__row"].to_numpy())
+    key = f"rules.eligible, on {table.name} with the columns {present}"
+    typed = pa.table({"__row": np.arange(len(rows)), **columns})
+    passing = job.engine.sql_on(typed, f"CAST(({condition}) AS boolean)", key)
+    return passing.fill_null(False).to_numpy(zero_copy_only=False)
 
 
 def _typed(column: pa.ChunkedArray, table: OpenTable) -> pa.Array | pa.ChunkedArray:

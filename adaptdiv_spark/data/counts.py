@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from adaptdiv_spark.engine.spark.blocks import Block, Blocks
+from adaptdiv_spark.data.block import Block
+from adaptdiv_spark.engine.interface import Blocks
 from adaptdiv_spark.models.interface import ItemCounts
 from adaptdiv_spark.users.grouping import Part, numbers_of
 from adaptdiv_spark.users.statistics import LogStatistics
@@ -53,17 +54,17 @@ class TableCounts(NamedTuple):
     """Of `history` alone: the shape of the whole log that it comes from."""
 
 
-def count_tables(blocks: Blocks) -> dict[str, TableCounts]:
-    """By part: `history` and, where present, `candidates`, `blocked`, `users` and `lists`."""
-    others = ["ids"] if set(blocks.parts) & set(_TABLES[1:]) else []
-    return blocks.only(*_TABLES, "statistics", *others).sum(_count_block, None)
+def count_tables(blocks: Blocks[Block]) -> dict[str, TableCounts]:
+    """By field: `history` and, where present, `candidates`, `blocked`, `users` and `lists`."""
+    return blocks.only("ids", "statistics", *_TABLES).sum(_count_block, None)
 
 
 def _count_block(block: Block, _: None) -> dict[str, TableCounts]:
-    has_history, found = block["history"].rows.lengths > 0, {}
-    for name in sorted(set(_TABLES).intersection(block)):
-        present = block[name].rows.lengths > 0
-        example = block["ids"].filter(present)[:1].to_pylist() if "ids" in block else []
-        counts = int(present.sum()), int((present & has_history).sum())
-        found[name] = TableCounts(ItemTotals.of(block[name]), *counts, example)
-    return found | {"history": found["history"]._replace(statistics=block.get("statistics"))}
+    has_history, found = block.history.rows.lengths > 0, {}
+    for name in _TABLES:
+        if part := getattr(block, name):
+            present = part.rows.lengths > 0
+            example = block.ids.take(np.flatnonzero(present)[:1]).to_pylist()
+            counts = int(present.sum()), int((present & has_history).sum())
+            found[name] = TableCounts(ItemTotals.of(part), *counts, example)
+    return found | {"history": found["history"]._replace(statistics=block.statistics)}

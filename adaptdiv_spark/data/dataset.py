@@ -1,34 +1,57 @@
 """Histories and catalogue under one numbering of items: what models learn from."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cached_property
+from typing import Generic
 
 import numpy as np
 import pyarrow as pa
 from scipy import sparse
 
 from adaptdiv_spark.arrays import Array, starts_of
-from adaptdiv_spark.data.catalogue import MAX_ITEMS
+from adaptdiv_spark.data.block import Block
+from adaptdiv_spark.data.checks import check_dataset
 from adaptdiv_spark.data.counts import count_tables
+from adaptdiv_spark.data.embeddings import learn_embeddings
 from adaptdiv_spark.data.inputs import Inputs
 from adaptdiv_spark.data.job import Job
-from adaptdiv_spark.engine.spark.blocks import Block, Blocks
-from adaptdiv_spark.engine.spark.ml_als import fit_item_factors
-from adaptdiv_spark.errors import InputError
-from adaptdiv_spark.hashing import mix, uniform
-from adaptdiv_spark.models.interface import Shared, Total
+from adaptdiv_spark.engine.interface import Blocks, BlockTable
+from adaptdiv_spark.hashing import hash_ids
+from adaptdiv_spark.models.interface import Kept, Shared, Total, Value
 from adaptdiv_spark.users.grouping import numbers_of
 from adaptdiv_spark.users.history import Users
-from adaptdiv_spark.users.rows import Rows
 
 _ROWS_AN_ML_BLOCK = 2_000_000
-_YEAR_1973 = 1e8
+
+
+@dataclass(frozen=True, slots=True)
+class _Held(Generic[Value]):
+    value: Value
+
+
+@dataclass(frozen=True)
+class KeptValues(Generic[Value]):
+    """What `TrainingData.keep` gives."""
+
+    blocks: Blocks[_Held[Value]]
+
+    def sum(self, work: Callable[[Value, Shared], Total], shared: Shared) -> Total:
+        return self.blocks.sum(lambda held, given: work(held.value, given), shared)
+
+    def keep(self, work: Callable[[Value, Shared], Total], shared: Shared) -> Kept[Total]:
+        return KeptValues(
+            self.blocks.derive(lambda held, s: _Held(work(held.value, s)), shared, _Held)
+        )
+
+    def release(self) -> None:
+        self.blocks.release()
 
 
 class Dataset:
     """The `TrainingData` of a job. Building one checks that the ids of its tables match."""
 
-    def __init__(self, job: Job, inputs: Inputs, blocks: Blocks | None = None) -> None:
+    def __init__(self, job: Job, inputs: Inputs, blocks: Blocks[Block] | None = None) -> None:
         """`blocks`, where given, stand in for those of the inputs: the training part of a split."""
         self.job, self.inputs, self.blocks = job, inputs, blocks or inputs.blocks
         self.seed = job.config.seed
@@ -48,7 +71,7 @@ class Dataset:
         self.in_catalogue = np.ones(self.items, bool) if listed is None else self._among(listed)
         self.eligible = self.in_catalogue & ~self._among(inputs.catalogue.ineligible)
         self._embeddings: Array | None = None
-        self._check()
+        check_dataset(self)
 
     @cached_property
     def attribute_values(self) -> dict[str, tuple[sparse.csr_matrix, pa.StringArray]]:
@@ -69,11 +92,23 @@ class Dataset:
         titles = catalogue.titles.take(pa.array(rows, mask=rows < 0)).to_pylist()
         return [title or id_ for title, id_ in zip(titles, ids.to_pylist(), strict=True)]
 
-    def sum(self, work: Callable[[Users, Shared], Total], shared: Shared) -> Total:
-        def on_users(block: Block, both: tuple[pa.StringArray, Shared]) -> Total:
-            return work(users_of(block, both[0]), both[1])
+    @cached_property
+    def item_keys(self) -> Array:
+        return hash_ids(self.item_ids)
 
-        return self.blocks.only("keys", "history").sum(on_users, (self.item_ids, shared))
+    @cached_property
+    def _histories(self) -> "KeptValues[Users]":
+        """Numbered once, for the many passes of training."""
+        histories = self.blocks.only("keys", "history")
+        return KeptValues(
+            histories.derive(lambda b, ids: _Held(users_of(b, ids)), self.item_ids, _Held)
+        )
+
+    def sum(self, work: Callable[[Users, Shared], Total], shared: Shared) -> Total:
+        return self._histories.sum(work, shared)
+
+    def keep(self, work: Callable[[Users, Shared], Value], shared: Shared) -> Kept[Value]:
+        return self._histories.keep(work, shared)
 
     def collect(self) -> Users:
         parts = self.sum(lambda users, _: [users.take(np.flatnonzero(users.history.lengths))], None)
@@ -85,15 +120,8 @@ class Dataset:
 
     def embeddings(self) -> Array:
         if self._embeddings is None:
-            item2vec = self.job.config.item2vec
-            item2vec.check()
             with self.job.stage("item2vec"):
-                rows = self.blocks.only("log").sum(
-                    lambda block, _: len(block["log"].rows.items), None
-                )
-                shared = (self.item_ids, item2vec.max_rows / rows, self.seed)
-                sequences = Rows.stack(self.blocks.only("keys", "log").sum(_sequences, shared))
-                self._embeddings = item2vec.fit(sequences, self.items, self.seed)
+                self._embeddings = learn_embeddings(self)
         return self._embeddings
 
     def adopt_embeddings(self, vectors: Array, item_ids: pa.StringArray) -> None:
@@ -104,16 +132,16 @@ class Dataset:
     def fit_spark_als(
         self, factors: int, iterations: int, regularization: float, alpha: float
     ) -> Array:
-        histories = self.blocks.only("keys", "history")
-        sizes = histories.sum(lambda block, _: {block["number"]: len(_weighted(block))}, None)
+        frames, blocks = self.job.engine.frames("candidates.als.trainer"), self._histories.blocks
+        sizes = blocks.sum(
+            lambda held, _: {_first_key(held.value): len(_weighted(held.value))}, None
+        )
         firsts = dict(zip(sizes, starts_of(np.array(list(sizes.values()))), strict=False))
-        return fit_item_factors(
-            histories.to_frame(
-                _ratings, (self.item_ids, firsts), "user int, item int, rating float"
-            ),
+        schema = pa.schema({"user": pa.int32(), "item": pa.int32(), "rating": pa.float32()})
+        return frames.fit_als(
+            BlockTable(blocks, _ratings, firsts, schema),
             items=self.items,
             blocks=int(np.clip(self.counts.seen.sum() // _ROWS_AN_ML_BLOCK, 4, 200)),
-            checkpoints=f"{self.job.config.output.path}/_checkpoints-{self.job.id}",
             rank=factors,
             maxIter=iterations,
             regParam=regularization,
@@ -127,74 +155,22 @@ class Dataset:
     def _among(self, ids: pa.StringArray) -> Array:
         return numbers_of(self.item_ids, ids) >= 0
 
-    def _check(self) -> None:
-        tables, counted = self.job.tables, self.table_counts
-        log, history = tables["interactions"].name, counted["history"]
-        if self.items > MAX_ITEMS:
-            raise InputError(
-                f"{log} and the catalogue have {self.items:,} items; the limit is {MAX_ITEMS:,}. "
-                "Check interactions.item, or drop rare items with interactions.query."
-            )
-        config, latest = self.job.config, self.job.tallies["interactions"].latest or 0
-        if latest < _YEAR_1973 and (config.interactions.as_of or config.candidates.half_life_days):
-            raise InputError(
-                f"The times of {log} end at {latest:,.0f}, so are not epoch seconds. They "
-                "can order rows, but as_of and half_life_days need dates: convert them with "
-                "interactions.query."
-            )
-        listed = self.item_ids.filter(self.in_catalogue)
-        catalogue = tables["items"].name if "items" in tables else log
-        named = {log: history.items.ids}
-        for name, pairs in self.inputs.catalogue.attributes.items():
-            if own := tables.get(f"attributes.{name}.table"):
-                named[own.name] = pairs.owners
-        if offered := counted.get("candidates"):
-            file = tables["candidates.file"].name
-            named[file] = offered.items.ids
-            if not offered.users_with_history:
-                raise _no_match("user", file, offered.example_users, log, history.example_users)
-        for name, ids in named.items():
-            if (numbers_of(ids, listed) < 0).all():
-                some = ids.unique()[:3].to_pylist()
-                raise _no_match("item", name, some, catalogue, listed[:3].to_pylist())
-        if not self.eligible.any():
-            raise InputError(f"No item of {catalogue} meets rules.eligible. Check the condition.")
-        for name, key in (("blocked", "rules.blocked"), ("users", "users")):
-            if name in counted and counted[name].users and not counted[name].users_with_history:
-                self.job.notes.append(f"No user of {tables[key].name} is in {log}. Check the ids.")
-
 
 def users_of(block: Block, item_ids: pa.StringArray) -> Users:
-    return Users(block["keys"], block["history"].numbered_as(item_ids))
+    return Users(block.keys, block.history.numbered_as(item_ids))
 
 
-def _no_match(kind: str, table: str, ids: list[str], other: str, others: list[str]) -> InputError:
-    return InputError(
-        f"No {kind} id of {table} is in {other}. The first has ids such as {ids[:3]}, the second "
-        f"{others[:3]}. Check both {kind} columns, or make the ids alike with a query."
-    )
+def _first_key(users: Users) -> int:
+    """Tells one block from another."""
+    return int(users.keys[:1].sum())
 
 
-def _sequences(block: Block, shared: tuple[pa.StringArray, float, int]) -> list[Rows]:
-    """A sample of users' rows in time order. Rows of one instant get a seeded order."""
-    item_ids, share, seed = shared
-    log = block["log"].numbered_as(item_ids)
-    users = np.flatnonzero((uniform(block["keys"], seed) < share) & (log.lengths > 0))
-    log, keys = log.take(users), block["keys"][users]
-    shuffled = mix(keys[log.owners], log.items)
-    return [log.sorted_by(shuffled) if log.times is None else log.sorted_by(log.times, shuffled)]
+def _weighted(users: Users) -> Array:
+    return np.flatnonzero(users.history.where(users.history.values != 0).lengths)
 
 
-def _weighted(block: Block) -> Array:
-    history = block["history"].rows
-    return np.flatnonzero(history.where(history.values != 0).lengths)
-
-
-def _ratings(
-    block: Block, shared: tuple[pa.StringArray, dict[int, int]]
-) -> Iterator[pa.RecordBatch]:
-    item_ids, firsts = shared
-    history = users_of(block, item_ids).history.take(_weighted(block))
+def _ratings(held: "_Held[Users]", firsts: dict[int, int]) -> pa.Table:
+    history = held.value.history.take(_weighted(held.value))
     history = history.where(history.values != 0)
-    users = (history.owners + firsts[block["number"]]).astype(np.int32)
-    yield pa.record_batch({"user": users, "item": history.items, "rating": history.values})
+    users = (history.owners + firsts[_first_key(held.value)]).astype(np.int32)
+    return pa.table({"user": users, "item": history.items, "rating": history.values})

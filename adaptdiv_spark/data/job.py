@@ -1,28 +1,31 @@
-"""One job: its session and config, the tables it opened, and what it must free at the end."""
+"""One job: its config and engine, the tables that it opened, and what it reports of itself."""
 
 import time
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from datetime import UTC, datetime
-from importlib.metadata import version
 from typing import Any, Self
 
-from pyspark.sql import DataFrame, SparkSession
+import numba
+import numpy as np
+import pyarrow as pa
 
 from adaptdiv_spark import __version__
 from adaptdiv_spark.config import Config
 from adaptdiv_spark.config.loading import ConfigSource, load_config, tree_of
 from adaptdiv_spark.config.tables import Table
-from adaptdiv_spark.engine.spark.files import Files
-from adaptdiv_spark.engine.spark.preflight import check_executors
-from adaptdiv_spark.engine.spark.progress import Progress
-from adaptdiv_spark.engine.spark.session import on_one_machine
-from adaptdiv_spark.engine.spark.tables import OpenTable, open_table
+from adaptdiv_spark.data.engine_choice import why_spark, why_too_large
+from adaptdiv_spark.data.progress import Progress
+from adaptdiv_spark.data.tables import OpenTable, open_table
+from adaptdiv_spark.engine.choosing import is_spark_frame, start_engine
+from adaptdiv_spark.engine.interface import Engine
+from adaptdiv_spark.engine.storage import Storage
 from adaptdiv_spark.errors import InputError
 from adaptdiv_spark.reading.tally import Tally
+from adaptdiv_spark.redaction import redacted, without_passwords
 
-_FRAME_KEYS = {
+_KEYS_OF_TABLES = {
     "interactions": "interactions",
     "items": "items",
     "users": "users",
@@ -39,55 +42,81 @@ def new_id() -> str:
 
 
 class Job:
-    """Leaving a `with` block frees all that the job persisted or broadcast."""
+    """Entering a `with` block starts the engine, and leaving it frees all that the job holds."""
+
+    engine: Engine
 
     def __init__(
-        self, spark: SparkSession, config: Config, frames: Mapping[str, DataFrame] | None = None
+        self,
+        session: Any,
+        config: Config,
+        given: Mapping[str, Any] | None = None,
+        reads: bool = True,
     ) -> None:
-        """`frames` stand in for tables of the config, by key: `interactions`, `rules.blocked`."""
-        self.spark, self.config, self.frames = spark, config, frames or {}
+        """`session` is a SparkSession or None. `given` tables stand in for those of the config, by
+        key: `interactions`, `rules.blocked`. A job that `reads` no table may need no Spark."""
+        self.config, self.given, self._reads = config, given or {}, reads
+        sessions = (table.sparkSession for table in self.given.values() if is_spark_frame(table))
+        self.session = next(sessions, None) if session is None else session
+        """The caller's."""
         self.id, self.started = new_id(), datetime.now(UTC)
-        self.files = Files(spark)
-        self.resources = ExitStack()
-        self.progress = Progress(spark)
+        self.progress = Progress(lambda: self.engine.status())
         self.tables: dict[str, OpenTable] = {}
         self.tallies: dict[str, Tally] = {}
         self.seconds: dict[str, float] = {}
         self.notes: list[str] = []
         """What the user should know of the data, for the summary."""
+        self.is_open = False
 
     @classmethod
-    def of(cls, spark: SparkSession, config: ConfigSource, frames: Mapping[str, DataFrame]) -> Self:
-        """A job from the arguments of a Python call. A DataFrame implies its table's section."""
-        if not frames:
-            return cls(spark, load_config(config))
+    def of(cls, session: Any, config: ConfigSource, given: Mapping[str, Any]) -> Self:
+        """A job from the arguments of a Python call. A table implies its section."""
+        if session is not None and not hasattr(session, "createDataFrame"):
+            raise InputError(
+                f"The first argument is a SparkSession or None, not a {type(session).__name__}."
+            )
+        if not given:
+            return cls(session, load_config(config))
         tree = tree_of(config)
         tables = {
             f"attribute_{name}": f"attributes.{name}.table" for name in tree.get("attributes", {})
         }
-        keys = _FRAME_KEYS | tables
-        for name in frames:
+        keys = _KEYS_OF_TABLES | tables
+        for name in given:
             if name not in keys:
                 raise InputError(f"{name} is no table. Pass DataFrames as {', '.join(keys)}.")
             section = tree
             for part in keys[name].split(".") if name != "test" else []:
                 section = section.setdefault(part, {})
-        if "candidates" in frames:
+        if "candidates" in given:
             tree["candidates"].setdefault("model", "file")
-        return cls(spark, load_config(tree), {keys[name]: frame for name, frame in frames.items()})
+        return cls(session, load_config(tree), {keys[name]: table for name, table in given.items()})
 
     def __enter__(self) -> Self:
-        if not on_one_machine(self.spark):
-            with self.stage("preflight"):
-                check_executors(self.spark)
+        self._start(why_spark(self.config, self.session, self.given, self._reads))
+        self.is_open = True
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self.resources.close()
+    def __exit__(self, *error: Any) -> None:
+        self.is_open = False
+        self.engine.__exit__(*error)
+
+    @property
+    def storage(self) -> Storage:
+        return self.engine.storage
 
     def open(self, key: str, table: Table, names: Sequence[str] = ()) -> OpenTable:
-        self.tables[key] = open_table(self.spark, key, table, self.frames.get(key), names)
+        self.tables[key] = open_table(self.engine, key, table, self.given.get(key), names)
         return self.tables[key]
+
+    def open_by_user(self, tables: Mapping[str, Table]) -> dict[str, OpenTable]:
+        """Open the tables that go into blocks. `auto` moves to Spark if they would not fit."""
+        opened = {key: self.open(key, table) for key, table in tables.items()}
+        may_move = (self.config.engine, self.engine.name) == ("auto", "process")
+        rows = sum(table.scan.rows for key, table in opened.items() if key not in self.given)
+        if may_move and (reason := why_too_large(rows)):
+            self._start(reason)
+        return opened
 
     @contextmanager
     def stage(self, name: str) -> Iterator[None]:
@@ -99,9 +128,9 @@ class Job:
         self.seconds[name] = self.seconds.get(name, 0) + spent
 
     def check_inputs_unchanged(self) -> None:
-        """A lost block is rebuilt from the input, so a change could have mixed two versions."""
+        """A table is read in parts, and perhaps again, so a change could mix two versions."""
         for table in self.tables.values():
-            if table.has_changed(self.files):
+            if table.has_changed(self.storage):
                 raise InputError(
                     f"{table.name} changed during the run, so nothing was published. Run again "
                     "when it is complete."
@@ -109,13 +138,19 @@ class Job:
 
     def record(self) -> dict[str, Any]:
         """What every kind of job reports of itself."""
-        libraries = {name: version(name) for name in ("numba", "numpy", "pyarrow")}
+        libraries = {library.__name__: library.__version__ for library in (numba, np, pa)}
         return {
             "id": self.id,
             "started": self.started.isoformat(),
-            "versions": {"adaptdiv": __version__, "spark": self.spark.version, **libraries},
+            "engine": self.engine.name,
+            "versions": {"adaptdiv": __version__, **self.engine.versions(), **libraries},
+            "snapshots": {key: t.snapshot for key, t in self.tables.items() if t.snapshot},
             "rows": {key: tally.record() for key, tally in self.tallies.items()},
-            "notes": self.notes,
+            "notes": list(map(without_passwords, self.notes)),
             "seconds": {stage: round(spent, 2) for stage, spent in self.seconds.items()},
-            "config": self.config.model_dump(mode="json", exclude_none=True),
+            "config": redacted(self.config.model_dump(mode="json", exclude_none=True)),
         }
+
+    def _start(self, spark_because: str | None) -> None:
+        scratch = f"{self.config.output.path}/_scratch-{self.id}"
+        self.engine = start_engine(self.session, spark_because, scratch)

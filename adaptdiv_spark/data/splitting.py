@@ -1,6 +1,7 @@
 """Cuts the log into a part to learn from and a part to test on, block by block."""
 
-from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -8,10 +9,12 @@ import pyarrow as pa
 
 from adaptdiv_spark.arrays import Array
 from adaptdiv_spark.config.tables import Table
+from adaptdiv_spark.data.block import Block
 from adaptdiv_spark.data.dataset import Dataset
-from adaptdiv_spark.data.inputs import Inputs, read_inputs, with_history
+from adaptdiv_spark.data.histories import with_history
+from adaptdiv_spark.data.inputs import Inputs, read_inputs
 from adaptdiv_spark.data.job import Job
-from adaptdiv_spark.engine.spark.blocks import Block, Blocks
+from adaptdiv_spark.engine.interface import Blocks
 from adaptdiv_spark.errors import InputError
 from adaptdiv_spark.users import splits
 from adaptdiv_spark.users.grouping import Part
@@ -33,13 +36,6 @@ class Cut(NamedTuple):
     instant: float | None = None
     """For `time`: rows from here on are held out."""
 
-    def __call__(self, block: Block) -> Block:
-        return _cut_block(block, self)
-
-    def parts(self, before: Sequence[str]) -> list[str]:
-        dropped = [] if self.keep_log else ["log"]
-        return sorted({*before, "history", "test", "users", "sizes"}.difference(dropped))
-
 
 class Sizes(NamedTuple):
     training_rows: int
@@ -51,11 +47,11 @@ class Sizes(NamedTuple):
 class TrainingPart(Dataset):
     """A dataset that has learnt nothing from its blocks' `test`: each user's relevant items."""
 
-    def __init__(self, job: Job, inputs: Inputs, blocks: Blocks, cut: Cut) -> None:
+    def __init__(self, job: Job, inputs: Inputs, blocks: Blocks[Block], cut: Cut) -> None:
         """The blocks are cut already."""
         self.cut = cut
         with job.stage("split"):
-            self.sizes: Sizes = blocks.only("sizes").sum(lambda block, _: block["sizes"], None)
+            self.sizes: Sizes = blocks.only("split_rows", "test", "users").sum(_sizes, None)
         if not (self.sizes.training_rows and self.sizes.tested_users):
             raise InputError(
                 f"Splitting {job.tables['interactions'].name} by {cut.method} leaves "
@@ -65,11 +61,11 @@ class TrainingPart(Dataset):
         super().__init__(job, inputs, blocks)
 
     @classmethod
-    def cut_from(cls, job: Job, inputs: Inputs, whole: Blocks, cut: Cut) -> "TrainingPart":
+    def cut_from(cls, job: Job, inputs: Inputs, whole: Blocks[Block], cut: Cut) -> "TrainingPart":
         if cut.method == "time":
             with job.stage("split"):
                 cut = cut._replace(instant=_instant(whole, cut))
-        return cls(job, inputs, whole.derive(_cut_block, cut, cut.parts(whole.parts)), cut)
+        return cls(job, inputs, whole.derive(_cut_block, cut, Block), cut)
 
     def for_validation(self, keep_log: bool) -> "TrainingPart":
         """This part, cut once more in the same way. It must have kept its log."""
@@ -85,7 +81,7 @@ class TrainingPart(Dataset):
 def read_split(job: Job, *, keep_log: bool, cold: bool = True) -> TrainingPart:
     """Read every table and hold out the test part. Item2Vec and validation need `keep_log`."""
     config, split, log = job.config, job.config.split, job.config.interactions
-    has_file = bool(split.test_path) or "split.test_path" in job.frames
+    has_file = bool(split.test_path) or "split.test_path" in job.given
     method = split.method or ("file" if has_file else _by_user(job))
     if has_file != (method == "file"):
         raise InputError('split.method = "file" and split.test_path go together. Set both or none.')
@@ -104,9 +100,9 @@ def read_split(job: Job, *, keep_log: bool, cold: bool = True) -> TrainingPart:
     only_positive = split.users == "positive"
     cut = Cut(method, split.test_share, config.seed, log.repeats, only_positive, cold, keep_log)
     if method == "time":  # the instant depends on all blocks
-        inputs = read_inputs(job, whole_log=True, further=further)
+        inputs = read_inputs(job, further=further, finish=lambda block: block)
         return TrainingPart.cut_from(job, inputs, inputs.blocks, cut)
-    inputs = read_inputs(job, whole_log=True, further=further, then=cut)
+    inputs = read_inputs(job, further=further, finish=partial(_cut_block, cut=cut))
     return TrainingPart(job, inputs, inputs.blocks, cut)
 
 
@@ -116,37 +112,42 @@ def _by_user(job: Job) -> str:
 
 def _cut_block(block: Block, cut: Cut) -> Block:
     counted = _counted_users(block, cut)
-    log = held = _of_users(block["log"], counted)
+    log = held = _of_users(block.log, counted)
     if cut.method == "file":
-        training, held = log, _of_users(block["test"], counted)
+        training, held = log, _of_users(block.test, counted)
     else:
         if cut.method == "time":
             kept = _times(log) < cut.instant
         else:
             timed = cut.method == "user_time"
-            kept = splits.first_of_each_user(block["keys"], log, cut.share, cut.seed, timed)
+            kept = splits.first_of_each_user(block.keys, log, cut.share, cut.seed, timed)
         training, held = (Part(log.item_ids, log.rows.where(rows)) for rows in (kept, ~kept))
 
     listed = (training.rows.lengths > 0) | (cut.cold & (held.rows.lengths > 0))
-    for name in {"candidates", "lists"}.intersection(block):
-        listed |= counted & (block[name].rows.lengths > 0)
-    if "users" in block:
-        listed &= block["users"].rows.lengths > 0
+    for part in filter(None, (block.candidates, block.lists)):
+        listed |= counted & (part.rows.lengths > 0)
+    if block.users:
+        listed &= block.users.rows.lengths > 0
     relevant = held.rows.where(held.rows.positive)
     relevant = relevant.where(relevant.first_of_repeats())
-    tested = np.count_nonzero(listed & (relevant.lengths > 0))
-    return {
-        **with_history({**block, "log": training}, cut.repeats),
-        "test": Part(held.item_ids, relevant),
-        "users": Part(pa.array([""]), Rows.of_padded(listed[:, None].astype(np.int32) - 1)),
-        "sizes": Sizes(len(training.rows.items), len(held.rows.items), int(tested)),
-    }
+    return replace(
+        with_history(replace(block, log=training), cut.repeats, cut.keep_log),
+        test=Part(held.item_ids, relevant),
+        users=Part(pa.array([""]), Rows.of_padded(listed[:, None].astype(np.int32) - 1)),
+        split_rows=(len(training.rows.items), len(held.rows.items)),
+    )
+
+
+def _sizes(block: Block, _: None) -> Sizes:
+    assert block.users
+    tested = np.count_nonzero(block.users.rows.lengths * block.test.rows.lengths)
+    return Sizes(*block.split_rows, int(tested))
 
 
 def _counted_users(block: Block, cut: Cut) -> Array:
     if not cut.only_positive_users:
-        return np.ones(len(block["keys"]), bool)
-    parts = [block[name].rows for name in ("log", "test") if name in block]
+        return np.ones(len(block.keys), bool)
+    parts = [block.log.rows, block.test.rows]
     return np.any([rows.where(rows.positive).lengths for rows in parts], axis=0)
 
 
@@ -159,15 +160,15 @@ def _times(part: Part) -> Array:
     return part.rows.times
 
 
-def _instant(blocks: Blocks, cut: Cut) -> float:
+def _instant(blocks: Blocks[Block], cut: Cut) -> float:
     """The time of the first held-out row, exactly: first its bin, then its place in that bin."""
 
     def times(block: Block, wanted: float | None) -> Histogram:
-        found = _times(_of_users(block["log"], _counted_users(block, cut)))
+        found = _times(_of_users(block.log, _counted_users(block, cut)))
         bins = np.floor(found / _SECONDS_A_BIN)
         return Histogram.of(bins if wanted is None else found[bins == wanted])
 
-    blocks = blocks.only("keys", "log")
+    blocks = blocks.only("keys", "log", "test")
     coarse = blocks.sum(times, None)
     if not coarse.total:
         return 0.0

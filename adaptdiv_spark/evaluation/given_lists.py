@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow as pa
 
 from adaptdiv_spark.arrays import Array, places_of
+from adaptdiv_spark.data.block import Block
 from adaptdiv_spark.data.dataset import Dataset
-from adaptdiv_spark.engine.spark.blocks import Block
 from adaptdiv_spark.errors import InputError
 from adaptdiv_spark.rerank.greedy import Lists
 from adaptdiv_spark.rerank.pools import Pool
@@ -89,10 +89,11 @@ def _similarity(ranked: Rows, plan: Plan) -> Array:
 
 
 def _findings(block: Block, _: None) -> _Findings:
-    lists, test = block["lists"], block["test"]
+    lists, test = block.lists, block.test
+    assert lists
     repeats = [
         (
-            block["ids"][lists.rows.owners[row]].as_py(),
+            block.ids[lists.rows.owners[row]].as_py(),
             lists.item_ids[lists.rows.items[row]].as_py(),
         )
         for row in np.flatnonzero(~lists.rows.first_of_repeats())[:1]

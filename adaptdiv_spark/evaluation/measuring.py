@@ -10,8 +10,9 @@ import pyarrow as pa
 from adaptdiv_spark import metrics
 from adaptdiv_spark.arrays import Array
 from adaptdiv_spark.config import Config
+from adaptdiv_spark.data.block import Block
 from adaptdiv_spark.data.dataset import Dataset
-from adaptdiv_spark.engine.spark.blocks import Block, add
+from adaptdiv_spark.engine.summing import add
 from adaptdiv_spark.evaluation import given_lists
 from adaptdiv_spark.metrics.list_batch import ItemStats, ListBatch
 from adaptdiv_spark.metrics.results import Results, Sums
@@ -97,8 +98,8 @@ def item_stats_of(dataset: Dataset, plan: Plan, names: Sequence[str]) -> ItemSta
 
 def relevant_of(block: Block, item_ids: pa.StringArray) -> Rows:
     """Items that no list can hold stay, under one further number: they count against recall."""
-    numbers = numbers_of(block["test"].item_ids, item_ids)
-    return block["test"].rows.renumbered(np.where(numbers < 0, len(item_ids), numbers))
+    numbers = numbers_of(block.test.item_ids, item_ids)
+    return block.test.rows.renumbered(np.where(numbers < 0, len(item_ids), numbers))
 
 
 def list_batch_of(
@@ -122,7 +123,8 @@ def _measure_in_turns(block: Block, shared: _Shared) -> Iterator[tuple[Sums, lis
         for plan, settings, _ in shared.entries:
             reranker = Reranker(plan, batch)
             if settings is None:
-                ranked = block["lists"].numbered_as(shared.all_ids).take(users)
+                assert block.lists
+                ranked = block.lists.numbered_as(shared.all_ids).take(users)
                 made.append(given_lists.as_lists(ranked, plan))
             else:
                 made.append(reranker.lists(settings))
@@ -132,5 +134,5 @@ def _measure_in_turns(block: Block, shared: _Shared) -> Iterator[tuple[Sums, lis
         shown = not first and lists.lists.shape[1] > 1
         yield (
             sums,
-            samples_of(reranker, lists.lists[:, :2], block["ids"].take(users)) if shown else [],
+            samples_of(reranker, lists.lists[:, :2], block.ids.take(users)) if shown else [],
         )

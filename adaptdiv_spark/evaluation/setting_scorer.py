@@ -1,6 +1,7 @@
 """Scores settings by the thousand, on a sample of users whose candidates are computed once."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -9,8 +10,8 @@ import pyarrow as pa
 from adaptdiv_spark import metrics
 from adaptdiv_spark.arrays import Array
 from adaptdiv_spark.config.evaluation import Tune
+from adaptdiv_spark.data.block import Block
 from adaptdiv_spark.data.splitting import TrainingPart
-from adaptdiv_spark.engine.spark.blocks import Block
 from adaptdiv_spark.evaluation.measuring import (
     LISTS_AT_ONCE,
     item_stats_of,
@@ -22,9 +23,11 @@ from adaptdiv_spark.metrics.inference import Moments
 from adaptdiv_spark.metrics.list_batch import ItemStats, ListBatch
 from adaptdiv_spark.recommendation.planning import USER_BATCH_PARTS, served_users, user_batch_of
 from adaptdiv_spark.rerank.exposure import Exposure, with_prices
+from adaptdiv_spark.rerank.pools import Pool
 from adaptdiv_spark.rerank.reranker import Plan, Reranker, UserBatch
 from adaptdiv_spark.rerank.settings import SettingArrays
 from adaptdiv_spark.tuning.search import Setting
+from adaptdiv_spark.users.rows import Rows
 
 _SETTINGS_A_PASS = 2**13
 _EXPOSURES_A_PASS = 2**21
@@ -37,6 +40,15 @@ class _Shared(NamedTuple):
     settings: SettingArrays
 
 
+@dataclass(frozen=True, slots=True)
+class _Sampled:
+    """One block's share of the sample."""
+
+    batch: UserBatch
+    pools: list[Pool]
+    relevant: Rows
+
+
 class SettingScorer:
     """The sample is of users with a relevant item: the others say nothing of accuracy."""
 
@@ -46,12 +58,12 @@ class SettingScorer:
         shared = (plan, dataset.item_ids, tune.max_users / dataset.sizes.tested_users)
         with dataset.job.stage("candidates"):
             whole = dataset.blocks.only("test", *USER_BATCH_PARTS)
-            self._blocks = whole.derive(_sample, shared, ["batch", "pools", "relevant"])
+            self._blocks = whole.derive(_sample, shared, _Sampled)
             self.users: int = self._blocks.only("relevant").sum(
-                lambda block, _: block["relevant"].users, None
+                lambda block, _: block.relevant.users, None
             )
         self.signs = np.array([-1 if n in metrics.LOWER_IS_BETTER else 1 for n in self._names])
-        """Times a score, the metric itself."""
+        """+1, or -1 where lower is better. score * sign is the metric."""
         self._begun = 0
 
     def baseline(self) -> Array:
@@ -62,11 +74,8 @@ class SettingScorer:
         settings = SettingArrays.of([setting.rerank for setting in tried])
         exposures = [setting.exposure for setting in tried]
         if any(exposure.is_on for exposure in exposures):
-            settings = self._blocks.only("batch").sum(
-                lambda block, _: [block["batch"]],
-                (self._plan, settings, exposures),
-                then=_priced,
-            )
+            sample = self._blocks.only("batch").sum(lambda block, _: [block.batch], None)
+            settings = _priced(sample, (self._plan, settings, exposures))
         step = _SETTINGS_A_PASS
         if self._names[1] in metrics.AGGREGATE:
             step = max(_EXPOSURES_A_PASS // len(self._plan.eligible), 1)
@@ -93,14 +102,14 @@ class SettingScorer:
         )
 
 
-def _sample(block: Block, shared: tuple[Plan, pa.StringArray, float]) -> Block:
+def _sample(block: Block, shared: tuple[Plan, pa.StringArray, float]) -> _Sampled:
     plan, item_ids, share = shared
     users, relevant = served_users(block), relevant_of(block, item_ids)
-    drawn = uniform(block["keys"][users], plan.seed + 2) < share
+    drawn = uniform(block.keys[users], plan.seed + 2) < share
     users = users[drawn & (relevant.lengths[users] > 0)]
     batch = user_batch_of(block, item_ids, users)
     pools = list(Reranker(plan, batch).first_pools()) if len(users) else []
-    return {"batch": batch, "pools": pools, "relevant": relevant.take(users)}
+    return _Sampled(batch, pools, relevant.take(users))
 
 
 def _priced(
@@ -110,18 +119,18 @@ def _priced(
     return with_prices(reranker, list(reranker.first_pools()), *shared[1:])
 
 
-def _sums(block: Block, shared: _Shared) -> tuple[Moments, Moments, tuple[Array, ...]] | None:
+def _sums(block: _Sampled, shared: _Shared) -> tuple[Moments, Moments, tuple[Array, ...]] | None:
     """The candidates' accuracy, each setting's change of it, and each setting's diversity.
 
     The last is `Moments` too, or else exposures and counts of lists.
     """
-    if not (users := block["relevant"].users):
+    if not (users := block.relevant.users):
         return None
-    reranker, (accuracy, diversity) = Reranker(shared.plan, block["batch"]), shared.names
+    reranker, (accuracy, diversity) = Reranker(shared.plan, block.batch), shared.names
 
     def judge(settings: SettingArrays) -> ListBatch:
-        made = reranker.lists(settings, block["pools"])
-        return list_batch_of(shared.item_stats, reranker, [made], block["relevant"])
+        made = reranker.lists(settings, block.pools)
+        return list_batch_of(shared.item_stats, reranker, [made], block.relevant)
 
     before, step = (
         metrics.per_list(accuracy, judge(SettingArrays.of([None]))),

@@ -1,16 +1,22 @@
 """The quality gates: what is measured of a run, and which measures stop it being published."""
 
+from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import Any
 
-from pyspark.sql import DataFrame
-from pyspark.sql import functions as F
+import numpy as np
+import pyarrow as pa
 
 from adaptdiv_spark.config.output import Gates
+from adaptdiv_spark.config.tables import Table
 from adaptdiv_spark.data.job import Job
-from adaptdiv_spark.engine.spark.catalog import read_parquet
+from adaptdiv_spark.data.tables import open_table
+from adaptdiv_spark.engine.interface import Engine
 from adaptdiv_spark.errors import GateError
+from adaptdiv_spark.hashing import hash_ids
 from adaptdiv_spark.publishing.runs import Run
+from adaptdiv_spark.reading import cells
+from adaptdiv_spark.reading.tally import Tally
 
 Measures = dict[str, float]
 """Each is named as its key in `[gates]`, less the `max_`."""
@@ -64,24 +70,32 @@ def measure_lists(job: Job, last: Run | None, users: dict[str, Any], lists: str)
     if same_users and (served := last.record["users"]["served"]):
         measures["user_drop"] = 1 - users["served"] / served
     if job.config.gates.max_list_change is not None:
-        old, new = (read_parquet(job.spark, folder) for folder in (last.lists, lists))
-        measures["list_change"] = list_change(old, new, 1 + users["served"] // _SAMPLED_USERS)
+        one_user_in = 1 + users["served"] // _SAMPLED_USERS
+        old, new = (_sample(job.engine, folder, one_user_in) for folder in (last.lists, lists))
+        measures["list_change"] = list_change(old, new)
     return measures
 
 
-def list_change(old: DataFrame, new: DataFrame, one_user_in: int = 1) -> float:
+def list_change(old: pa.Table, new: pa.Table) -> float:
     """The share of `new`'s rows that `old` lacks, among users of both. 1 if there is none."""
+    returning = new.join(old, "user", join_type="left semi")
+    changed = returning.join(old, ["user", "item"], join_type="left anti")
+    return len(changed) / len(returning) if len(returning) else 1.0
 
-    def sample(lists: DataFrame, name: str) -> DataFrame:
-        pairs = lists.select(F.col("user").cast("string"), F.col("item").cast("string"))
-        sampled = pairs.where(F.xxhash64("user") % one_user_in == 0)
-        return sampled.groupBy("user").agg(F.collect_list("item").alias(name))
 
-    both = sample(old, "old").join(sample(new, "new"), "user", how="inner")
-    [[share]] = both.select(
-        F.sum(F.size(F.array_except("new", "old"))) / F.sum(F.size("new"))
-    ).collect()
-    return 1.0 if share is None else share
+def _sample(engine: Engine, folder: str, one_user_in: int) -> pa.Table:
+    """The lists of a fixed sample of users."""
+
+    def sampled(tables: Iterator[pa.Table], _: Tally) -> Iterator[pa.Table]:
+        for rows in tables:
+            pairs = pa.table({name: cells.ids(rows[name]) for name in ("user", "item")})
+            yield pairs.filter(hash_ids(pairs["user"].chunk(0)) % np.uint64(one_user_in) == 0)
+
+    readings = open_table(engine, "lists", Table(path=folder)).scan.start(engine, ["user", "item"])
+    parts = [part for reading in readings for part in engine.collect(reading.feed(sampled))]
+    return pa.concat_tables(
+        [pa.schema({"user": pa.string(), "item": pa.string()}).empty_table(), *parts]
+    )
 
 
 def newest_row(job: Job) -> datetime | None:

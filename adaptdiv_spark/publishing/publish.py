@@ -6,19 +6,16 @@ import logging
 from typing import Any
 
 import numpy as np
-from pyspark.sql import SparkSession
 
 from adaptdiv_spark.data.job import Job, new_id
-from adaptdiv_spark.engine.spark.catalog import PointerTable
-from adaptdiv_spark.engine.spark.files import Files
-from adaptdiv_spark.engine.spark.preflight import executors_can_read
+from adaptdiv_spark.engine.interface import Engine
 from adaptdiv_spark.errors import AdaptdivError, InputError
 from adaptdiv_spark.publishing import gates, runs
+from adaptdiv_spark.publishing.models import save_model
 from adaptdiv_spark.publishing.reports import run_report
 from adaptdiv_spark.publishing.runs import IN_PROGRESS, RECORD, RUN_FORMAT, Run
 from adaptdiv_spark.recommendation.exposure import AFTER
 from adaptdiv_spark.recommendation.lists import Recommendations
-from adaptdiv_spark.recommendation.training import save_model
 
 log = logging.getLogger("adaptdiv")
 
@@ -26,26 +23,26 @@ log = logging.getLogger("adaptdiv")
 def publish(result: Recommendations) -> Run:
     """A refusal or a failed write leaves `LATEST`, and every earlier run, as they were."""
     job = result.dataset.job
-    files, output = job.files, job.config.output
+    storage, output = job.storage, job.config.output
     folder = f"{output.path}/runs/{job.id}"
-    if files.exists(folder):
+    if storage.exists(folder):
         raise InputError(f"These lists are in {folder} already. Publish a result only once.")
     try:
-        files.write(f"{folder}/{IN_PROGRESS}", "")
+        storage.write(f"{folder}/{IN_PROGRESS}", b"")
         with job.stage("write"):
             _write_contents(result, folder)
         run = Run(job.id, folder, _checked_record(result, folder))
-        files.write(f"{folder}/{RECORD}", json.dumps(run.record, indent=2) + "\n")
+        storage.write(f"{folder}/{RECORD}", f"{json.dumps(run.record, indent=2)}\n".encode())
     except BaseException:
         with contextlib.suppress(AdaptdivError):
-            files.delete(folder)
+            storage.delete(folder)
         raise
     # From here the folder stays: a replacement that reports a failure may still have happened.
-    runs.make_latest(job.spark, output, run)
+    runs.make_latest(job.engine, output, run)
     try:
-        files.delete(f"{folder}/{IN_PROGRESS}")
+        storage.delete(f"{folder}/{IN_PROGRESS}")
         if output.keep_runs:
-            for name in runs.delete_old_runs(files, output.path, output.keep_runs):
+            for name in runs.delete_old_runs(storage, output.path, output.keep_runs):
                 log.info("deleted the old run %s", name)
     except AdaptdivError as error:
         log.warning("The run is published, but tidying up failed. %s", error)
@@ -55,7 +52,7 @@ def publish(result: Recommendations) -> Run:
 def last_run(job: Job) -> Run | None:
     """The run that this one would replace. A damaged one must not block all that come after."""
     output = job.config.output.path
-    return runs.read_run(job.files, output, runs.latest_id(job.files, output))
+    return runs.read_run(job.storage, output, runs.latest_id(job.storage, output))
 
 
 def check_destination(job: Job) -> None:
@@ -63,9 +60,9 @@ def check_destination(job: Job) -> None:
     output = job.config.output
     if job.config.gates.max_age_hours and not job.config.interactions.time:
         raise InputError("gates.max_age_hours needs a time column. Set interactions.time.")
-    check_writable(job.spark, output.path, "runs")
+    check_writable(job.engine, output.path, "runs")
     if output.catalog_table:
-        table = PointerTable(job.spark, output.catalog_table)
+        table = runs.output_table(job.engine, output.catalog_table)
         table.check()
         if not table.outlives_session:
             job.notes.append(
@@ -74,20 +71,20 @@ def check_destination(job: Job) -> None:
             )
 
 
-def check_writable(spark: SparkSession, output: str, below: str) -> None:
+def check_writable(engine: Engine, output: str, below: str) -> None:
     """Try a file in `output`, and in its folder `below` if that is there."""
-    files = Files(spark)
+    storage = engine.storage
     try:
-        for folder in [output, *filter(files.exists, [f"{output}/{below}"])]:
+        for folder in [output, *filter(storage.exists, [f"{output}/{below}"])]:
             trial = f"{folder}/trial-{new_id()}"
-            files.write(trial, "trial")
+            storage.write(trial, b"trial")
             try:
-                is_shared = folder != output or executors_can_read(spark, files.qualified(trial))
+                is_shared = folder != output or engine.tasks_see(trial)
             finally:
-                files.delete(trial)
+                storage.delete(trial)
             if not is_shared:
-                raise AdaptdivError(f"The executors do not see the driver's {output}")
-    except AdaptdivError as error:
+                raise InputError(f"The executors do not all see the same {output}")
+    except InputError as error:
         raise InputError(
             f"{str(error).rstrip('.')}. Set output.path to a folder that the job can write to."
         ) from None
@@ -95,14 +92,14 @@ def check_writable(spark: SparkSession, output: str, below: str) -> None:
 
 def _write_contents(result: Recommendations, folder: str) -> None:
     job = result.dataset.job
-    result.list_table().write(f"{folder}/recommendations")
+    job.engine.write(result.list_table(), f"{folder}/recommendations")
     if job.config.output.profiles:
-        result.profile_table().write(f"{folder}/profiles")
+        job.engine.write(result.profile_table(), f"{folder}/profiles")
     if result.model:
-        save_model(job.spark, result.model, f"{folder}/model")
-    job.files.write(f"{folder}/report.html", run_report(result))
+        save_model(job.storage, result.model, f"{folder}/model")
+    job.storage.write(f"{folder}/report.html", run_report(result).encode())
     if job.config.exposure.is_on:
-        job.files.write(f"{folder}/prices.json", json.dumps(_prices(result)))
+        job.storage.write(f"{folder}/prices.json", json.dumps(_prices(result)).encode())
 
 
 def _checked_record(result: Recommendations, folder: str) -> dict[str, Any]:
@@ -114,7 +111,7 @@ def _checked_record(result: Recommendations, folder: str) -> dict[str, Any]:
     job.check_inputs_unchanged()
     gates.enforce(job.config.gates, measures)
     if table := job.config.output.catalog_table:
-        PointerTable(job.spark, table).check(lists)
+        runs.output_table(job.engine, table).check(lists)
     publication = {
         "format": RUN_FORMAT,
         "previous": last and last.id,

@@ -1,12 +1,16 @@
 """Learns the prices of exposure control on a sample of users, and holds lists to the cap."""
 
+from collections.abc import Callable
+from itertools import count
+from typing import TypeVar
+
 import numpy as np
 import pyarrow as pa
 
 from adaptdiv_spark.arrays import Array
 from adaptdiv_spark.config import Config
+from adaptdiv_spark.data.block import Block
 from adaptdiv_spark.data.dataset import Dataset
-from adaptdiv_spark.engine.spark.blocks import Block
 from adaptdiv_spark.errors import InputError
 from adaptdiv_spark.hashing import uniform
 from adaptdiv_spark.recommendation.planning import USER_BATCH_PARTS, served_users, user_batch_of
@@ -21,6 +25,8 @@ from adaptdiv_spark.rerank.reranker import Plan, Reranker, UserBatch
 from adaptdiv_spark.rerank.settings import SettingArrays
 
 Shared = tuple[Plan, pa.StringArray, float, SettingArrays, list[Exposure]]
+
+Made = TypeVar("Made")
 
 BEFORE, AFTER = 0, 1
 """The rows of `before_and_after`."""
@@ -48,7 +54,28 @@ def before_and_after(dataset: Dataset, plan: Plan, config: Config) -> SettingArr
     share = sample_size(config.exposure) / _users_to_serve(dataset)
     shared = (plan, dataset.item_ids, share, settings, [Exposure(), config.exposure])
     with dataset.job.stage("price"):
-        return dataset.blocks.only(*USER_BATCH_PARTS).sum(_sample, shared, then=_learn)
+        return _learn(dataset.blocks.only(*USER_BATCH_PARTS).sum(_sample, shared), shared)
+
+
+def settle(
+    dataset: Dataset,
+    plan: Plan,
+    config: Config,
+    make: Callable[[SettingArrays], tuple[Made, Array, int]],
+) -> tuple[SettingArrays, Made]:
+    """Learn prices, and make everybody's lists again until they keep to the config's limits.
+
+    `make` gets the settings of `before_and_after`. It gives its own result, each item's exposure
+    under both settings as (2, items), and the number of users with a list.
+    """
+    settings = before_and_after(dataset, plan, config)
+    for attempt in count():
+        made, exposure, lists = make(settings)
+        shares = exposure[AFTER] / max(lists, 1)
+        if not (better := corrected(dataset, config, settings, shares, attempt)):
+            break
+        settings = better
+    return settings, made
 
 
 def corrected(
@@ -80,7 +107,7 @@ def _users_to_serve(dataset: Dataset) -> int:
 def _sample(block: Block, shared: Shared) -> list[UserBatch]:
     plan, item_ids, share, *_ = shared
     served = served_users(block)
-    sampled = served[uniform(block["keys"][served], plan.seed + 1) < share]
+    sampled = served[uniform(block.keys[served], plan.seed + 1) < share]
     return [user_batch_of(block, item_ids, sampled)]
 
 

@@ -1,16 +1,18 @@
 """The published tables, `recommendations` and `profiles`: their columns and their rows."""
 
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from adaptdiv_spark.arrays import Array
+from adaptdiv_spark.data.block import Block
 from adaptdiv_spark.data.dataset import Dataset
-from adaptdiv_spark.engine.spark.blocks import Block, Blocks
-from adaptdiv_spark.engine.spark.writing import BlockTable
+from adaptdiv_spark.engine.interface import Blocks, BlockTable
 from adaptdiv_spark.reading import cells
 from adaptdiv_spark.recommendation.planning import USER_BATCH_PARTS, reranker_of
+from adaptdiv_spark.recommendation.summary import Totals
 from adaptdiv_spark.rerank.reranker import Plan
 from adaptdiv_spark.users.rows import Rows
 
@@ -25,7 +27,13 @@ class BlockLists(NamedTuple):
     from_model: Array
 
 
-def list_table(dataset: Dataset, blocks: Blocks, user_type: pa.DataType) -> BlockTable:
+@dataclass(frozen=True, slots=True)
+class ServedBlock:
+    lists: BlockLists
+    totals: Totals
+
+
+def list_table(dataset: Dataset, blocks: Blocks[ServedBlock], user_type: pa.DataType) -> BlockTable:
     item_ids, kind = dataset.item_ids.filter(dataset.in_catalogue), dataset.inputs.id_types["item"]
     item_ids = item_ids.cast(id_type(kind, fits(item_ids, kind)))
     columns = {
@@ -69,9 +77,9 @@ def fits(ids: pa.StringArray, kind: pa.DataType) -> bool:
         return False
 
 
-def _list_rows(block: Block, shared: tuple[pa.DataType, pa.Array, Array]) -> pa.Table:
+def _list_rows(block: ServedBlock, shared: tuple[pa.DataType, pa.Array, Array]) -> pa.Table:
     user_type, catalogue_ids, catalogue_numbers = shared
-    lists = block["lists"]
+    lists = block.lists
     rows = Rows.of_padded(lists.items)
     owners, ranks = rows.owners, rows.values.astype(np.int32)
     popular = ranks > lists.from_model[owners]
@@ -95,7 +103,7 @@ def _profile_rows(
     quadrants = reranker.quadrants.ravel().astype(np.int32)
     return pa.table(
         {
-            "user": _encoded(users, block["ids"].take(served).cast(user_type)),
+            "user": _encoded(users, block.ids.take(served).cast(user_type)),
             "attribute": _encoded(attributes, pa.array(names, pa.string())),
             "length": reranker.profiles.lengths[users].astype(np.int32),
             "entropy": reranker.entropy.ravel(),

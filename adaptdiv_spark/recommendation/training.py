@@ -1,13 +1,9 @@
-"""Trains the config's model, and keeps models in the output folder."""
-
-from pyspark.sql import SparkSession
+"""Trains the config's model."""
 
 from adaptdiv_spark.config import Config
 from adaptdiv_spark.data.dataset import Dataset
-from adaptdiv_spark.engine.spark.files import Files
 from adaptdiv_spark.errors import InputError
-from adaptdiv_spark.models.saving import MANIFEST, TrainedModel, read_model, write_model
-from adaptdiv_spark.publishing.runs import latest_id, read_run
+from adaptdiv_spark.models.saving import TrainedModel
 
 
 def check_libraries(config: Config) -> None:
@@ -37,38 +33,3 @@ def fit(dataset: Dataset, config: Config | None = None) -> TrainedModel | None:
     embeddings = dataset.embeddings() if config.needs_embeddings else None
     settings = trainer.model_dump(mode="json")
     return TrainedModel(config.candidates.model, settings, dataset.item_ids, model, embeddings)
-
-
-def save_model(spark: SparkSession, model: TrainedModel, folder: str) -> None:
-    """Write a model to a new folder, at any path or URI."""
-    files, folder = Files(spark), str(folder)
-    if files.names(folder):
-        raise InputError(f"{folder} is not empty. Save the model to a new folder.")
-    with files.uploading(folder) as scratch:
-        write_model(model, scratch)
-
-
-def load_model(spark: SparkSession, folder: str) -> TrainedModel:
-    """Read the model that `train`, `run` or `save_model` wrote."""
-    files, folder = Files(spark), str(folder)
-    if not files.exists(f"{folder}/{MANIFEST}"):
-        raise InputError(
-            f"{folder} holds no saved model. Name a folder such as out/models/<id> or "
-            "out/runs/<id>/model."
-        )
-    with files.downloaded(folder) as copy:
-        return read_model(copy, folder)
-
-
-def newest_model(spark: SparkSession, output: str) -> str:
-    """The folder of the newest whole model: from `train`, or from the run that `LATEST` names."""
-    files = Files(spark)
-    folders = {name: f"{output}/models/{name}" for name in files.names(f"{output}/models")}
-    run = read_run(files, output, latest_id(files, output))
-    # A run of `recommend` holds a copy of an older model, which must not pass for a new one.
-    if run and (run.record["trained"] or not folders):
-        folders[run.id] = f"{run.folder}/model"
-    for name in sorted(folders, reverse=True):
-        if files.exists(f"{folders[name]}/{MANIFEST}"):
-            return folders[name]
-    raise InputError(f"{output} holds no saved model. Run `adaptdiv train` first, or pass --model.")

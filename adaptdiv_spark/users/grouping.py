@@ -14,7 +14,7 @@ from adaptdiv_spark.hashing import hash_ids
 from adaptdiv_spark.users.rows import Rows
 
 ROWS_A_BLOCK = 650_000
-"""With ids of 32 letters, the largest cell of such a block is below 32 MB."""
+"""With ids of 32 letters, the largest field of such a block is below 32 MB."""
 _SMALLEST_BLOCK = 50_000
 _BLOCKS_FOR_SMALL_LOGS = 8
 _ROWS_DEALT_AT_ONCE = 2**21
@@ -112,9 +112,11 @@ def _part(records: pa.Table, users: Array, count: int) -> Part:
     )
     starts = starts_of(np.bincount(users, minlength=count))
     order = np.argsort(users.astype(np.int64) * len(item_ids) + items)
-    return Part(
-        item_ids, Rows(starts, items, values, positive, column("time", None)).gather(starts, order)
+    disliked = column("disliked", np.zeros(0, bool))
+    rows = Rows(
+        starts, items, values, positive, column("time", None), disliked if disliked.any() else None
     )
+    return Part(item_ids, rows.gather(starts, order))
 
 
 def _codes(chunks: list[pa.DictionaryArray]) -> tuple[pa.StringArray, Array]:

@@ -25,7 +25,9 @@ class Rows:
     positive: Array
     """(rows,) bool."""
     times: Array | None = None
-    """(rows,) float64 seconds, where the job needs them."""
+    """(rows,) float64 seconds, where the log has them."""
+    disliked: Array | None = None
+    """(rows,) bool, of a log that has dislikes."""
 
     @classmethod
     def empty(cls, users: int) -> "Rows":
@@ -85,8 +87,8 @@ class Rows:
 
     def gather(self, starts: Array, rows: Array) -> "Rows":
         """The rows that an index or a mask selects, grouped by `starts`."""
-        times = None if self.times is None else self.times[rows]
-        return Rows(starts, self.items[rows], self.values[rows], self.positive[rows], times)
+        optional = (None if one is None else one[rows] for one in (self.times, self.disliked))
+        return Rows(starts, self.items[rows], self.values[rows], self.positive[rows], *optional)
 
     def sorted_by(self, *keys: Array) -> "Rows":
         """Each user's rows in order of the keys, the first key first; ties keep their order."""

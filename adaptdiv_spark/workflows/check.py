@@ -3,10 +3,8 @@
 from typing import Any
 
 import numpy as np
-from pyspark.sql import DataFrame, SparkSession
 
 from adaptdiv_spark.arrays import Array
-from adaptdiv_spark.config.loading import ConfigSource
 from adaptdiv_spark.data.dataset import Dataset
 from adaptdiv_spark.data.inputs import read_inputs
 from adaptdiv_spark.data.job import Job
@@ -19,34 +17,33 @@ from adaptdiv_spark.users.profiles import Histogram, profiles_of
 _EXAMPLE_VALUES = 3
 
 
-def check(spark: SparkSession, config: ConfigSource, **frames: DataFrame) -> dict[str, Any]:
+def check(job: Job) -> dict[str, Any]:
     """Raise whatever `run` would raise before training, and else return a profile of the input."""
-    with Job.of(spark, config, frames) as job:
-        dataset = checked_dataset(job, trains=True, publishes=True)
-        with job.stage("profile"):
-            lengths = dataset.sum(_profile_lengths, dataset.in_catalogue)
-        newest, counts = gates.newest_row(job), dataset.counts
-        classed = lengths.values >= job.config.rerank.min_profile
-        profile = {
-            "newest_row": newest and newest.isoformat(),
-            "users": {
-                "total": dataset.users,
-                "with_profile": lengths.total,
-                "classed": int(lengths.counts[classed].sum()),
-                "median_length": lengths.median(),
-                "longest": int(lengths.values.max(initial=0)),
-            },
-            "items": {
-                "catalogue": int(dataset.in_catalogue.sum()),
-                "eligible": int(dataset.eligible.sum()),
-                "unseen": int(np.sum(dataset.in_catalogue & (counts.seen == 0))),
-                "outside_catalogue": int(np.sum(~dataset.in_catalogue & (counts.seen > 0))),
-            },
-            "pairs": {"total": int(counts.seen.sum()), "positive": int(counts.positive.sum())},
-            "exclude": dataset.inputs.exclude,
-            "attributes": {name: _describe(dataset, name) for name in dataset.attribute_values},
-        }
-        return profile | job.record()
+    dataset = checked_dataset(job, trains=True, publishes=True)
+    with job.stage("profile"):
+        lengths = dataset.sum(_profile_lengths, dataset.in_catalogue)
+    newest, counts = gates.newest_row(job), dataset.counts
+    classed = lengths.values >= job.config.rerank.min_profile
+    profile = {
+        "newest_row": newest and newest.isoformat(),
+        "users": {
+            "total": dataset.users,
+            "with_profile": lengths.total,
+            "classed": int(lengths.counts[classed].sum()),
+            "median_length": lengths.median(),
+            "longest": int(lengths.values.max(initial=0)),
+        },
+        "items": {
+            "catalogue": int(dataset.in_catalogue.sum()),
+            "eligible": int(dataset.eligible.sum()),
+            "unseen": int(np.sum(dataset.in_catalogue & (counts.seen == 0))),
+            "outside_catalogue": int(np.sum(~dataset.in_catalogue & (counts.seen > 0))),
+        },
+        "pairs": {"total": int(counts.seen.sum()), "positive": int(counts.positive.sum())},
+        "exclude": dataset.inputs.exclude,
+        "attributes": {name: _describe(dataset, name) for name in dataset.attribute_values},
+    }
+    return profile | job.record()
 
 
 def checked_dataset(job: Job, *, trains: bool, publishes: bool) -> Dataset:

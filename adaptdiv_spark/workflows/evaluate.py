@@ -6,10 +6,8 @@ from dataclasses import dataclass
 from itertools import count
 from typing import Any
 
-from pyspark.sql import DataFrame, SparkSession
-
 from adaptdiv_spark.config import Config, load_config
-from adaptdiv_spark.config.loading import ConfigSource, tree_of
+from adaptdiv_spark.config.loading import tree_of
 from adaptdiv_spark.data.job import Job
 from adaptdiv_spark.data.splitting import TrainingPart, read_split
 from adaptdiv_spark.evaluation import model_search
@@ -18,6 +16,7 @@ from adaptdiv_spark.evaluation.measuring import Entry, Measurement, measure, met
 from adaptdiv_spark.evaluation.model_search import Variant
 from adaptdiv_spark.metrics.results import Results
 from adaptdiv_spark.publishing import reports
+from adaptdiv_spark.publishing.publish import check_writable
 from adaptdiv_spark.recommendation import exposure, training
 from adaptdiv_spark.recommendation.exposure import AFTER, BEFORE
 from adaptdiv_spark.recommendation.planning import make_plan
@@ -36,13 +35,12 @@ class Evaluation:
     """What `evaluation.json` holds: also intervals, paired tests and groups of users."""
 
 
-def evaluate(spark: SparkSession, config: ConfigSource, **frames: DataFrame) -> Evaluation:
+def evaluate(job: Job) -> Evaluation:
     """Measure the config's lists before and after re-ranking, or those of `evaluate.lists`."""
-    with Job.of(spark, config, frames) as job:
-        job.files.make_folder(f"{job.config.output.path}/evaluations")  # to fail early
-        if job.config.evaluate.lists:
-            return _of_given_lists(job)
-        return _of_models(job)
+    check_writable(job.engine, job.config.output.path, "evaluations")
+    if job.config.evaluate.lists:
+        return _of_given_lists(job)
+    return _of_models(job)
 
 
 def wants_eild(config: Config, variants: Sequence[Variant] = ()) -> bool:
@@ -63,7 +61,7 @@ def write_results(job: Job, kind: str, texts: Mapping[str, str]) -> str:
     """Write the job's own folder under `<output>/<kind>`, and return it."""
     folder = f"{job.config.output.path}/{kind}/{job.id}"
     for name, text in texts.items():
-        job.files.write(f"{folder}/{name}", text)
+        job.storage.write(f"{folder}/{name}", text.encode())
     return folder
 
 

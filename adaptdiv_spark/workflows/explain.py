@@ -2,25 +2,30 @@
 
 import json
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-from pyspark.sql import DataFrame, SparkSession
+import pyarrow.compute as pc
 
 from adaptdiv_spark.arrays import Array
-from adaptdiv_spark.config.loading import ConfigSource
+from adaptdiv_spark.config import load_config
+from adaptdiv_spark.config.tables import Table
+from adaptdiv_spark.data.block import Block
 from adaptdiv_spark.data.dataset import Dataset
 from adaptdiv_spark.data.inputs import read_inputs
 from adaptdiv_spark.data.job import Job
-from adaptdiv_spark.engine.spark.blocks import Block
-from adaptdiv_spark.engine.spark.scans import literal
+from adaptdiv_spark.data.tables import open_table
 from adaptdiv_spark.errors import InputError
+from adaptdiv_spark.publishing.models import load_model
 from adaptdiv_spark.publishing.runs import latest_run
+from adaptdiv_spark.reading import cells
+from adaptdiv_spark.reading.tally import Tally
 from adaptdiv_spark.recommendation.planning import USER_BATCH_PARTS, make_plan, reranker_of
-from adaptdiv_spark.recommendation.training import load_model
+from adaptdiv_spark.redaction import restored
 from adaptdiv_spark.rerank.greedy import Lists
 from adaptdiv_spark.rerank.reranker import Plan
 from adaptdiv_spark.rerank.settings import SettingArrays
@@ -72,26 +77,23 @@ class _Trace(NamedTuple):
     lists: Lists
 
 
-def explain(
-    spark: SparkSession, config: ConfigSource, user: str | int, **frames: DataFrame
-) -> Explanation:
+def explain(job: Job, user: str) -> Explanation:
     """Explain a list of the run that `LATEST` names, under that run's own config and model."""
-    today = Job.of(spark, config, frames)
-    run, user = latest_run(today.files, today.config.output.path), str(user)
-    lists = spark.read.parquet(literal(today.files.qualified(run.lists)))
-    rows = lists.where(lists["user"].cast("string") == user).select("rank", "item").collect()
-    if not rows:
+    run = latest_run(job.storage, job.config.output.path)
+    if not (published := _published_list(job, run.lists, user)):
         raise InputError(f"{run.folder} has no list for user {user!r}. Check the id.")
 
-    with Job.of(spark, run.record["config"], frames) as job:
-        job.started = datetime.fromisoformat(run.record["started"])  # a window counts from then
-        dataset = Dataset(job, read_inputs(job))
-        model = load_model(spark, f"{run.folder}/model") if job.config.candidates.trainer else None
-        plan, settings = make_plan(dataset, model), _settings(dataset, run.folder)
-        shared = (plan, dataset.item_ids, settings, user)
-        trace = dataset.blocks.only("ids", *USER_BATCH_PARTS).sum(_trace, shared)
-        picks = _picks(dataset, trace, settings) if trace else []
-    if [pick.item for pick in picks] != [str(row["item"]) for row in sorted(rows)]:
+    job.config = load_config(restored(run.record["config"], job.config.model_dump(mode="json")))
+    job.started = datetime.fromisoformat(run.record["started"])  # a window counts from then
+    dataset = Dataset(job, read_inputs(job))
+    model = (
+        load_model(job.storage, f"{run.folder}/model") if job.config.candidates.trainer else None
+    )
+    plan, settings = make_plan(dataset, model), _settings(dataset, run.folder)
+    shared = (plan, dataset.item_ids, settings, user)
+    trace = dataset.blocks.only("ids", *USER_BATCH_PARTS).sum(_trace, shared)
+    picks = _picks(dataset, trace, settings) if trace else []
+    if [pick.item for pick in picks] != published:
         raise InputError(
             f"The input has changed since run {run.id}, and no longer gives the list that user "
             f"{user!r} got. Restore the input, or run again and explain the new list."
@@ -100,18 +102,30 @@ def explain(
     return Explanation(user, run.id, dataset.titles(trace.profile), median_length, tastes, picks)
 
 
+def _published_list(job: Job, folder: str, user: str) -> list[str]:
+    def of_user(tables: Iterator[pa.Table], _: Tally) -> Iterator[tuple[int, str]]:
+        for rows in tables:
+            own = rows.filter(pc.equal(cells.ids(rows["user"]), user))
+            yield from zip(own["rank"].to_pylist(), cells.ids(own["item"]).to_pylist(), strict=True)
+
+    scan = open_table(job.engine, "lists", Table(path=folder)).scan
+    readings = scan.start(job.engine, ["user", "item", "rank"])
+    found = [row for reading in readings for row in job.engine.collect(reading.feed(of_user))]
+    return [item for _, item in sorted(found)]
+
+
 def _settings(dataset: Dataset, folder: str) -> SettingArrays:
     settings = SettingArrays.of([dataset.job.config.rerank])
     if not dataset.job.config.exposure.is_on:
         return settings
-    saved = json.loads(dataset.job.files.read(f"{folder}/prices.json", 2**30))
+    saved = json.loads(dataset.job.storage.read(f"{folder}/prices.json"))
     prices = [saved["prices"].get(item, 0.0) for item in dataset.item_ids.to_pylist()]
     return settings._replace(prices=np.array([prices]), noise=np.array([saved["noise"]]))
 
 
 def _trace(block: Block, shared: tuple[Plan, pa.StringArray, SettingArrays, str]) -> _Trace | None:
     plan, item_ids, settings, user = shared
-    if (place := block["ids"].index(user).as_py()) < 0:
+    if (place := block.ids.index(user).as_py()) < 0:
         return None
     served, reranker = reranker_of(block, plan, item_ids)
     if place not in served:

@@ -7,10 +7,8 @@ from typing import Any
 
 import numpy as np
 import tomlkit
-from pyspark.sql import DataFrame, SparkSession
 
 from adaptdiv_spark.config import Config
-from adaptdiv_spark.config.loading import ConfigSource
 from adaptdiv_spark.data.job import Job
 from adaptdiv_spark.data.splitting import TrainingPart, read_split
 from adaptdiv_spark.errors import InputError
@@ -18,6 +16,7 @@ from adaptdiv_spark.evaluation.measuring import Entry, Measurement, measure, met
 from adaptdiv_spark.evaluation.setting_scorer import SettingScorer
 from adaptdiv_spark.metrics.results import Results
 from adaptdiv_spark.publishing import reports
+from adaptdiv_spark.publishing.publish import check_writable
 from adaptdiv_spark.recommendation import exposure, training
 from adaptdiv_spark.recommendation.planning import make_plan
 from adaptdiv_spark.rerank.reranker import Plan
@@ -41,33 +40,32 @@ class Tuning:
     record: dict[str, Any]
 
 
-def tune(spark: SparkSession, config: ConfigSource, **frames: DataFrame) -> Tuning:
+def tune(job: Job) -> Tuning:
     """Find the setting of the re-ranker that `[tune]` asks for, and write it as a config."""
-    with Job.of(spark, config, frames) as job:
-        job.config = config = _tunable(job.config)
-        eild = wants_eild(config) or config.tune.diversity == "eild"
-        job.files.make_folder(f"{config.output.path}/tunings")  # to fail early
-        dataset = read_split(job, keep_log=True, cold=False)
-        exposure.check_cap(dataset, config)
-        validation = dataset.for_validation(keep_log=eild or config.needs_embeddings)
-        outcome = explore(validation, make_plan(validation, training.fit(validation)), config)
+    job.config = config = _tunable(job.config)
+    eild = wants_eild(config) or config.tune.diversity == "eild"
+    check_writable(job.engine, job.config.output.path, "tunings")
+    dataset = read_split(job, keep_log=True, cold=False)
+    exposure.check_cap(dataset, config)
+    validation = dataset.for_validation(keep_log=eild or config.needs_embeddings)
+    outcome = explore(validation, make_plan(validation, training.fit(validation)), config)
 
-        picks = outcome.picks(config.tune)
-        plan = make_plan(dataset, training.fit(dataset))
-        settings = {family: outcome.trials.settings[row] for family, row in picks.items()}
-        confirmed = confirm(dataset, plan, settings, metric_names(config, eild))
-        job.notes += _warnings(config, outcome, confirmed.results)
+    picks = outcome.picks(config.tune)
+    plan = make_plan(dataset, training.fit(dataset))
+    settings = {family: outcome.trials.settings[row] for family, row in picks.items()}
+    confirmed = confirm(dataset, plan, settings, metric_names(config, eild))
+    job.notes += _warnings(config, outcome, confirmed.results)
 
-        tuned = with_setting(config, next(iter(settings.values())))
-        record = {"split": dataset.record(), "validation": outcome.record(config.tune)}
-        record |= {"test": confirmed.results.record()} | job.record()
-        tree = tuned.model_dump(mode="json", exclude_unset=True, exclude_none=True)
-        texts = {
-            "tuned.toml": f"# From `adaptdiv tune`, {job.id}.\n\n{tomlkit.dumps(tree)}",
-            "tuning.json": json.dumps(record, indent=2) + "\n",
-            "report.html": reports.tuning_report(dataset, outcome, confirmed),
-        }
-        folder = write_results(job, "tunings", texts)
+    tuned = with_setting(config, next(iter(settings.values())))
+    record = {"split": dataset.record(), "validation": outcome.record(config.tune)}
+    record |= {"test": confirmed.results.record()} | job.record()
+    tree = tuned.model_dump(mode="json", exclude_unset=True, exclude_none=True)
+    texts = {
+        "tuned.toml": f"# From `adaptdiv tune`, {job.id}.\n\n{tomlkit.dumps(tree)}",
+        "tuning.json": json.dumps(record, indent=2) + "\n",
+        "report.html": reports.tuning_report(dataset, outcome, confirmed),
+    }
+    folder = write_results(job, "tunings", texts)
     return Tuning(folder, tuned, outcome, confirmed.results, record)
 
 

@@ -10,7 +10,6 @@ import psutil
 
 from adaptdiv_spark.config import load_config
 from adaptdiv_spark.data.job import Job
-from adaptdiv_spark.engine.spark.session import own_session
 
 CONF = Path(__file__).parents[2] / "conf"
 
@@ -37,7 +36,7 @@ def job_of(name, data, overrides=(), **sections):
     """A job on conf/<name>.toml, whose data/ is the given folder."""
     text = (CONF / f"{name}.toml").read_text().replace('"data/', f'"{Path(data).as_posix()}/')
     config = load_config(tomllib.loads(text) | sections, overrides)
-    with own_session() as spark, Job(spark, config) as job:
+    with Job(None, config) as job:
         yield job
 
 

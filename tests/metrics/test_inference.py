@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from adaptdiv_spark.engine.spark.blocks import add
+from adaptdiv_spark.engine.summing import add
 from adaptdiv_spark.metrics.inference import Moments, Paired
 
 

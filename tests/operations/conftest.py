@@ -1,28 +1,47 @@
+import functools
+from contextlib import ExitStack
 from types import SimpleNamespace
 
 import pytest
 
 from adaptdiv_spark import api, load_config
-from adaptdiv_spark.data.job import new_id
+from adaptdiv_spark.data.job import Job, new_id
 from adaptdiv_spark.publishing.publish import publish
 from tests.shop import write_shop
 
 
-@pytest.fixture(params=["local", "remote"])
+@pytest.fixture(params=["local", pytest.param("remote", marks=pytest.mark.spark)])
 def place(request, tmp_path, remote_root):
-    """An output folder: its `path` for a config, and its `folder` on this disk."""
+    """An output folder: its `path` for a config, its `folder` on this disk, and its `session`."""
     if request.param == "local":
-        return SimpleNamespace(path=str(tmp_path / "out"), folder=tmp_path / "out")
-    name = f"{tmp_path.name} out"
-    return SimpleNamespace(path=f"viewfs://remote/data/{name}", folder=remote_root / name)
+        return SimpleNamespace(path=str(tmp_path / "out"), folder=tmp_path / "out", session=None)
+    name, session = f"{tmp_path.name} out", request.getfixturevalue("spark")
+    return SimpleNamespace(
+        path=f"viewfs://remote/data/{name}", folder=remote_root / name, session=session
+    )
 
 
 @pytest.fixture(scope="package")
-def finished(spark, tmp_path_factory):
-    """One set of lists, made once, and their config."""
+def finish(tmp_path_factory):
+    """For a session or None, one set of lists, made once, and their config."""
     config = write_shop(tmp_path_factory.mktemp("shop"))
-    with api.recommend(spark, config) as result:
-        yield SimpleNamespace(result=result, config=config)
+    with ExitStack() as held:
+
+        @functools.cache
+        def on(session):
+            result = held.enter_context(api.recommend(session, config))
+            return SimpleNamespace(result=result, config=config)
+
+        yield on
+
+
+@pytest.fixture
+def finished(request, finish):
+    """On Spark where the test has a session, or a place that needs one."""
+    names = request.fixturenames
+    if taken := next((name for name in ("spark", "session") if name in names), None):
+        return finish(request.getfixturevalue(taken))
+    return finish(request.getfixturevalue("place").session if "place" in names else None)
 
 
 @pytest.fixture
@@ -36,3 +55,9 @@ def publish_to(finished):
         return publish(finished.result)
 
     return again
+
+
+@pytest.fixture
+def storage(place):
+    with Job(place.session, load_config({"interactions": {}})) as job:
+        yield job.storage

@@ -36,11 +36,11 @@ def test_a_model_and_a_run_of_format_1_are_still_served_from(adaptdiv, old_outpu
         ({"constants": {}}, "not a whole saved model"),
     ],
 )
-def test_a_model_that_cannot_be_read_is_refused_clearly(spark, old_output, change, cause):
+def test_a_model_that_cannot_be_read_is_refused_clearly(old_output, change, cause):
     manifest = latest_run(old_output) / "model" / "model.json"
     manifest.write_text(json.dumps(json.loads(manifest.read_text()) | change))
     with pytest.raises(InputError, match=cause):
-        load_model(spark, manifest.parent)
+        load_model(None, manifest.parent)
 
 
 def test_a_model_whose_arrays_are_cut_short_is_refused(adaptdiv, old_output):

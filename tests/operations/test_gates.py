@@ -59,7 +59,7 @@ def test_short_and_changed_lists_exit_with_3(adaptdiv, publish_to, tmp_path):
     assert latest_run(tmp_path / "out").name == same.id
 
 
-def test_list_change_counts_new_items_of_users_in_both_runs(spark):
+def test_list_change_counts_new_items_of_users_in_both_runs():
     old = spark.sql("FROM VALUES (1, 'a'), (1, 'b'), (2, 'a'), (3, 'z') AS t(user, item)")
     new = spark.sql(
         "FROM VALUES ('1', 'b'), ('1', 'c'), ('2', 'a'), ('2', 'b'), ('2', 'c'), ('4', 'y') "
@@ -77,20 +77,18 @@ def test_stale_input_is_refused_before_training(adaptdiv, tmp_path):
     assert "train:" not in refused.err
 
 
-def test_a_backfill_is_judged_against_as_of_and_not_against_a_later_run(
-    spark, publish_to, tmp_path
-):
+def test_a_backfill_is_judged_against_as_of_and_not_against_a_later_run(publish_to, tmp_path):
     whole = publish_to(tmp_path / "out")
     config = write_shop(tmp_path, interactions={"as_of": "2016-10-04"}, gates={"max_age_hours": 1})
 
-    profile = check(spark, config)
+    profile = check(None, config)
 
     assert profile["newest_row"].startswith("2016-10-03T23")
     kept = profile["rows"]["interactions"]["kept"]
     assert kept < whole.record["rows"]["interactions"]["kept"] / 2
 
 
-def test_the_age_gate_needs_a_time_column(spark, tmp_path):
+def test_the_age_gate_needs_a_time_column(tmp_path):
     config = write_shop(tmp_path, interactions={"time": None}, gates={"max_age_hours": 1})
     with pytest.raises(InputError, match="Set interactions.time"):
-        check(spark, config)
+        check(None, config)

@@ -59,21 +59,21 @@ def active(keys):
 
 
 @pytest.mark.parametrize(("text", "expected"), LOGS.values(), ids=LOGS)
-def test_a_draft_says_what_the_logs_columns_mean(spark, tmp_path, text, expected):
+def test_a_draft_says_what_the_logs_columns_mean(tmp_path, text, expected):
     log = tmp_path / "log.txt"
     log.write_text(text)
-    draft = tomllib.loads(draft_config(spark, str(log)))
+    draft = tomllib.loads(draft_config(str(log)))
     assert draft["interactions"] == {"path": str(log), **expected}
     load_config(draft)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", LOGS)
-def test_a_draft_passes_check(spark, tmp_path, monkeypatch, name):
+def test_a_draft_passes_check(tmp_path, monkeypatch, name):
     monkeypatch.chdir(tmp_path)
     Path("log.txt").write_text(LOGS[name][0])
-    draft = tomllib.loads(draft_config(spark, "log.txt"))
-    profile = check(spark, load_config(draft, ["rerank.method=none"]))
+    draft = tomllib.loads(draft_config("log.txt"))
+    profile = check(None, load_config(draft, ["rerank.method=none"]))
     assert profile["pairs"]["positive"] > 0
     assert not profile["rows"]["interactions"]["left_out"]
 
@@ -139,11 +139,11 @@ def test_init_on_a_file_that_is_no_log_writes_nothing(adaptdiv, text, cause):
     assert not Path("adaptdiv.toml").exists()
 
 
-def test_the_profile_agrees_with_pandas(spark, tmp_path):
+def test_the_profile_agrees_with_pandas(tmp_path):
     log, catalogue = (table.to_pandas() for table in shop_tables())
     lengths = log[log.wasClicked].groupby("userId").offerId.nunique()
 
-    profile = check(spark, write_shop(tmp_path, rerank={"min_profile": 4}))
+    profile = check(None, write_shop(tmp_path, rerank={"min_profile": 4}))
 
     assert profile["users"] == {
         "total": log.userId.nunique(),

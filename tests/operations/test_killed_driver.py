@@ -17,7 +17,7 @@ from tests.shop import latest_run, published, write_config, write_shop
 DRIVER = """
 import sys, time
 from adaptdiv_spark import cli
-from adaptdiv_spark.engine.spark.files import Files
+from adaptdiv_spark.engine.arrow_storage import ArrowStorage as Files
 
 def write(files, path, text, write=Files.write):
     write(files, path, text)

@@ -56,17 +56,3 @@ def test_the_preflight_names_another_version_of_the_package(spark, monkeypatch):
     monkeypatch.setattr(preflight, "__version__", "99.0")
     with pytest.raises(AdaptdivError, match="adaptdiv_spark is .*, but the driver's is 99.0"):
         preflight.check_executors(spark)
-
-
-def test_the_preflight_names_a_python_that_is_not_there(spark, monkeypatch):
-    monkeypatch.setattr(spark.sparkContext, "pythonExec", "./environment/python")
-    with pytest.raises(AdaptdivError, match="cannot start their Python, ./environment/python"):
-        preflight.check_executors(spark)
-
-
-def test_the_preflight_names_another_version_of_python(spark, monkeypatch):
-    # Spark compares the executors' version with the one that the context reports.
-    monkeypatch.setattr(spark.sparkContext, "pythonVer", "3.0")
-    version = ".".join(map(str, sys.version_info[:2]))
-    with pytest.raises(AdaptdivError, match=f"is Python {version}, but the driver runs 3.0"):
-        preflight.check_executors(spark)

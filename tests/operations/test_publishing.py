@@ -9,8 +9,7 @@ from pandas.testing import assert_frame_equal
 from pyspark.sql import functions as F
 
 from adaptdiv_spark import AdaptdivError, GateError, InputError, api, rollback
-from adaptdiv_spark.engine.spark.files import Files
-from adaptdiv_spark.engine.spark.writing import BlockTable
+from adaptdiv_spark.engine.arrow_storage import ArrowStorage
 from adaptdiv_spark.publishing.publish import publish
 from tests.shop import latest_run, published, record_of, shop_tables, write_config, write_shop
 
@@ -27,35 +26,31 @@ def test_a_run_is_a_whole_folder_that_latest_names(publish_to, finished, place):
     assert names == {"recommendations", "profiles", "model", "run.json", "report.html"}
     assert run.id in (latest_run(place.folder) / "report.html").read_text()
     assert record_of(place.folder) == json.loads(json.dumps(run.record))
-    expected = finished.result.lists.toPandas().sort_values(["user", "rank"], ignore_index=True)
+    expected = (
+        finished.result.list_table()
+        .collect()
+        .to_pandas()
+        .sort_values(["user", "rank"], ignore_index=True)
+    )
     assert_frame_equal(published(place.folder), expected)
 
 
 @pytest.mark.parametrize("failing", ["_IN_PROGRESS", "_SUCCESS", "run.json", ".LATEST"])
 def test_a_failed_write_leaves_latest_and_a_rerun_works(publish_to, tmp_path, monkeypatch, failing):
-    first, write = publish_to(tmp_path), Files.write
+    first, write = publish_to(tmp_path), ArrowStorage.write
 
     def into_a_file(files, path, text):
         blocked = Path(path).name.startswith(failing)
         write(files, f"{first.folder}/run.json/below" if blocked else path, text)
 
     with monkeypatch.context() as patch:
-        patch.setattr(Files, "write", into_a_file)
+        patch.setattr(ArrowStorage, "write", into_a_file)
         with pytest.raises(AdaptdivError, match="Cannot use"):
             publish_to(tmp_path)
 
     assert latest_run(tmp_path).name == first.id
     assert len(list(tmp_path.glob("runs/*"))) == (2 if failing == ".LATEST" else 1)
     assert publish_to(tmp_path).record["previous"] == first.id
-
-
-def test_a_task_that_cannot_write_gives_its_cause_in_one_line(finished, place):
-    def full_disk(block, shared):
-        raise OSError(28, "No space left on device")
-
-    table = finished.result.list_table()
-    with pytest.raises(AdaptdivError, match=r"^Cannot write .*No space left on device\.$"):
-        BlockTable(table.blocks, full_disk, None, table.schema).write(place.path)
 
 
 def test_a_result_is_published_once(publish_to, finished, tmp_path):
@@ -83,7 +78,7 @@ def test_input_that_changes_during_a_run_stops_the_publish(publish_to, finished,
 def test_of_two_runs_at_once_the_last_to_publish_wins(
     publish_to, finished, tmp_path, monkeypatch, moment
 ):
-    write, job, overtakers = Files.write, finished.result.dataset.job, []
+    write, job, overtakers = ArrowStorage.write, finished.result.dataset.job, []
 
     def overtaken(files, path, text):
         if Path(path).name.startswith(moment):
@@ -93,7 +88,7 @@ def test_of_two_runs_at_once_the_last_to_publish_wins(
             job.id = own_id
         write(files, path, text)
 
-    monkeypatch.setattr(Files, "write", overtaken)
+    monkeypatch.setattr(ArrowStorage, "write", overtaken)
     slow = publish_to(tmp_path, keep_runs=1)
 
     assert slow.id < overtakers[0].id
@@ -103,7 +98,9 @@ def test_of_two_runs_at_once_the_last_to_publish_wins(
 
 @pytest.mark.parametrize("command", ["run", "train", "check"])
 @pytest.mark.parametrize("path", ["log.csv", "log.csv/out", "nowhere://out", "viewfs://remote/x"])
-def test_an_output_that_cannot_be_written_is_refused_first(adaptdiv, tmp_path, command, path):
+def test_an_output_that_cannot_be_written_is_refused_first(
+    spark, adaptdiv, tmp_path, command, path
+):
     config = write_config(tmp_path, write_shop(tmp_path, output={"path": path}))
     log = (tmp_path / "log.csv").read_bytes()
 
@@ -116,7 +113,7 @@ def test_an_output_that_cannot_be_written_is_refused_first(adaptdiv, tmp_path, c
 
 
 def test_every_command_works_on_another_file_system(
-    adaptdiv, tmp_path, remote_root, publish_to, finished
+    adaptdiv, spark, tmp_path, remote_root, publish_to, finished
 ):
     home, out = remote_root / "shop", remote_root / "shop" / "out"
     home.mkdir()
@@ -185,12 +182,6 @@ def test_catalog_tables_as_input_and_a_table_that_must_not_be_replaced(spark, pu
         assert_frame_equal(shown, published(tmp_path / "from_files"))
     finally:
         spark.sql("DROP DATABASE shop CASCADE")
-
-
-def test_a_session_without_a_jvm_is_refused_with_the_reason(tmp_path):
-    without_a_jvm = object()
-    with pytest.raises(InputError, match="classic SparkSession"):
-        api.run(without_a_jvm, write_shop(tmp_path))
 
 
 def test_the_callers_session_is_left_as_it_was(spark, tmp_path):

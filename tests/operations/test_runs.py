@@ -7,7 +7,7 @@ import pytest
 
 from adaptdiv_spark import InputError, rollback
 from adaptdiv_spark.data.job import new_id
-from adaptdiv_spark.engine.spark.files import Files
+from adaptdiv_spark.engine.arrow_storage import ArrowStorage
 from adaptdiv_spark.publishing import runs
 from tests.shop import latest_run
 
@@ -36,47 +36,47 @@ def config_for(place):
     return {"interactions": {"path": "unread.csv"}, "output": {"path": place.path}}
 
 
-def test_rollback_returns_to_the_run_that_was_replaced(spark, place):
+def test_rollback_returns_to_the_run_that_was_replaced(storage, place):
     good = add_run(place.folder, 1)
     bad = add_run(place.folder, 2, previous=good)
-    assert rollback(spark, config_for(place)).id == good
+    assert rollback(place.session, config_for(place)).id == good
     add_run(place.folder, 3, previous=good)
 
-    assert rollback(spark, config_for(place)).id == good
+    assert rollback(place.session, config_for(place)).id == good
     with pytest.raises(InputError, match=f"replaced none.*{bad}"):
-        rollback(spark, config_for(place))
+        rollback(place.session, config_for(place))
     assert latest_run(place.folder).name == good
-    rollback(spark, config_for(place), to=bad)
-    assert runs.latest_run(Files(spark), place.path).id == bad
+    rollback(place.session, config_for(place), to=bad)
+    assert runs.latest_run(storage, place.path).id == bad
 
 
-def test_rollback_names_only_whole_runs(spark, place):
+def test_rollback_names_only_whole_runs(storage, place):
     with pytest.raises(InputError, match="no published run"):
-        rollback(spark, config_for(place))
+        rollback(place.session, config_for(place))
     present, unfinished = add_run(place.folder, 1), add_run(place.folder, 2, whole=False)
     emptied = add_run(place.folder, 3, latest=False)
     (place.folder / "runs" / emptied / "recommendations" / "_SUCCESS").unlink()
 
     for name in (unfinished, emptied, "absent", f"../runs/{present}"):
         with pytest.raises(InputError, match="is not a whole run"):
-            rollback(spark, config_for(place), to=name)
+            rollback(place.session, config_for(place), to=name)
     assert latest_run(place.folder).name == present
 
 
 @pytest.mark.parametrize(
     ("keep", "days"), [(1, [2]), (2, [1, 2]), (3, [1, 2, 5]), (9, range(1, 6))]
 )
-def test_retention_keeps_what_rollback_reaches_and_then_the_newest(spark, place, keep, days):
+def test_retention_keeps_what_rollback_reaches_and_then_the_newest(storage, place, keep, days):
     made = {0: None}
     for day in range(1, 6):
         made[day] = add_run(place.folder, day, previous=made[day - 1], latest=day == 2)
 
-    runs.delete_old_runs(Files(spark), place.path, keep)
+    runs.delete_old_runs(storage, place.path, keep)
 
     assert names(place.folder) == {made[day] for day in days}
 
 
-def test_retention_spares_runs_in_progress_and_folders_of_others(spark, place):
+def test_retention_spares_runs_in_progress_and_folders_of_others(storage, place):
     old, copied = add_run(place.folder, 1), add_run(place.folder, 2)
     abandoned = add_run(place.folder, 3, whole=False, marked=True)
     add_run(place.folder, 4, whole=False)
@@ -88,13 +88,13 @@ def test_retention_spares_runs_in_progress_and_folders_of_others(spark, place):
     (folder / "notes").mkdir()
     before = names(place.folder)
 
-    assert runs.delete_old_runs(Files(spark), place.path, 1) == [old, abandoned]
+    assert runs.delete_old_runs(storage, place.path, 1) == [old, abandoned]
     assert names(place.folder) == before - {old, abandoned}
 
 
-def test_a_reader_never_finds_latest_empty_or_missing(spark, tmp_path):
-    files, path, seen, done = Files(spark), tmp_path / "LATEST", set(), threading.Event()
-    files.replace(str(path), "0\n")
+def test_a_reader_never_finds_latest_empty_or_missing(tmp_path):
+    files, path, seen, done = ArrowStorage(), tmp_path / "LATEST", set(), threading.Event()
+    files.replace(str(path), b"0\n")
 
     def watch():
         while not done.wait(0.0002):
@@ -103,7 +103,7 @@ def test_a_reader_never_finds_latest_empty_or_missing(spark, tmp_path):
     watcher = threading.Thread(target=watch)
     watcher.start()
     for number in range(20):
-        files.replace(str(path), f"{number % 2}\n")
+        files.replace(str(path), f"{number % 2}\n".encode())
     done.set()
     watcher.join()
 

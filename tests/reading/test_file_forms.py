@@ -10,11 +10,12 @@ import pyarrow.parquet as pq
 import pytest
 
 from adaptdiv_spark import InputError, load_config
+from adaptdiv_spark.config.tables import Table
 from adaptdiv_spark.data.catalogue import read_catalogue
 from adaptdiv_spark.data.inputs import read_inputs
 from adaptdiv_spark.data.job import Job
-from adaptdiv_spark.engine.spark import scans
-from adaptdiv_spark.engine.spark.files import Files
+from adaptdiv_spark.engine.arrow_storage import ArrowStorage
+from adaptdiv_spark.reading import file_scan, hadoop_files
 
 HEADER = ["user", "item", "stars", "at"]
 ROWS = [
@@ -47,12 +48,12 @@ def write(files):
 
 
 @pytest.fixture
-def read_log(spark, tmp_path, monkeypatch):
+def read_log(session, tmp_path, monkeypatch):
     """The log's (user, item, weight, time) rows, sorted. `read_log.tally` has its counts."""
     monkeypatch.chdir(tmp_path)
 
     def rows(block, _):
-        log, ids = block["log"], block["ids"]
+        log, ids = block.log, block.ids
         times = [None] * len(log.rows.items) if log.rows.times is None else log.rows.times
         named = ids.take(log.rows.owners).to_pylist(), log.item_ids.take(log.rows.items).to_pylist()
         return list(zip(*named, log.rows.values, times, strict=True))
@@ -60,8 +61,8 @@ def read_log(spark, tmp_path, monkeypatch):
     def read(files, keys=KEYS, **more):
         write(files)
         log = {"path": next(iter(files), "").split("/")[0], **keys, **more}
-        with Job(spark, load_config({"interactions": log, "rerank": {"method": "none"}})) as job:
-            found = sorted(read_inputs(job, whole_log=True).blocks.sum(rows, None))
+        with Job(session, load_config({"interactions": log, "rerank": {"method": "none"}})) as job:
+            found = sorted(read_inputs(job, finish=lambda block: block).blocks.sum(rows, None))
             read.tally = job.tallies["interactions"]
         return found
 
@@ -183,9 +184,12 @@ def test_the_form_is_refused_until_its_key_is_set(read_log, form):
         "glob letters in the name",
     ],
 )
+@pytest.mark.parametrize("large", [False, True])
 def test_a_file_system_that_only_spark_reaches_gives_the_same(
-    read_log, remote_root, tmp_path, form
+    read_log, spark, remote_root, tmp_path, monkeypatch, form, large
 ):
+    if large:
+        monkeypatch.setattr(hadoop_files, "LARGEST_SMALL_FILE", 0)
     write({remote_root / tmp_path.name / name: content for name, content in SAME[form].items()})
     top = next(iter(SAME[form])).split("/")[0]
     assert read_log({}, path=f"viewfs://remote/data/{tmp_path.name}/{top}") == EXPECTED
@@ -197,7 +201,8 @@ def test_a_file_split_inside_quotes_is_read_again_whole(
 ):
     note = '"' + "fake,row,1,2,x\n" * 400 + '"'
     write({remote_root / "long.csv": text([[*HEADER, "note"], *([*row, note] for row in ROWS)])})
-    monkeypatch.setattr(scans, "_SMALLEST_SPLIT_BYTES", 1)
+    monkeypatch.setattr(file_scan, "_SMALLEST_SPLIT_BYTES", 1)
+    monkeypatch.setattr(hadoop_files, "LARGEST_SMALL_FILE", 0)
     spark.conf.set("spark.sql.files.maxPartitionBytes", 8000)
     try:
         folder = "viewfs://remote/data" if remote else remote_root
@@ -241,7 +246,7 @@ def test_kinds_of_event_and_play_counts(read_log):
     assert [row[2] for row in counts] == pytest.approx([0.693147, 11.512935])
 
 
-def test_a_query_unpacks_arrays_of_impressions(read_log):
+def test_a_query_unpacks_arrays_of_impressions(spark, read_log):
     log = {"log.jsonl": '{"user": 7, "shown": ["a", "b"], "clicked": ["b"]}\n'}
     query = (
         "SELECT user, item, array_contains(clicked, item) AS hit "
@@ -253,7 +258,7 @@ def test_a_query_unpacks_arrays_of_impressions(read_log):
     ]
 
 
-def test_a_query_hides_no_malformed_row(read_log):
+def test_a_query_hides_no_malformed_row(spark, read_log):
     log, query = (
         {"log.csv": CLEAN + "bob\n"},
         "WITH kept AS (SELECT * FROM source) SELECT * FROM kept;",
@@ -318,24 +323,26 @@ def test_the_three_layouts_of_pandor(read_log, content, keys):
         ),
     ],
 )
-def test_attribute_values(spark, tmp_path, cells, keys, expected):
+def test_attribute_values(tmp_path, cells, keys, expected):
     write({tmp_path / "items.parquet": pa.table({"item": [0, 1, 2], "a.b `c`": cells})})
     config = {
         "interactions": {},
         "items": {"path": str(tmp_path / "items.parquet")},
         "attributes": {"a": {"column": "a.b `c`", **keys}},
     }
-    pairs = read_catalogue(Job(spark, load_config(config))).attributes["a"]
+    with Job(None, load_config(config)) as job:
+        pairs = read_catalogue(job).attributes["a"]
     holds, values = pairs.matrix(pa.array(["0", "1", "2"]))
     assert [" ".join(values.take(row.indices).to_pylist()) for row in holds] == expected
 
 
 @pytest.mark.parametrize("name", ["log.csv", "log.csv.gz"])
-def test_rows_are_estimated_closely(spark, tmp_path, name):
+def test_rows_are_estimated_closely(tmp_path, name):
     """A wrong estimate can mean reading twice. The first lines are shorter, as ids count up."""
     lines = (f"{user},{user * 7919 % 1000003},5\n" for user in range(900_000))
     content = "".join(lines).encode()
     (tmp_path / name).write_bytes(gzip.compress(content, 1) if name.endswith("gz") else content)
-    files = Files(spark)
-    estimate = files.estimate_lines(files.data_files(str(tmp_path / name)))
+    estimate = file_scan.FileScan.of(
+        ArrowStorage(), "log", Table(path=str(tmp_path / name)), []
+    ).rows
     assert estimate == pytest.approx(900_000, rel=0.05)

@@ -12,10 +12,8 @@ def main(options: Namespace) -> None:
         raise InputError(f"{path} exists, and is left alone. Name a new file with --output.")
 
     from adaptdiv_spark.commands.init.drafting import draft_config
-    from adaptdiv_spark.engine.spark.session import own_session
 
-    with own_session() as spark:
-        text = draft_config(spark, options.log, options.catalogue)
+    text = draft_config(options.log, options.catalogue)
     try:
         with path.open("x", encoding="utf-8") as file:
             file.write(text)

@@ -2,21 +2,27 @@
 
 import codecs
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from itertools import islice
 from typing import Any
 
 import pyarrow as pa
 import tomlkit
-from pyspark.sql import SparkSession
 
 from adaptdiv_spark.commands.init import guessing
 from adaptdiv_spark.commands.init.guessing import Key
+from adaptdiv_spark.config import load_config
 from adaptdiv_spark.config.schema import MAX_ATTRIBUTES
 from adaptdiv_spark.config.tables import Table
-from adaptdiv_spark.engine.spark.files import Files
-from adaptdiv_spark.engine.spark.scans import gathered
-from adaptdiv_spark.engine.spark.tables import OpenTable, data_errors, open_table
+from adaptdiv_spark.data.job import Job
+from adaptdiv_spark.data.tables import OpenTable, open_table
+from adaptdiv_spark.engine.interface import Engine
+from adaptdiv_spark.engine.storage import Storage
 from adaptdiv_spark.errors import InputError
+from adaptdiv_spark.reading.compression import is_packed
+from adaptdiv_spark.reading.formats import TextFormat
+from adaptdiv_spark.reading.listing import data_files
+from adaptdiv_spark.reading.scans import gathered
 from adaptdiv_spark.reading.tally import Tally
 
 _SAMPLE_ROWS = 100_000
@@ -47,13 +53,13 @@ path = "out"
 """
 
 
-def draft_config(spark: SparkSession, log: str, catalogue: str | None = None) -> str:
+def draft_config(log: str, catalogue: str | None = None) -> str:
     """The text of a TOML file."""
-    form, sample = _sample(spark, "interactions", log, guessing.name_log_columns)
+    form, sample = _sample("interactions", log, guessing.name_log_columns)
     meanings = guessing.log_keys(sample, log)
     sections, attributes = [_section("interactions", form + meanings)], {}
     if catalogue:
-        form, sample = _sample(spark, "items", catalogue, guessing.name_catalogue_columns)
+        form, sample = _sample("items", catalogue, guessing.name_catalogue_columns)
         meanings = guessing.catalogue_keys(sample, _values(meanings)["item"])
         sections.append(_section("items", form + meanings))
         named = _values(meanings)
@@ -64,36 +70,47 @@ def draft_config(spark: SparkSession, log: str, catalogue: str | None = None) ->
 
 
 def _sample(
-    spark: SparkSession, key: str, path: str, name_columns: Callable[[pa.Table], list[str]]
+    key: str, path: str, name_columns: Callable[[pa.Table], list[str]]
+) -> tuple[list[Key], pa.Table]:
+    with Job(None, load_config({"interactions": {"path": path}})) as job:
+        return _sample_on(job.engine, key, path, name_columns)
+
+
+def _sample_on(
+    engine: Engine, key: str, path: str, name_columns: Callable[[pa.Table], list[str]]
 ) -> tuple[list[Key], pa.Table]:
     """The keys that say how the table is written, and its first rows."""
-    form = [Key("path", path), *_text_keys(Files(spark), path)]
+    form = [Key("path", path), *_text_keys(engine.storage, path)]
 
     def opened(*further: Key) -> OpenTable:
         table = Table(**_values([*form, *further]))
-        return open_table(spark, key, table, names=guessing.spellings())
+        return open_table(engine, key, table, names=guessing.spellings())
 
     table = opened()
-    if not (files := getattr(table.scan, "files", None)):
-        return form, _first_rows(spark, table)
-    header = files[0].layout.columns
+    if not isinstance(text := getattr(table.scan, "format", None), TextFormat):
+        return form, _first_rows(engine, table)
+    header = text.first.columns
     if _is_data(header):
         places = [f"column{place + 1}" for place in range(len(header))]
-        sample = _first_rows(spark, opened(Key("columns", places)))
+        sample = _first_rows(engine, opened(Key("columns", places)))
         sample = sample.rename_columns(name_columns(sample))
         form.append(Key("columns", sample.column_names, "there is no header, so these are guesses"))
     else:
-        sample = _first_rows(spark, table)
+        sample = _first_rows(engine, table)
     written = {text for column in sample.columns for text in column.unique().to_pylist()}
     if nulls := sorted(written & {"null", "NULL", "\\N"}):
         form.append(Key("missing", nulls, "stands for an empty field"))
     return form, sample
 
 
-def _text_keys(files: Files, path: str) -> list[Key]:
+def _text_keys(storage: Storage, path: str) -> list[Key]:
     """What must be said before a text file can be opened."""
-    states = [state for state in files.data_files(path) if state.size]
-    head = files.read(states[0].uri, _SAMPLE_BYTES) if states else b""
+    states = [file.entry for file in data_files(storage, path) if file.entry.size]
+    head = (
+        storage.read(states[0].path, 0, _SAMPLE_BYTES)
+        if states and not is_packed(states[0].path)
+        else b""
+    )
     if head.startswith((b"PAR1", b"{")):
         return []
     keys = [Key("separator", "::")] if b"::" in head.partition(b"\n")[0] else []
@@ -112,13 +129,18 @@ def _is_data(header: tuple[str, ...]) -> bool:
     return names < 2 and any(_DATUM.fullmatch(cell) for cell in header)
 
 
-def _first_rows(spark: SparkSession, table: OpenTable) -> pa.Table:
+def _first_rows(engine: Engine, table: OpenTable) -> pa.Table:
     columns = list(dict.fromkeys(table.scan.schema.names))
-    with data_errors(table.name):
-        carrier, decoder = table.scan.start(spark, columns)
-        batches = carrier.limit(_SAMPLE_ROWS).toArrow().to_batches()
-    for rows in gathered(decoder.decode(batches, columns, Tally()), _SAMPLE_ROWS):
-        return rows[:_SAMPLE_ROWS]
+
+    def first(tables: Iterator[pa.Table], _: Tally) -> list[pa.Table]:
+        return [rows[:_SAMPLE_ROWS] for rows in islice(gathered(tables, _SAMPLE_ROWS), 1)]
+
+    for reading in table.scan.unsplit().start(engine, columns):
+        feed = reading.feed(first)
+        for rows in engine.collect(
+            feed._replace(source=1) if isinstance(feed.source, int) else feed
+        ):
+            return rows
     raise InputError(f"{table.name} has no rows to draft a config from.")
 
 

@@ -1,1 +1,1 @@
-"""The Spark layer: it moves files and blocks, and knows no mathematics."""
+"""The engine for scale. It makes only calls that Spark has from 3.5 on, classic and Connect."""

@@ -1,178 +1,118 @@
-"""Blocks of users, kept on the executors, and the passes that run over them.
+"""Blocks on the executors, and the passes that run over them.
 
-A block is one row of a persisted DataFrame: its number, and a binary cell for each named part.
-Which users share a block depends on the data alone. Which blocks share a partition depends on the
-cores, so no result may depend on that: sums follow a binary tree over the block numbers.
+A block is one row of a DataFrame: its number, and a blob for each field. Consecutive blocks share
+a *home*, and a home's blocks share a partition. The number of homes depends on the cores, so no
+result may depend on it: sums follow a binary tree over the block numbers, a home at a time.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack
-from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, fields, replace
+from itertools import groupby
+from typing import TYPE_CHECKING, Any, Self
 
 import pyarrow as pa
-from pyspark import Broadcast
 from pyspark.sql import DataFrame
-from pyspark.sql import functions as F
-from pyspark.sql.types import StructType
 
-from adaptdiv_spark.engine.spark.tasks import from_cell, task, to_cells
+from adaptdiv_spark.engine.interface import Batches, Blocks, BlockType, Derived, Shared, with_fields
+from adaptdiv_spark.engine.spark.tasks import blob_row, blob_rows, blob_schema, task
+from adaptdiv_spark.engine.summing import tree_sum
 
-Block = Mapping[str, Any]
-Shared = TypeVar("Shared")
+if TYPE_CHECKING:
+    from adaptdiv_spark.engine.spark.engine import SparkEngine
+
+Numbered = Iterator[tuple[int, Any]]
 
 _DRIVER_FAN_IN = 4
 _EXECUTOR_FAN_IN = 16
 
 
 @dataclass(frozen=True)
-class Blocks:
+class SparkBlocks(Blocks[BlockType]):
+    engine: "SparkEngine"
+    kind: type[BlockType]
     frame: DataFrame
+    load: Callable[[Batches, tuple[str, ...]], Iterator[tuple[int, dict[str, Any]]]]
+    """Gives each block's number and the named fields, from a task's rows of `frame`."""
+    free: Callable[[], Any]
     count: int
-    """A power of two. Blocks without users have no row."""
-    partitions: int
-    """A power of two. Each partition holds `count // partitions` consecutive blocks."""
-    resources: ExitStack
-    """Frees what is persisted and broadcast, when the job closes it."""
+    homes: int
+    """Both are powers of two."""
+    names: tuple[str, ...]
+    columns: tuple[str, ...]
+    """Those of `frame` that `load` needs."""
 
-    @property
-    def parts(self) -> list[str]:
-        return self.frame.columns[1:]
+    def only(self, *names: str) -> Self:
+        dropped = set(self.names).difference(names)
+        columns = tuple(column for column in self.columns if column not in dropped)
+        return replace(self, names=tuple(dict.fromkeys(names)), columns=columns)
 
-    def only(self, *parts: str) -> "Blocks":
-        """The same blocks with just these parts, where present. The rest never leave the JVM."""
-        present = [part for part in self.parts if part in parts]
-        return replace(self, frame=self.frame.select("number", *present))
+    def sum_numbered(self, work: Callable[[int, BlockType, Shared], Any], shared: Shared) -> Any:
+        engine, blocks, homes = self.engine, self._reader(), self.homes
+        with engine.sharing((work, shared)) as fetch:
 
-    def sum(
-        self,
-        work: Callable[[Block, Shared], Any],
-        shared: Shared,
-        then: Callable[[Any, Shared], Any] | None = None,
-    ) -> Any:
-        """Add up `work` of every block, as `add` does: lists join in block order.
+            def results(batches: Batches) -> Numbered:
+                work, shared = fetch()
+                return ((number, work(number, block, shared)) for number, block in blocks(batches))
 
-        With `then`, the sum stays on an executor, and what `then` makes of it is returned.
-        """
-        broadcast = self._broadcast(shared)
-
-        def results(batches: Iterable[pa.RecordBatch]) -> Iterator[tuple[int, Any]]:
-            return ((block["number"], work(block, broadcast.value)) for block in _blocks(batches))
-
-        def finished(batches: Iterable[pa.RecordBatch]) -> Iterator[tuple[int, Any]]:
-            assert then
-            return ((number, then(total, broadcast.value)) for number, total in _totals(batches))
-
-        try:
-            fan_in = 1 if then else _DRIVER_FAN_IN
-            totals, partitions = _sum_each_partition(self.frame, results), self.partitions
-            while partitions > fan_in:
-                partitions = max(partitions // _EXECUTOR_FAN_IN, fan_in)
-                home = (F.col("number") / (self.count // partitions)).cast("int")
-                gathered = totals.repartitionById(partitions, home).sortWithinPartitions("number")
-                totals = _sum_each_partition(gathered, _totals)
-            rows = (
-                (_sum_each_partition(totals, finished) if then else totals).toArrow().to_batches()
-            )
-        finally:
-            broadcast.destroy()
-        return tree_sum(sorted(_totals(rows), key=lambda total: total[0]))[1]
+            rows, totals = self._rows, _by_home(results, self.count // homes)
+            while homes > _DRIVER_FAN_IN:
+                homes = max(homes // _EXECUTOR_FAN_IN, _DRIVER_FAN_IN)
+                partial_sums = rows.mapInArrow(_as_rows(totals), blob_schema(["total"]))
+                rows = engine.sent_home(partial_sums, self.count, homes)
+                totals = _by_home(_totals, self.count // homes)
+            found = engine.gather(rows, totals)
+        return tree_sum(sorted(found, key=lambda total: total[0]))[1]
 
     def derive(
-        self, work: Callable[[Block, Shared], Block], shared: Shared, parts: Sequence[str]
-    ) -> "Blocks":
-        """New blocks with the given parts, computed on first use and then kept."""
+        self, work: Callable[[BlockType, Shared], Derived], shared: Shared, kind: type[Derived]
+    ) -> Blocks[Derived]:
+        fetch, blocks = self.engine.share((work, shared)), self._reader()
 
-        def row(block: Block, value: Shared) -> Iterator[pa.RecordBatch]:
-            yield to_row(block["number"], work(block, value), parts)
+        def derived(batches: Batches) -> Numbered:
+            work, shared = fetch()
+            return ((number, work(block, shared)) for number, block in blocks(batches))
 
-        return replace(self, frame=self.to_frame(row, shared, row_schema(parts))).persisted()
+        return self.engine.keep(self._rows, derived, kind, self.count, self.homes)
 
     def to_frame(
-        self,
-        work: Callable[[Block, Shared], Iterable[pa.RecordBatch]],
-        shared: Shared,
-        schema: StructType | str,
+        self, work: Callable[[int, BlockType, Shared], Batches], shared: Shared, schema: Any
     ) -> DataFrame:
-        """The rows that `work` makes of each block."""
-        broadcast = self._broadcast(shared)
-        self.resources.callback(broadcast.destroy)
+        """The rows that `work` makes of each numbered block."""
+        fetch, blocks = self.engine.share(shared), self._reader()
 
-        @task
-        def rows(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-            for block in _blocks(batches):
-                yield from work(block, broadcast.value)
+        def rows(batches: Batches) -> Iterator[pa.RecordBatch]:
+            shared = fetch()
+            for number, block in blocks(batches):
+                yield from work(number, block, shared)
 
-        return self.frame.mapInArrow(rows, schema)
+        return self._rows.mapInArrow(task(rows), schema)
 
-    def persisted(self) -> "Blocks":
-        self.resources.callback(self.frame.persist().unpersist)
-        return self
+    def release(self) -> None:
+        self.free()
 
-    def _broadcast(self, shared: Shared) -> Broadcast[Shared]:
-        return self.frame.sparkSession.sparkContext.broadcast(shared)
+    @property
+    def _rows(self) -> DataFrame:
+        """The fields that are not wanted never leave the JVM."""
+        return self.frame.select(*self.columns)
 
-
-def add(left: Any, right: Any) -> Any:
-    """`+`, taken through dicts and tuples. None adds nothing."""
-    if left is None or right is None:
-        return right if left is None else left
-    if isinstance(left, dict):
-        return {key: add(left.get(key), right.get(key)) for key in left | right}
-    if isinstance(left, tuple):
-        sums = [add(a, b) for a, b in zip(left, right, strict=True)]
-        return getattr(left, "_make", tuple)(sums)
-    return left + right
+    def _reader(self) -> Callable[[Batches], Numbered]:
+        kind, load, names = self.kind, self.load, self.names
+        return lambda rows: ((n, with_fields(kind, values)) for n, values in load(rows, names))
 
 
-def tree_sum(numbered: Iterable[tuple[int, Any]]) -> tuple[int, Any]:
-    """Add values, given by ascending number, along the binary tree of those numbers.
-
-    Any aligned stretch of numbers is a subtree, so summing stretches first changes no rounding.
-    The sum comes with the first number.
-    """
-    stack: list[tuple[int, Any]] = []
-
-    def join() -> None:
-        right = stack.pop()[1]
-        stack[-1] = (stack[-1][0], add(stack[-1][1], right))
-
-    for number, value in numbered:
-        while len(stack) > 1 and stack[-2][0] ^ stack[-1][0] < stack[-1][0] ^ number:
-            join()
-        stack.append((number, value))
-    while len(stack) > 1:
-        join()
-    return stack[0] if stack else (-1, None)
+def field_names(kind: Any) -> tuple[str, ...]:
+    return tuple(field.name for field in fields(kind))
 
 
-def row_schema(parts: Sequence[str]) -> str:
-    return ", ".join(["number int", *(f"`{part}` binary" for part in parts)])
+def _by_home(values: Callable[[Batches], Numbered], span: int) -> Callable[[Batches], Numbered]:
+    return lambda batches: (
+        tree_sum(home) for _, home in groupby(values(batches), lambda value: value[0] // span)
+    )
 
 
-def to_row(number: int, block: Block, parts: Sequence[str]) -> pa.RecordBatch:
-    cells = {part: to_cells([block[part]]) for part in parts}
-    return pa.record_batch({"number": pa.array([number], pa.int32()), **cells})
+def _as_rows(totals: Callable[[Batches], Numbered]) -> Callable[[Batches], Any]:
+    return task(lambda rows: (blob_row(number, {"total": total}) for number, total in totals(rows)))
 
 
-def _blocks(batches: Iterable[pa.RecordBatch]) -> Iterator[Block]:
-    for batch in batches:
-        for row, number in enumerate(batch["number"].to_pylist()):
-            parts = {name: from_cell(batch[name][row]) for name in batch.schema.names[1:]}
-            yield {"number": number, **parts}
-
-
-def _totals(batches: Iterable[pa.RecordBatch]) -> Iterator[tuple[int, Any]]:
-    return ((block["number"], block["total"]) for block in _blocks(batches))
-
-
-def _sum_each_partition(
-    frame: DataFrame, values: Callable[[Iterable[pa.RecordBatch]], Iterator[tuple[int, Any]]]
-) -> DataFrame:
-    @task
-    def total(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        number, value = tree_sum(values(batches))
-        if number >= 0:
-            yield to_row(number, {"total": value}, ["total"])
-
-    return frame.mapInArrow(total, row_schema(["total"]))
+def _totals(batches: Iterable[pa.RecordBatch]) -> Numbered:
+    return ((number, values["total"]) for number, values in blob_rows(batches))

@@ -19,7 +19,7 @@ from adaptdiv_spark.engine.spark.preflight import EXECUTOR_LIBRARIES
 from adaptdiv_spark.errors import InputError
 
 SCRIPT, CODE, ENVIRONMENT = "adaptdiv_job.py", "adaptdiv_spark.zip", "adaptdiv_environment.tar.gz"
-LIBRARIES = (*EXECUTOR_LIBRARIES, "jinja2", "scikit-learn", "tomlkit")
+LIBRARIES = (*EXECUTOR_LIBRARIES, "jinja2", "scikit-learn", "sqlglot", "tomlkit")
 """All that the package requires but PySpark: a driver inside the cluster uses the archive too."""
 
 _FROM_THE_CLUSTER = {"pyspark", "py4j"}

@@ -1,22 +1,27 @@
-"""The session of a command: embedded on this machine, or the one that spark-submit sets up."""
+"""The session of a job that was given none: spark-submit's, a Connect server's, or embedded."""
 
-import contextlib
+import atexit
 import os
 import re
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
 import threading
+import time
 from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import IO
 
 import psutil
-from pyspark import SparkConf, SparkContext
-from pyspark.errors import PySparkException
-from pyspark.java_gateway import launch_gateway
 from pyspark.sql import SparkSession
 
+import adaptdiv_spark
+from adaptdiv_spark.engine import machine
+from adaptdiv_spark.engine.spark.failures import SPARK_ERRORS, cause_of
+from adaptdiv_spark.engine.spark.preflight import check_version
 from adaptdiv_spark.errors import AdaptdivError
 
 _INSTALL_JAVA = (
@@ -27,7 +32,7 @@ _INSTALL_JAVA = (
 
 _JVM_OPTIONS = [
     "-XX:+UseParallelGC",
-    # Cells die young. A small young generation reuses its pages, where a large one takes new ones.
+    # Blobs die young. A small young generation reuses its pages, where a large one takes new ones.
     "-Xmn256m",
     # Most of Spark runs too briefly to repay the optimising compiler, which takes a whole core.
     "-XX:Tier4InvocationThreshold=500000",
@@ -38,7 +43,6 @@ _JVM_OPTIONS = [
     "-XX:+UseTransparentHugePages",
 ]
 _EMBEDDED = {
-    "spark.master": "local[*]",
     "spark.driver.host": "127.0.0.1",
     "spark.driver.bindAddress": "127.0.0.1",
     "spark.ui.enabled": "false",
@@ -51,6 +55,7 @@ _EMBEDDED = {
     "spark.executorEnv.MALLOC_TRIM_THRESHOLD_": str(2**29),
     "spark.buffer.size": str(2**20),
     "spark.task.maxDirectResultSize": "128m",
+    "spark.driver.maxResultSize": "0",
     "spark.rpc.message.maxSize": "256",
     # Nothing crosses a network, so compressing it would only cost time.
     "spark.shuffle.compress": "false",
@@ -61,59 +66,118 @@ _EMBEDDED = {
 }
 
 
-@contextlib.contextmanager
-def own_session() -> Iterator[SparkSession]:
+@contextmanager
+def own_session(needed_by: str = "This job") -> Iterator[SparkSession]:
     """A session that is stopped at the end. One that is running already is used and left alone."""
+    check_version()
     if running := SparkSession.getActiveSession():
         yield running
         return
-    submitted = "PYSPARK_GATEWAY_PORT" in os.environ
-    spark = SparkSession.builder.getOrCreate() if submitted else embedded_session()
+    if "PYSPARK_GATEWAY_PORT" in os.environ:
+        _stop_with_parent()
+    if "PYSPARK_GATEWAY_PORT" in os.environ or os.environ.get("SPARK_REMOTE"):
+        try:
+            spark = SparkSession.builder.getOrCreate()
+        except (ImportError, *SPARK_ERRORS) as error:
+            raise AdaptdivError(f"Spark did not start: {cause_of(error)}.") from None
+    else:
+        spark = embedded_session(needed_by)
     try:
         yield spark
     finally:
-        _stop(spark)
+        with suppress(*SPARK_ERRORS):
+            spark.stop()
 
 
-def embedded_session(**settings: str) -> SparkSession:
-    """Spark inside this process: all cores, memory to suit the machine, and a quiet console."""
+def embedded_session(needed_by: str = "This job", **settings: str) -> SparkSession:
+    """Spark inside this process: its cores and a share of its memory, and a quiet console."""
     home = os.environ.get("JAVA_HOME")
     java = shutil.which("java", path=str(Path(home, "bin")) if home else None)
     if not java:
+        where = f" in JAVA_HOME, {home}" if home else ""
         raise AdaptdivError(
-            f"Found no Java{f' in JAVA_HOME, {home}' if home else ''}. {_INSTALL_JAVA}"
+            f"{needed_by} needs Spark, and no Java was found{where}. {_INSTALL_JAVA}"
         )
     os.environ["PYSPARK_PYTHON"] = sys.executable
     os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
-    cores = os.cpu_count() or 1
-    megabytes = min(2048 + 512 * cores, max(1024, psutil.virtual_memory().total // 2**20 // 3))
+    cores = machine.cores()
+    megabytes = min(2048 + 512 * cores, max(512, machine.memory() // 2**20 // 3))
     sized = {
         "spark.app.name": "adaptdiv",
+        "spark.master": f"local[{cores}]",
         "spark.driver.memory": os.environ.get("SPARK_DRIVER_MEMORY", f"{megabytes}m"),
         "spark.sql.shuffle.partitions": str(4 * cores),
-        "spark.executorEnv.PYTHONPATH": str(Path(__file__).parents[2]),
+        "spark.executorEnv.PYTHONPATH": os.pathsep.join(_import_paths()),
     }
-    conf = SparkConf().setAll(list((_EMBEDDED | sized | settings).items()))
+    builder = SparkSession.builder.config(map={**_EMBEDDED, **sized, **settings})
     # The JVM logs to a file that is shown only if it does not start. Later errors reach Python.
-    with tempfile.TemporaryFile() as log:
+    with tempfile.TemporaryFile() as log, _children_ended_at_exit():
         try:
-            gateway = SparkContext._gateway or launch_gateway(conf, {"stderr": log})
-        except PySparkException:
+            with _standard_error_to(log):
+                return builder.getOrCreate()
+        except SPARK_ERRORS as error:
             log.seek(0)
-            raise AdaptdivError(_why_no_start(java, log.read().decode(errors="replace"))) from None
-    return SparkSession(SparkContext(conf=conf, gateway=gateway))
+            said = log.read().decode(errors="replace")[-2000:] + cause_of(error)
+            raise AdaptdivError(_why_no_start(java, said)) from None
+
+
+def is_connect(spark: SparkSession) -> bool:
+    return any(".connect." in kind.__module__ for kind in type(spark).__mro__)
 
 
 def on_one_machine(spark: SparkSession) -> bool:
-    return str(spark.sparkContext.master).split("[")[0] == "local"
+    with suppress(*SPARK_ERRORS):  # serverless compute hides the master
+        return str(spark.conf.get("spark.master")).split("[")[0] == "local"
+    return False
 
 
-def _stop(spark: SparkSession) -> None:
-    """PySpark would wait up to a second for an idle thread of its own to notice the end."""
-    server = vars(spark.sparkContext).pop("_accumulatorServer", None)
-    spark.stop()
-    if server:
-        threading.Thread(target=server.shutdown, daemon=True).start()
+def _import_paths() -> list[str]:
+    """Where the workers find this package, and what the config names: a user's model or metric."""
+    return [str(Path(adaptdiv_spark.__file__).parents[1]), str(Path.cwd())]
+
+
+@contextmanager
+def _standard_error_to(file: IO[bytes]) -> Iterator[None]:
+    """A process that starts inside the block keeps writing to the file."""
+    own = os.dup(2)
+    os.dup2(file.fileno(), 2)
+    try:
+        yield
+    finally:
+        os.dup2(own, 2)
+        os.close(own)
+
+
+@contextmanager
+def _children_ended_at_exit() -> Iterator[None]:
+    """The JVM notices by itself that Python has ended, but late, and not while it is starting."""
+    before = set(psutil.Process().children())
+    try:
+        yield
+    finally:
+        atexit.register(_end, set(psutil.Process().children()) - before)
+
+
+def _end(children: set[psutil.Process]) -> None:
+    for child in children:
+        with suppress(psutil.NoSuchProcess):
+            family = [child, *child.children(recursive=True)]
+            for member in family:
+                with suppress(psutil.NoSuchProcess):
+                    member.terminate()
+            child.wait()
+
+
+def _stop_with_parent() -> None:
+    """A scheduler's SIGTERM reaches spark-submit's JVM, which does not pass it on to the driver."""
+    parent = os.getppid()
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.1)
+        os.kill(os.getpid(), signal.SIGTERM)
+
+    threading.Thread(target=watch, daemon=True).start()
 
 
 def _why_no_start(java: str, log: str) -> str:
@@ -121,4 +185,4 @@ def _why_no_start(java: str, log: str) -> str:
     version = re.search(r'version "(\d+)', said)
     if not version or int(version[1]) < 17:
         return f"{java} is too old or does not run. {_INSTALL_JAVA}"
-    return f"Spark did not start. It said:\n{log[-2000:]}"
+    return f"Spark did not start. It said:\n{log}"

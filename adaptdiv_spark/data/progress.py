@@ -3,10 +3,8 @@
 import logging
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-
-from pyspark.sql import SparkSession
 
 _SECONDS_BETWEEN_LINES = 10
 
@@ -14,8 +12,8 @@ log = logging.getLogger("adaptdiv")
 
 
 class Progress:
-    def __init__(self, spark: SparkSession) -> None:
-        self._tracker = spark.sparkContext.statusTracker()
+    def __init__(self, status: Callable[[], str]) -> None:
+        self._status = status
         self._open: list[str] = []
         self.detail = ""
         """Said in place of the count of tasks, while the stage lasts."""
@@ -28,7 +26,7 @@ class Progress:
             while not done.wait(_SECONDS_BETWEEN_LINES):
                 if self._open[-1:] == [stage]:
                     elapsed = time.perf_counter() - start
-                    log.info("%s: %s, %.0f s so far", stage, self.detail or self._tasks(), elapsed)
+                    log.info("%s: %s, %.0f s so far", stage, self.detail or self._status(), elapsed)
 
         self._open.append(stage)
         threading.Thread(target=beat, daemon=True).start()
@@ -39,9 +37,3 @@ class Progress:
             self._open.pop()
             self.detail = ""
         log.info("%s: done in %.1f s", stage, time.perf_counter() - start)
-
-    def _tasks(self) -> str:
-        for number in self._tracker.getActiveStageIds():
-            if stage := self._tracker.getStageInfo(number):
-                return f"{stage.numCompletedTasks} of {stage.numTasks} tasks"
-        return "working"

@@ -1,0 +1,162 @@
+"""What the steps of a job may ask of an engine: storage, one shuffle, and passes over blocks."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import ExitStack
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple, Self, TypeVar
+
+import pyarrow as pa
+
+from adaptdiv_spark.engine.storage import Storage
+from adaptdiv_spark.errors import InputError
+
+if TYPE_CHECKING:
+    from adaptdiv_spark.engine.spark.frames import Frame, Frames
+
+Batches = Iterable[pa.RecordBatch]
+BlockType = TypeVar("BlockType")
+Derived = TypeVar("Derived")
+Shared = TypeVar("Shared")
+
+
+class Feed(NamedTuple):
+    """Work that is spread over tasks."""
+
+    source: "int | Frame"
+    """A Spark DataFrame, or a count that stands for the rows `id` = 0, 1 and so on."""
+    work: Callable[[Batches], Iterable[Any]]
+    """Is called in each task with some of the source's rows."""
+
+
+class Blocks(ABC, Generic[BlockType]):
+    """Numbered blocks, kept where the engine works on them. A block is a dataclass with slots.
+
+    Which users share a block depends on the data alone, and no result depends on the cores. Work
+    may run on several threads at once, so it must change neither its block nor the shared value.
+    """
+
+    @abstractmethod
+    def only(self, *fields: str) -> Self:
+        """The same blocks, of which a pass moves just these fields. Reading another one raises."""
+
+    @abstractmethod
+    def sum_numbered(self, work: Callable[[int, BlockType, Shared], Any], shared: Shared) -> Any:
+        """As `sum`, for work that needs the block's number."""
+
+    @abstractmethod
+    def derive(
+        self, work: Callable[[BlockType, Shared], Derived], shared: Shared, kind: type[Derived]
+    ) -> "Blocks[Derived]":
+        """New blocks of the dataclass `kind`, computed now and kept."""
+
+    @abstractmethod
+    def release(self) -> None:
+        """Free the blocks' memory. Closing the engine does so too."""
+
+    def sum(self, work: Callable[[BlockType, Shared], Any], shared: Shared) -> Any:
+        """The total of `work` over all blocks, as `summing.tree_sum` adds them."""
+        return self.sum_numbered(lambda _, block, value: work(block, value), shared)
+
+
+class BlockTable(NamedTuple):
+    """A table that is made block by block, when it is asked for."""
+
+    blocks: Blocks[Any]
+    rows: Callable[[Any, Any], pa.Table]
+    """Gives a block's rows from the block and `shared`. A column may be dictionary-encoded."""
+    shared: Any
+    schema: pa.Schema
+
+    def collect(self) -> pa.Table:
+        """All rows, on the driver."""
+        rows, schema = self.rows, self.schema
+        parts = self.blocks.sum(lambda block, value: [rows(block, value).cast(schema)], self.shared)
+        return pa.concat_tables(parts or [schema.empty_table()])
+
+
+class Engine(ABC):
+    """Leaving its `with` block frees all that it holds."""
+
+    name: ClassVar[str]
+    storage: Storage
+    cores: int
+
+    def __init__(self) -> None:
+        self.resources = ExitStack()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: Any) -> None:
+        self.resources.__exit__(*error)
+
+    @abstractmethod
+    def collect(self, feed: Feed) -> list[Any]:
+        """All that the feed's work yields, on the driver and in the order of the source."""
+
+    @abstractmethod
+    def shuffle(
+        self,
+        feeds: Sequence[Feed],
+        count: int,
+        build: Callable[[list[Any]], BlockType],
+        kind: type[BlockType],
+    ) -> Blocks[BlockType]:
+        """Make each block from the pieces that the feeds yield for it, as (number, piece).
+
+        `count` is a power of two above every number. A number without a piece gets no block.
+        """
+
+    def write(self, table: BlockTable, folder: str) -> None:
+        """Write Parquet files, and `_SUCCESS` after them."""
+        self._write_parts(table, self.storage.absolute(folder))
+        self.storage.write(f"{folder}/_SUCCESS", b"")
+
+    def frames(self, needed_by: str) -> "Frames":
+        """What only Spark has: SQL, catalog tables, Hadoop's file systems and `pyspark.ml`."""
+        raise InputError(f'{needed_by} needs Spark. Set engine = "auto" or "spark".')
+
+    def sql_on(self, table: pa.Table, expression: str, key: str = "The expression") -> pa.Array:
+        """The value of a Spark SQL expression for each row. `key` names it in messages."""
+        return self.frames(key).evaluate(table, expression, key)
+
+    def tasks_see(self, path: str) -> bool:
+        """Whether every task finds this file. On a cluster, a local path needs a shared disk."""
+        return True
+
+    def status(self) -> str:
+        """How far the present pass has come."""
+        return "working"
+
+    def versions(self) -> dict[str, str]:
+        """Of the software that the engine runs on, for the record."""
+        return {}
+
+    def _write_parts(self, table: BlockTable, folder: str) -> None:
+        rows = table.rows
+
+        def write_part(number: int, block: Any, shared: Any) -> None:
+            from adaptdiv_spark.engine.arrow_storage import ArrowStorage
+
+            # Replaced in one step, so that a task that is tried again leaves no half file.
+            part = _parquet(rows(block, shared))
+            ArrowStorage().replace(f"{folder}/part-{number:05}.parquet", part)
+
+        table.blocks.sum_numbered(write_part, table.shared)
+
+
+def with_fields(kind: type[BlockType], values: dict[str, Any]) -> BlockType:
+    """A block that has only some of its fields."""
+    block = object.__new__(kind)
+    for name, value in values.items():
+        object.__setattr__(block, name, value)
+    return block
+
+
+def _parquet(table: pa.Table) -> memoryview:
+    import pyarrow.parquet as pq
+
+    repeating = [column.name for column in table.schema if not pa.types.is_floating(column.type)]
+    sink = pa.BufferOutputStream()
+    pq.write_table(table, sink, use_dictionary=repeating, store_schema=False)
+    return memoryview(sink.getvalue())

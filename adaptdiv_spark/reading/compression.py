@@ -1,0 +1,105 @@
+"""The bytes of a text file, unpacked as its ending says, in chunks of whole lines."""
+
+import io
+import struct
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from pathlib import PurePosixPath
+
+import pyarrow as pa
+
+Stored = io.RawIOBase | io.BytesIO
+
+CHUNK_BYTES = 2**22
+_LINE_BYTES = 2**14
+
+
+def is_packed(path: str) -> bool:
+    return ending_of(path) in _UNPACKERS
+
+
+def ending_of(path: str) -> str:
+    return PurePosixPath(path.lower()).suffix
+
+
+def unpacked(file: Stored, path: str, chunk_bytes: int = CHUNK_BYTES) -> Iterator[bytes]:
+    """A whole file. Damage raises `OSError`."""
+    if unpack := _UNPACKERS.get(ending_of(path)):
+        return unpack(file, chunk_bytes)
+    return iter(partial(file.read, chunk_bytes), b"")
+
+
+def whole_lines(chunks: Iterable[bytes]) -> Iterator[bytes]:
+    """The same bytes, cut after line feeds."""
+    waiting: list[bytes] = []
+    for chunk in chunks:
+        if cut := chunk.rfind(b"\n") + 1:
+            yield b"".join([*waiting, chunk[:cut]])
+            waiting = []
+        waiting.append(chunk[cut:])
+    if rest := b"".join(waiting):
+        yield rest
+
+
+def lines_between(file: Stored, start: int, end: int) -> Iterator[bytes]:
+    """The lines that begin after byte `start` and no later than `end`; from 0, the first too."""
+    first = _next_line(file, start) if start else 0
+    while first <= end and (last := _next_line(file, min(first + CHUNK_BYTES, end))) > first:
+        file.seek(first)
+        yield file.read(last - first) or b""
+        first = last
+
+
+def _next_line(file: Stored, place: int) -> int:
+    """Where the first line begins that begins after `place`, or where the file ends."""
+    file.seek(place)
+    while part := file.read(_LINE_BYTES):
+        if (found := part.find(b"\n")) >= 0:
+            return place + found + 1
+        place += len(part)
+    return place
+
+
+def _by_arrow(codec: str, file: Stored, chunk_bytes: int) -> Iterator[bytes]:
+    # Buffered, as Arrow asks for a few kilobytes at a time and each read may be a request.
+    stored = pa.BufferedInputStream(pa.PythonFile(file, "r"), chunk_bytes)
+    stream = pa.CompressedInputStream(stored, codec)
+    while chunk := stream.read(chunk_bytes):
+        yield chunk
+    stored.detach()
+
+
+def _deflate(file: Stored, chunk_bytes: int) -> Iterator[bytes]:
+    stream = zlib.decompressobj()
+    try:
+        while chunk := stream.unconsumed_tail or file.read(chunk_bytes):
+            yield stream.decompress(chunk, chunk_bytes)
+        yield stream.flush()
+    except zlib.error as error:
+        raise OSError(str(error)) from None
+    if not stream.eof or stream.unused_data:
+        raise OSError("the compressed stream does not end where the file does")
+
+
+def _hadoop_blocks(codec: str, file: Stored, chunk_bytes: int) -> Iterator[bytes]:
+    """Spark's snappy and lz4: each block gives its unpacked size, then its packed size."""
+    while header := file.read(8):
+        if header == bytes(4):  # an empty block ends some files
+            return
+        if len(header) < 8:
+            raise OSError("the last block is cut short")
+        size, packed_size = struct.unpack(">ii", header)
+        if not (0 < size < 2**27 and 0 < packed_size < 2**27):
+            raise OSError(f"these are not Hadoop's blocks of {codec}")
+        yield pa.Codec(codec).decompress(file.read(packed_size), size, asbytes=True)
+
+
+_UNPACKERS: dict[str, Callable[[Stored, int], Iterator[bytes]]] = {
+    ".gz": partial(_by_arrow, "gzip"),
+    ".bz2": partial(_by_arrow, "bz2"),
+    ".zst": partial(_by_arrow, "zstd"),
+    ".deflate": _deflate,
+    ".snappy": partial(_hadoop_blocks, "snappy"),
+    ".lz4": partial(_hadoop_blocks, "lz4_raw"),
+}

@@ -1,0 +1,34 @@
+"""The main job: read, train, re-rank and publish, or some of those steps."""
+
+from adaptdiv_spark.data.dataset import Dataset
+from adaptdiv_spark.data.inputs import read_inputs
+from adaptdiv_spark.data.job import Job
+from adaptdiv_spark.errors import InputError
+from adaptdiv_spark.models.saving import TrainedModel
+from adaptdiv_spark.publishing.publish import publish
+from adaptdiv_spark.publishing.runs import Run
+from adaptdiv_spark.recommendation import training
+from adaptdiv_spark.recommendation.lists import Recommendations, serve
+from adaptdiv_spark.workflows.check import checked_dataset
+
+
+def run(job: Job, model: TrainedModel | None = None) -> Run:
+    return publish(recommend(job, model, publishes=True))
+
+
+def train(job: Job) -> TrainedModel:
+    if not job.config.candidates.trainer:
+        raise InputError('candidates.model is "file", so there is nothing to train.')
+    training.check_libraries(job.config)
+    model = training.fit(Dataset(job, read_inputs(job, serving=False)))
+    job.check_inputs_unchanged()
+    assert model
+    return model
+
+
+def recommend(job: Job, model: TrainedModel | None, publishes: bool = False) -> Recommendations:
+    """Every user's list, from the model or else from one trained now."""
+    if model and not job.config.candidates.trainer:
+        raise InputError('candidates.model is "file", so a saved model has no use. Choose one.')
+    dataset = checked_dataset(job, trains=not model, publishes=publishes)
+    return serve(dataset, model or training.fit(dataset))

@@ -1,0 +1,95 @@
+from dataclasses import dataclass
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from threadpoolctl import threadpool_info
+
+from adaptdiv_spark import InputError
+from adaptdiv_spark.engine.choosing import start_engine
+from adaptdiv_spark.engine.interface import Feed
+from adaptdiv_spark.engine.summing import tree_sum
+from adaptdiv_spark.users.grouping import ROWS_A_BLOCK, block_count
+
+
+@dataclass(frozen=True, slots=True)
+class Pair:
+    first: object
+    second: object = None
+
+
+@pytest.fixture
+def engine(session, tmp_path):
+    with start_engine(session, session and "The test", str(tmp_path / "scratch")) as started:
+        yield started
+
+
+def blocks_of(engine, values):
+    feed = Feed(1, lambda _: reversed(list(enumerate(values))))
+    return engine.shuffle([feed], len(values), lambda pieces: Pair(*pieces), Pair)
+
+
+@given(numbers=st.sets(st.integers(0, 63), min_size=1), stretch=st.sampled_from([1, 2, 8, 32]))
+def test_summing_stretches_first_changes_no_bit(numbers, stretch):
+    values = np.random.default_rng(0).lognormal(0, 5, (64, 50)).astype(np.float32)
+    numbered = [(number, values[number]) for number in sorted(numbers)]
+    groups = [[pair for pair in numbered if pair[0] // stretch == g] for g in range(64 // stretch)]
+    in_two_steps = tree_sum(tree_sum(group) for group in groups if group)
+    np.testing.assert_array_equal(in_two_steps[1], tree_sum(numbered)[1])
+    np.testing.assert_allclose(in_two_steps[1], values[sorted(numbers)].sum(axis=0), rtol=1e-5)
+
+
+@pytest.mark.parametrize("one_machine", [True, False])
+def test_a_sum_is_the_same_however_blocks_share_tasks(engine, one_machine):
+    values, engine.one_machine = (
+        np.random.default_rng(0).lognormal(0, 5, (16, 50)).astype(np.float32),
+        one_machine,
+    )
+
+    total, order = blocks_of(engine, values).sum_numbered(
+        lambda n, pair, _: (pair.first, [n]), None
+    )
+
+    np.testing.assert_array_equal(total, tree_sum(enumerate(values))[1])
+    assert order == list(range(16))
+
+
+def test_derived_blocks_outlive_their_parents_and_hide_unwanted_fields(engine):
+    parents = blocks_of(engine, [1, 2])
+    blocks = parents.derive(lambda pair, times: Pair(pair.first * times, "unwanted"), 10, Pair)
+    parents.release()
+
+    found = blocks.only("first").sum(lambda pair, _: [(pair.first, hasattr(pair, "second"))], None)
+
+    assert found == [(10, False), (20, False)]
+
+
+def test_a_large_value_goes_to_the_tasks_and_comes_back(engine):
+    large = np.arange(5_000_000.0)
+    total = blocks_of(engine, [1, 2]).sum(lambda pair, shared: pair.first * shared, large)
+    np.testing.assert_array_equal(total, 3 * large)
+
+
+def test_our_error_in_a_task_is_raised_as_it_is(engine):
+    def refuse(*_):
+        raise InputError("Two lines,\n'quoted' and \"quoted\".")
+
+    blocks = blocks_of(engine, [1])
+    for attempt in (lambda: blocks.sum(refuse, None), lambda: blocks.derive(refuse, None, Pair)):
+        with pytest.raises(InputError) as raised:
+            attempt()
+        assert str(raised.value) == "Two lines,\n'quoted' and \"quoted\"."
+
+
+def test_a_task_has_one_blas_thread(engine):
+    def threads(*_):
+        return [pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"]
+
+    assert set(blocks_of(engine, [0, 0]).sum(threads, None)) == {1}
+
+
+@given(st.integers(0, 10**10))
+def test_blocks_stay_small_whatever_the_size_of_the_log(rows):
+    assert block_count(rows).bit_count() == 1
+    assert rows / block_count(rows) <= ROWS_A_BLOCK
