@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from adaptdiv_spark.config.evaluation import Tune
+from adaptdiv_spark.config.tune import Tune
 from adaptdiv_spark.rerank.exposure import Exposure
 from adaptdiv_spark.rerank.settings import Rerank
 from adaptdiv_spark.tuning.frontier import frontier, hypervolume

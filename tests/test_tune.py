@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from adaptdiv_spark import evaluate, load_config, tune
-from adaptdiv_spark.config.evaluation import Tune
+from adaptdiv_spark.config.tune import Tune
 from adaptdiv_spark.data.job import Job
 from adaptdiv_spark.data.splitting import read_split
 from adaptdiv_spark.evaluation.measuring import Entry, measure

@@ -6,7 +6,7 @@ from pydantic import Field, model_validator
 
 from adaptdiv_spark.config.attributes import AttributeSource
 from adaptdiv_spark.config.candidates import Candidates
-from adaptdiv_spark.config.evaluation import Evaluate, Split, Tune
+from adaptdiv_spark.config.evaluation import Evaluate, Split
 from adaptdiv_spark.config.output import Gates, Output
 from adaptdiv_spark.config.rules import Rules
 from adaptdiv_spark.config.tables import (
@@ -14,6 +14,7 @@ from adaptdiv_spark.config.tables import (
     Items,
     UserTable,
 )
+from adaptdiv_spark.config.tune import Tune
 from adaptdiv_spark.items.item2vec import Item2Vec
 from adaptdiv_spark.rerank.exposure import Exposure
 from adaptdiv_spark.rerank.settings import Rerank

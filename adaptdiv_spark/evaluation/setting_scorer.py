@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from adaptdiv_spark import metrics
 from adaptdiv_spark.arrays import Array
-from adaptdiv_spark.config.evaluation import Tune
+from adaptdiv_spark.config.tune import Tune
 from adaptdiv_spark.data.block import Block
 from adaptdiv_spark.data.splitting import TrainingPart
 from adaptdiv_spark.evaluation.measuring import (

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from adaptdiv_spark.config.evaluation import Tune
+from adaptdiv_spark.config.tune import Tune
 from adaptdiv_spark.data.dataset import Dataset
 from adaptdiv_spark.data.splitting import TrainingPart
 from adaptdiv_spark.evaluation.measuring import Measurement

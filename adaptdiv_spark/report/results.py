@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from adaptdiv_spark.arrays import Array
-from adaptdiv_spark.config.evaluation import Tune
+from adaptdiv_spark.config.tune import Tune
 from adaptdiv_spark.metrics.results import Results
 from adaptdiv_spark.report.charts import Chart, Series
 from adaptdiv_spark.report.page import Cell, Table, change, number

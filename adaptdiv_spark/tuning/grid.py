@@ -8,7 +8,7 @@ from itertools import product
 import numpy as np
 
 from adaptdiv_spark.arrays import Array
-from adaptdiv_spark.config.evaluation import Tune
+from adaptdiv_spark.config.tune import Tune
 from adaptdiv_spark.rerank.exposure import Exposure
 from adaptdiv_spark.rerank.settings import Adaptation, Rerank
 

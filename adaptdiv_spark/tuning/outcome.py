@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from adaptdiv_spark.arrays import Array
-from adaptdiv_spark.config.evaluation import Tune
+from adaptdiv_spark.config.tune import Tune
 from adaptdiv_spark.tuning.frontier import frontier
 from adaptdiv_spark.tuning.grid import family_of
 from adaptdiv_spark.tuning.picks import pick

@@ -3,7 +3,7 @@
 import numpy as np
 
 from adaptdiv_spark.arrays import Array
-from adaptdiv_spark.config.evaluation import Tune
+from adaptdiv_spark.config.tune import Tune
 from adaptdiv_spark.tuning.frontier import frontier
 
 _ROUNDING = 1e-12

@@ -1,0 +1,72 @@
+"""The settings of `tune`."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from adaptdiv_spark import metrics
+from adaptdiv_spark.config.evaluation import one_of
+from adaptdiv_spark.rerank.settings import Adaptation
+from adaptdiv_spark.section import Section
+
+TunedMethod = Literal["mmr", "mmr_max", "xquad", "xquad_product", "dpp", "calibrated"]
+PickRule = Literal["budget", "most_accurate", "weighted_mean", "harmonic_mean"]
+
+
+class Tune(Section):
+    """What `tune` searches, and how it picks."""
+
+    accuracy: str = "precision"
+    """The metric to protect."""
+    diversity: str = "ild"
+    """The metric to improve: any of diversity, novelty or exposure."""
+    pick: PickRule = "budget"
+    """The most diversity within `max_loss`, the paper's two rules, or the harmonic mean."""
+    max_loss: float = Field(0.01, ge=0, le=1)
+    """The share of the candidates' accuracy that `budget` may give up."""
+    caution: float = Field(1.65, ge=0, le=5)
+    """The standard errors that `budget` adds to each loss on the validation part. At 0 it takes
+    the losses as measured, and then often passes the budget on new rows."""
+    accuracy_weight: float = Field(0.5, ge=0, le=1)
+    """For `weighted_mean`, on both metrics scaled to [0, 1] over the frontier."""
+    methods: list[TunedMethod] = Field(["mmr", "xquad"], min_length=1)
+    """The objectives to try. `mmr_max` and `xquad_product` stand for `rerank.redundancy`."""
+    adaptations: list[Adaptation] = Field(["none", "quadrant", "fuzzy"], min_length=1)
+    """Each is tried with each method."""
+    search: Literal["frontier", "grid"] = "frontier"
+    """`grid` tries every setting. `frontier` tries a twentieth, close to the best so far."""
+    step: float = Field(0.05, ge=0.02, le=1)
+    """The grid's step, for λ and for the four weights, which sum to 1."""
+    novelty_weights: list[Annotated[float, Field(ge=0)]] | None = Field(None, min_length=1)
+    """Values of `rerank.novelty_weight` to try. By default the config's own, or six from 0 to 0.8
+    where `diversity` is `epc` or `long_tail`."""
+    length_discounts: list[Annotated[float, Field(ge=-2, le=2)]] | None = Field(None, min_length=1)
+    """Values of `rerank.length_discount` to try. By default the config's own."""
+    strengths: list[Annotated[float, Field(ge=0, le=10)]] | None = Field(None, min_length=1)
+    """Values of `exposure.strength` to try. By default the config's own, or eight from 0 to 2.5
+    where `diversity` is `gini_equity` or `coverage`."""
+    max_users: int = Field(10_000, ge=1)
+    """The search uses a seeded sample of about this many users, where more have a relevant item."""
+
+    @field_validator("accuracy")
+    @classmethod
+    def _of_accuracy(cls, name: str) -> str:
+        return one_of(name, list(metrics.ACCURACY))
+
+    @field_validator("diversity")
+    @classmethod
+    def _of_diversity(cls, name: str) -> str:
+        return one_of(name, [*metrics.DIVERSITY, *metrics.AGGREGATE])
+
+    @field_validator("step")
+    @classmethod
+    def _divides_one(cls, step: float) -> float:
+        if abs(round(1 / step) * step - 1) > 1e-6:
+            raise ValueError("1 must be a multiple of it, as of 0.05, 0.1 or 0.25")
+        return step
+
+    @model_validator(mode="after")
+    def _rule_fits_the_metric(self) -> Self:
+        if self.pick == "harmonic_mean" and self.diversity in metrics.LOWER_IS_BETTER:
+            raise ValueError(f"{self.diversity} should fall, so choose another rule for pick")
+        return self
