@@ -48,7 +48,7 @@ class SparkEngine(Engine):
             if self.connect or not self.one_machine:
                 preflight.check_executors(spark)
             if self.connect:
-                spread = spark.range(2**16).select(F.max(F.spark_partition_id())).collect()
+                spread = spark.range(2**16).select(F.spark_partition_id()).tail(1)
                 self.storage, self.cores = RemoteStorage(self.collect), spread[0][0] + 1
             else:
                 self.storage, self.cores = (
@@ -196,11 +196,8 @@ class SparkEngine(Engine):
     def _persist(self, frame: DataFrame) -> bool:
         """Serverless compute refuses. And Connect finds a cache by planning the frame again, which
         under other settings than a query's would compute it anew, to another result."""
-        if not self.connect:
-            with spark_errors():
-                return bool(frame.persist())
         with suppress(*SPARK_ERRORS):
-            return not self._frames.changes_settings and bool(frame.persist())
+            return not (self.connect and self._frames.changes_settings) and bool(frame.persist())
         return False
 
     def _keep_in_files(

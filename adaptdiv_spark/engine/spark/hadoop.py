@@ -24,7 +24,8 @@ _WHOLE_OR_ABSENT = ("s3", "s3a", "s3n", "gs")
 """Stores that show an object only once it is whole. Elsewhere an overwrite first empties a file."""
 _WRONG_PATH = re.compile(
     "FileNotFound|AccessControl|AccessDenied|NotInMountpoint|ParentNotDirectory|FileAlreadyExists"
-    "|UnsupportedFileSystem|ClassNotFound|IllegalArgument|UnknownStore|Mkdirs failed|not within a mount"
+    "|UnsupportedFileSystem|ClassNotFound|IllegalArgument|UnknownStore|Mkdirs failed"
+    "|not within a mount"
 )
 _BYTES_A_CALL = 2**24
 
