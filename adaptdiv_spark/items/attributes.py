@@ -8,13 +8,17 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 from scipy import sparse
 
 from adaptdiv_spark.arrays import Array, owners_of, starts_of
+from adaptdiv_spark.hashing import mix
+from adaptdiv_spark.items.reduction import sample_of
+from adaptdiv_spark.kernel import kernel
 
 COMMON_VALUES = 64
 EXACT_MEAN_ITEMS = 20_000
-_SAMPLED_PAIRS = 1_000_000
+"""Of more items, a sample of this many gives the mean similarity."""
 
 
 class Attribute(NamedTuple):
@@ -24,6 +28,10 @@ class Attribute(NamedTuple):
     """(items, values), 1 where the item has the value."""
     vectors: Array | None = None
     """(items, dimensions) unit vectors that give the similarity, in place of shared values."""
+    names: pa.StringArray | None = None
+    """(values,) what people are shown."""
+    keys: Array | None = None
+    """(items,) the hashes of the items' ids, so that a sample outlasts a new numbering."""
 
 
 class Attributes(NamedTuple):
@@ -46,7 +54,7 @@ class Attributes(NamedTuple):
     first_dimensions: Array
     """(attributes + 1,) each attribute's columns of `vectors`. One with none uses Jaccard."""
     vectors: Array
-    """(items, dimensions) the attributes' unit vectors, side by side."""
+    """(items, dimensions) float32: the attributes' unit vectors, side by side."""
 
     def matrix(self) -> sparse.csr_matrix:
         """(items, values) over all attributes, 1 where the item has the value."""
@@ -69,7 +77,7 @@ def lay_out(attributes: Sequence[Attribute], items: int, seed: int) -> Attribute
         np.bitwise_or.at(bits[number], owners_of(matrix.indptr)[common], flags)
 
     by_value = sparse.hstack([sparse.csr_matrix((items, 0)), *matrices]).tocsc()
-    none = np.empty((items, 0))
+    none = np.empty((items, 0), np.float32)
     vectors = [none if attribute.vectors is None else attribute.vectors for attribute in attributes]
     return Attributes(
         first_values=first_values,
@@ -81,29 +89,58 @@ def lay_out(attributes: Sequence[Attribute], items: int, seed: int) -> Attribute
         holders=by_value.indices.astype(np.uint32),
         mean_similarity=np.array([mean_similarity(a, seed) for a in attributes], np.float64),
         first_dimensions=starts_of(np.array([side.shape[1] for side in vectors])),
-        vectors=np.ascontiguousarray(np.hstack([none, *vectors]), float),
+        vectors=np.ascontiguousarray(np.hstack([none, *vectors]), np.float32),
     )
 
 
 def mean_similarity(attribute: Attribute, seed: int) -> float:
     """The mean over all ordered pairs of items that have the attribute, each with itself too."""
     having = np.flatnonzero(attribute.holds.getnnz(axis=1))
-    if not len(having):
-        return 0.0
+    if len(having) < 2:
+        return float(len(having))
     if attribute.vectors is not None:
         centre = attribute.vectors[having].mean(axis=0, dtype=np.float64)
         return float(1 + centre @ centre) / 2
-    holds = attribute.holds[having].astype(np.float64)
-    sizes = holds.getnnz(axis=1)
-    if len(having) > EXACT_MEAN_ITEMS:
-        left, right = np.random.default_rng(seed).integers(0, len(having), (2, _SAMPLED_PAIRS))
-        shared = holds[left].multiply(holds[right]).sum(axis=1).A1
-        return float(np.mean(shared / (sizes[left] + sizes[right] - shared)))
+    keys = having.astype(np.uint64) if attribute.keys is None else attribute.keys[having]
+    holds = attribute.holds[having[sample_of(keys, seed, EXACT_MEAN_ITEMS)]]
+    sampled = holds.shape[0]
+    # Items with the same values are compared once.
+    hashes = np.add.reduceat(mix(holds.indices.astype(np.uint64), 1), holds.indptr[:-1])
+    _, firsts, copies = np.unique(hashes, return_index=True, return_counts=True)
+    by_item = holds[firsts]
+    by_value = by_item.tocsc()
+    runs = (by_item.indptr, by_item.indices, by_value.indptr, by_value.indices)
+    starts, values, holder_starts, holders = (run.astype(np.int64) for run in runs)
+    sizes, overlap = np.diff(starts).astype(float), np.zeros(len(firsts))
+    unlike = _sum_of_jaccard(starts, values, holder_starts, holders, sizes, copies * 1.0, overlap)
+    between_two = (2 * unlike + copies @ (copies - 1)) / (sampled * (sampled - 1))
+    return float(1 + (len(having) - 1) * between_two) / len(having)
+
+
+@kernel
+def _sum_of_jaccard(
+    starts: Array,
+    values: Array,
+    holder_starts: Array,
+    holders: Array,
+    sizes: Array,
+    copies: Array,
+    overlap: Array,
+) -> float:
+    """Over each set of values and each earlier one, times the copies of both."""
     total = 0.0
-    for first in range(0, len(having), 500):  # in strips, to bound memory
-        pairs = (holds[first : first + 500] @ holds.T).tocoo()
-        total += np.sum(pairs.data / (sizes[first + pairs.row] + sizes[pairs.col] - pairs.data))
-    return total / len(having) ** 2
+    for own in range(len(sizes)):
+        for value in values[starts[own] : starts[own + 1]]:
+            for other in holders[holder_starts[value] : holder_starts[value + 1]]:
+                if other >= own:
+                    break
+                overlap[other] += 1
+        size, summed = sizes[own], 0.0
+        for other in range(own):
+            summed += copies[other] * overlap[other] / (size + sizes[other] - overlap[other])
+            overlap[other] = 0
+        total += copies[own] * summed
+    return total
 
 
 def _common_first(holds: sparse.csr_matrix) -> sparse.csr_matrix:

@@ -1,6 +1,9 @@
-"""K-means over an attribute's values, for attributes such as actors that have thousands."""
+"""K-means, for vectors and for attributes such as actors that have thousands of values.
 
-import warnings
+Lists should not change when one row does. So the sample and the first centres are drawn by hashes
+of ids, and a point near a border pulls on the centres of both sides.
+"""
+
 from typing import Literal
 
 import numpy as np
@@ -8,35 +11,44 @@ from scipy import sparse
 from threadpoolctl import threadpool_limits
 
 from adaptdiv_spark.arrays import Array
+from adaptdiv_spark.hashing import mix, uniform
+from adaptdiv_spark.items.reduction import sample_of
 
+Count = int | Literal["elbow"]
+
+DEFAULT_COUNT = 20
 _ELBOW_AMONG = (2, 3, 4, 6, 8, 10, 13, 16, 20, 25, 30, 40, 50)
-_DIMENSIONS = 32
-_MOST_POINTS_FITTED = 20_000
+_STEPS = 10
+_SOFTNESS = 0.25
+"""The width of a border, as a share of the mean margin by which points prefer their centre."""
+_POINTS_AT_ONCE = 10_000
 
 
-def cluster(features: sparse.csr_matrix, count: int | Literal["elbow"], seed: int) -> Array:
-    """A cluster number for each row of (values, features), or -1 for a row without features."""
-    from sklearn.cluster import KMeans
-    from sklearn.decomposition import TruncatedSVD
-    from sklearn.exceptions import ConvergenceWarning
-    from sklearn.preprocessing import normalize
+def cluster(
+    points: Array, keys: Array, count: Count, seed: int, weights: Array | None = None
+) -> Array:
+    """A cluster number for each unit vector, or -1 for a row of zeros.
 
-    labels, described = np.full(features.shape[0], -1), abs(features).sum(axis=1).A1 > 0
-    if not described.any():
-        return labels
+    `keys` are the hashes of the rows' ids. `weights` are above 0.
+    """
+    labels = np.full(len(keys), -1)
     # One thread, because sums over several would depend on the number of cores.
-    with threadpool_limits(1), warnings.catch_warnings():
-        warnings.simplefilter("ignore", ConvergenceWarning)  # fewer distinct points than clusters
-        points = normalize(features[described].astype(np.float64))
-        if min(points.shape) > _DIMENSIONS:
-            points = TruncatedSVD(_DIMENSIONS, random_state=seed).fit_transform(points)
-        sample = np.random.default_rng(seed).permutation(points.shape[0])[:_MOST_POINTS_FITTED]
-        counts = sorted(
-            {min(k, len(sample)) for k in (_ELBOW_AMONG if count == "elbow" else [count])}
-        )
-        fits = [KMeans(k, n_init=1, random_state=seed).fit(points[sample]) for k in counts]
-        chosen = fits[elbow(np.array(counts), np.array([fit.inertia_ for fit in fits]))]
-        labels[described] = chosen.predict(points)
+    with threadpool_limits(1):
+        described = np.flatnonzero(points.any(axis=1))
+        if not len(described):
+            return labels
+        chosen = described[sample_of(keys[described], seed)]
+        sample = points[chosen]
+        weights = np.ones(len(chosen)) if weights is None else weights[chosen]
+        weights = (weights / weights.sum()).astype(np.float32)
+        wanted = _ELBOW_AMONG if count == "elbow" else [count]
+        starts = _first_centres(sample, mix(keys[chosen], seed), weights, max(wanted))
+        counts = np.unique(np.minimum(wanted, len(starts)))
+        fits = [_refined(starts[:k], sample, weights) for k in counts]
+        inertias = [weights @ _distances(centres, sample).min(axis=0) for centres in fits]
+        centres = fits[elbow(counts, np.array(inertias))]
+        for rows in np.array_split(described, len(described) // _POINTS_AT_ONCE + 1):
+            labels[rows] = _distances(centres, points[rows]).argmin(axis=0)
     return labels
 
 
@@ -46,8 +58,45 @@ def elbow(counts: Array, inertias: Array) -> int:
     return int(np.argmax(line - inertias))
 
 
-def merge_values(holds: sparse.csr_matrix, labels: Array) -> sparse.csr_matrix:
-    """(items, clusters) from (items, values). A value outside every cluster is dropped."""
-    values = np.flatnonzero(labels >= 0)
-    cells = (np.ones(len(values)), (values, labels[values]))
-    return (holds @ sparse.csr_matrix(cells, (len(labels), labels.max(initial=0) + 1))).sign()
+def membership(labels: Array) -> sparse.csr_matrix:
+    """(rows, clusters), 1 for each row's cluster."""
+    rows = np.flatnonzero(labels >= 0)
+    cells = (np.ones(len(rows), np.float32), (rows, labels[rows]))
+    return sparse.csr_matrix(cells, (len(labels), labels.max(initial=0) + 1))
+
+
+def leaders(labels: Array, scores: Array, count: int) -> list[Array]:
+    """For each cluster, its `count` rows with the highest scores."""
+    order = np.lexsort((-scores, labels))
+    bounds = np.searchsorted(labels[order], np.arange(labels.max(initial=0) + 1))
+    return [rows[:count] for rows in np.split(order, bounds)[1:]]
+
+
+def _distances(centres: Array, points: Array) -> Array:
+    """(centres, points), squared. The points have length 1."""
+    return (-2 * centres) @ points.T + (1 + np.sum(centres**2, axis=1))[:, None]
+
+
+def _first_centres(points: Array, keys: Array, weights: Array, count: int) -> Array:
+    """As k-means++, with a stronger liking for far points. Fewer if no distinct point is left."""
+    nearest, chosen = np.ones(len(points)), []
+    for number in range(count):
+        # The winner of this race is a draw in proportion to the odds.
+        odds = weights * nearest**3
+        chosen.append(np.argmax(odds / -np.log(uniform(keys, number + 1))))
+        distances = np.square(points - points[chosen[-1]]).sum(axis=1, dtype=np.float64)
+        nearest = np.minimum(nearest, distances) if number else distances
+        if nearest.max() < 1e-10:
+            break
+    return points[chosen]
+
+
+def _refined(centres: Array, points: Array, weights: Array) -> Array:
+    for _ in range(_STEPS if len(centres) > 1 else 0):
+        excess = _distances(centres, points)
+        excess -= excess.min(axis=0)
+        margins = np.where(excess > 0, excess, 4).min(axis=0)
+        shares = np.exp(-np.minimum(excess / (_SOFTNESS * (weights @ margins)), 40))
+        shares *= weights / shares.sum(axis=0)
+        centres = shares @ points / shares.sum(axis=1, keepdims=True)
+    return centres

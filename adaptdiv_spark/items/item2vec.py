@@ -1,68 +1,106 @@
-"""Item2Vec (Barkan and Koenigstein 2016): skip-gram, with users as sentences and items as words."""
+"""Item2Vec (Barkan and Koenigstein 2016), with users as sentences and items as words.
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+Skip-gram with negative sampling implicitly factorises the matrix of pointwise mutual information
+between words and their contexts (Levy and Goldberg 2014). Here the positive part of that matrix is
+factorised directly, which needs no more steps on a small log than on a large one.
+"""
 
 import numpy as np
 from pydantic import Field
+from scipy import sparse
+from threadpoolctl import threadpool_limits
 
-from adaptdiv_spark.arrays import Array, places_of
-from adaptdiv_spark.extras import require_extra
+from adaptdiv_spark.arrays import Array
+from adaptdiv_spark.items.reduction import centred, leading_subspace, random_signs
 from adaptdiv_spark.section import Section
 from adaptdiv_spark.users.rows import Rows
 
-_LONGEST_SENTENCE = 10_000
-"""gensim ignores the words past this place, so longer sequences are cut into pieces."""
+_SPARE_DIMENSIONS = 12
+_STEPS_AN_EPOCH = 2
+_MOST_GAPS = 16
+_RARE_SHARE = 0.3
+"""An item with this share of the mean item's pairs counts half."""
 
 
 class Item2Vec(Section):
-    """Item vectors learnt from the order in which users met items."""
+    """Item vectors learnt from which items users met close together."""
 
     dimensions: int = Field(20, ge=2, le=512)
     """The length of each vector."""
     window: int = Field(3, ge=1)
     """How many items before and after an item count as its context."""
     epochs: int = Field(5, ge=1)
-    """Passes over the sequences."""
+    """Rounds of the factorisation, each of two passes over the counts of pairs."""
     max_rows: int = Field(2_000_000, ge=1)
     """A longer log is sampled by user down to about this many rows: one core does the learning."""
 
     def check(self) -> None:
-        """Raise an `InputError` if gensim is missing."""
-        require_extra("item2vec", ["gensim"], "Item2Vec")
+        """Nothing is needed."""
 
-    def fit(self, sequences: Rows, items: int, seed: int) -> Array:
-        """(items, dimensions) float32 unit vectors, 0 for an item that no sequence holds.
+    def fit(self, sequences: Rows, keys: Array, seed: int) -> Array:
+        """(items, dimensions) float32 unit vectors, 0 for an item that was met beside no other.
 
-        Each user's rows are in time order.
+        Each user's rows are in time order. `keys` are the hashes of the items' ids.
         """
-        from gensim.models import Word2Vec
-
-        vectors = np.zeros((items, self.dimensions), np.float32)
-        if not len(sequences.items):
-            return vectors
-        model = Word2Vec(
-            _Sentences(sequences),
-            vector_size=self.dimensions,
-            window=self.window,
-            epochs=self.epochs,
-            sg=1,
-            min_count=1,
-            seed=seed % 2**32,
-            workers=1,  # more threads would race, and no two runs would agree
-        )
-        vectors[model.wv.index_to_key] = model.wv.get_normed_vectors()
+        vectors = np.zeros((len(keys), self.dimensions), np.float32)
+        information = positive_pmi(count_pairs(sequences, len(keys), self.window))
+        known = np.flatnonzero(information.getnnz(axis=1))
+        if len(known):
+            # One thread, because sums over several would depend on the number of cores.
+            with threadpool_limits(1):
+                factors = self._factorise(information[known][:, known], keys[known], seed)
+                met = np.bincount(sequences.items, minlength=len(keys))[known]
+                vectors[known, : factors.shape[1]] = centred(factors, met)
         return vectors
 
+    def _factorise(self, information: sparse.csr_matrix, keys: Array, seed: int) -> Array:
+        sums = information.sum(axis=1).A1
+        shares = sums / sums.sum()
 
-@dataclass(frozen=True)
-class _Sentences:
-    """The sequences as gensim reads them: lists of words, once for each pass."""
+        def multiply(basis: Array) -> Array:
+            """By the matrix less what its sums alone predict, which only tells popularity."""
+            return information @ basis - np.outer(sums, shares @ basis)
 
-    sequences: Rows
+        start = random_signs(keys, self.dimensions + _SPARE_DIMENSIONS, seed)
+        basis = leading_subspace(multiply, start, _STEPS_AN_EPOCH * self.epochs)
+        strengths, directions = np.linalg.eigh(basis.T @ multiply(basis))
+        # Each direction counts by its lead over the first that is left out, so that nothing jumps
+        # when two of them swap places at the cut.
+        cut = strengths[: -self.dimensions].max(initial=1e-5 * sums.mean())
+        kept = np.flatnonzero(strengths > cut)[::-1]
+        return basis @ (directions[:, kept] * np.sqrt(strengths[kept] - cut))
 
-    def __iter__(self) -> Iterator[list[int]]:
-        words = self.sequences.items
-        firsts = np.flatnonzero(places_of(self.sequences.starts) % _LONGEST_SENTENCE == 0).tolist()
-        for first, last in zip(firsts, [*firsts[1:], len(words)], strict=True):
-            yield words[first:last].tolist()
+
+def count_pairs(sequences: Rows, items: int, window: int) -> sparse.csr_matrix:
+    """(items, items), symmetric: how often two different items are within the window.
+
+    As in word2vec, a pair counts 1 side by side, and falls to 1 / window at the window's end.
+    Far gaps of a wide window are thinned out, and count for those left out.
+    """
+    owners, words = sequences.owners, sequences.items
+    gaps = np.unique(np.geomspace(1, window, _MOST_GAPS).round().astype(int))
+    counts = sparse.csr_matrix((items, items), dtype=np.float32)
+    for gap, stands_for in zip(gaps, np.diff(gaps, prepend=0), strict=True):
+        paired = (owners[gap:] == owners[:-gap]) & (words[gap:] != words[:-gap])
+        weights = np.full(paired.sum(), stands_for * (window + 1 - gap) / window, np.float32)
+        pairs = words[:-gap][paired], words[gap:][paired]
+        counts += sparse.csr_matrix((weights, pairs), (items, items))
+    return counts + counts.T
+
+
+def positive_pmi(counts: sparse.csr_matrix) -> sparse.csr_matrix:
+    """ln(a pair's count / the count that chance would give it), or 0 where that is below 0.
+
+    Any pair of a rare item is far above chance, so it is discounted: else one row could turn
+    every vector.
+    """
+    totals, lengths = counts.sum(axis=1).A1, np.diff(counts.indptr)
+    if not counts.nnz:
+        return counts
+    by_chance = np.repeat(totals / totals.sum(), lengths) * totals[counts.indices]
+    trust = totals / (totals + _RARE_SHARE * totals[totals > 0].mean())
+    information = counts.copy()
+    information.data = np.maximum(np.log(counts.data / by_chance), 0)
+    information.data *= np.repeat(trust, lengths) * trust[counts.indices]
+    information.eliminate_zeros()
+    return information

@@ -37,8 +37,7 @@ _KINDS = {
 
 def needs_spark(expression: str) -> bool:
     """Whether the expression is outside the subset that is computed without Spark."""
-    tree = _parse(expression)
-    return tree is None or not sql_subset.covers(tree)
+    return not _is_covered(expression, _parse(expression))
 
 
 def columns_in(expression: str, present: Sequence[str]) -> list[str]:
@@ -65,7 +64,7 @@ def evaluate(
     """
     tree = _parse(expression)
     columns = {name: _plain(rows[name]) for name in columns_in(expression, rows.column_names)}
-    covered = tree is not None and sql_subset.covers(tree)
+    covered = _is_covered(expression, tree)
     found = [node for node in tree.walk() if node.key == "column"] if tree else []
     named = []
     for node in found:
@@ -92,12 +91,15 @@ def evaluate(
 
     typed = pa.table({"__row": np.arange(len(rows)), **columns})
     try:
-        values = sql_subset.compute(tree, typed) if covered else None
+        values = sql_subset.compute(tree, typed) if covered else on_spark(typed, expression)
     except ZeroDivisionError:
         raise InputError("It divides by 0. Write x / nullif(y, 0) to get null there.") from None
-    except (Unsupported, pa.ArrowException):
-        values = None
-    values = _plain(on_spark(typed, expression) if values is None else values)
+    except (Unsupported, pa.ArrowException) as cause:
+        try:
+            values = on_spark(typed, expression)
+        except InputError as error:
+            raise InputError(f"{cause}. {error}") from None
+    values = _plain(values)
     if not (is_number(values.type) or values.type in (pa.bool_(), pa.null())):
         raise InputError(f"It gives {values.type}, and must give a {result}.")
     return cast(values, pa.bool_() if result == "flag" else pa.float64())
@@ -111,6 +113,11 @@ def _parse(expression: str) -> Node | None:
     except (sqlglot.errors.SqlglotError, RecursionError):
         return None
     return trees[0] if len(trees) == 1 else None
+
+
+def _is_covered(expression: str, tree: Node | None) -> bool:
+    # Of the escapes in text, Spark and sqlglot are sure to read only those of LIKE alike.
+    return tree is not None and not re.search(r"\\[^_%]", expression) and sql_subset.covers(tree)
 
 
 def _plain(column: pa.Array | pa.ChunkedArray) -> pa.Array:

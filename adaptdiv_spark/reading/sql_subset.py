@@ -33,8 +33,7 @@ _OTHER_PARTS = {"true", "false", "ifs", "default", "to", "negate", "safe", "igno
 def covers(node: Node) -> bool:
     """Whether the node and all below it are in the subset."""
     if node.key == "literal":
-        # Of the escapes, Spark and sqlglot are sure to read only those of LIKE alike.
-        return "\\" not in node.this.replace("\\_", "").replace("\\%", "")
+        return True
     if node.key == "column":
         return not node.table and node.this.key == "identifier"
     if node.key == "datatype":
@@ -105,7 +104,7 @@ def _numbers(values: pa.Array) -> pa.Array:
     if values.type in (pa.null(), pa.string()):
         return cast(values, pa.float64())
     if not is_number(values.type):
-        raise Unsupported(f"it calculates with {values.type}")
+        raise Unsupported(f"It calculates with {values.type}")
     return values
 
 
@@ -174,7 +173,7 @@ def _arithmetic(operation: str) -> Callable[..., pa.Array]:
         common = unify(left, right)
         if pa.types.is_decimal(common[0].type):
             if operation == "remainder":
-                raise Unsupported("it takes the remainder of a decimal")
+                raise Unsupported("It takes the remainder of a decimal")
             left, right = map(_narrowest, operands(node), (left, right))
             return decimal_arithmetic(operation, left, right)
         if operation == "divide":
@@ -241,7 +240,7 @@ def _ln(values: pa.Array) -> pa.Array:
 
 def _array_contains(lists: pa.Array, wanted: pa.Array) -> pa.Array:
     if not hasattr(lists.type, "value_field"):
-        raise Unsupported(f"it looks into {lists.type} as into an array")
+        raise Unsupported(f"It looks into {lists.type} as into an array")
     owners, every = pc.list_parent_indices(lists), pa.array(np.arange(len(lists)))
     equal = _equal(lists.flatten(), wanted.take(owners))
     found, open_ = (pc.is_in(every, owners.filter(mask)) for mask in (equal, equal.is_null()))

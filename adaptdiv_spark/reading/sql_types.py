@@ -27,16 +27,16 @@ def cast(values: pa.Array, kind: pa.DataType) -> pa.Array:
     if is_number(own) and pa.types.is_integer(kind):
         return (values if pa.types.is_integer(own) else pc.trunc(values)).cast(kind)
     if pa.types.is_floating(own) and kind == pa.string():
-        raise Unsupported("it writes a fraction as text")
+        raise Unsupported("It writes a fraction as text")
     if pa.types.is_timestamp(own) and kind == pa.string():
-        raise Unsupported("it writes a time as text")
+        raise Unsupported("It writes a time as text")
     if own == pa.string() and kind == pa.date32():
         values = values.cast(pa.timestamp("us"))
     if pa.types.is_temporal(values.type) != pa.types.is_temporal(kind) and pa.string() not in (
         own,
         kind,
     ):
-        raise Unsupported(f"it turns {own} into {kind}")
+        raise Unsupported(f"It turns {own} into {kind}")
     return values.cast(kind, safe=not (is_number(own) or pa.types.is_temporal(values.type)))
 
 
@@ -83,7 +83,7 @@ def _wider(left: pa.DataType, right: pa.DataType) -> pa.DataType:
     if pa.types.is_temporal(left) and pa.types.is_temporal(right):
         return pa.timestamp("us")
     if not (is_number(left) and is_number(right)):
-        raise Unsupported(f"it mixes {left} with {right}")
+        raise Unsupported(f"It mixes {left} with {right}")
     if pa.types.is_floating(left) or pa.types.is_floating(right):
         return pa.float64()
     if pa.types.is_integer(left) and pa.types.is_integer(right):

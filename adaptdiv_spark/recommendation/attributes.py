@@ -1,33 +1,67 @@
 """The config's attributes, from the catalogue's columns and from embeddings."""
 
+import numpy as np
+import pyarrow as pa
 from scipy import sparse
 
+from adaptdiv_spark.arrays import Array
 from adaptdiv_spark.config import Config
+from adaptdiv_spark.config.attributes import AttributeSource
+from adaptdiv_spark.data.attribute_columns import Pairs
 from adaptdiv_spark.data.dataset import Dataset
 from adaptdiv_spark.errors import InputError
+from adaptdiv_spark.hashing import hash_ids
+from adaptdiv_spark.items import kinds
 from adaptdiv_spark.items.attributes import Attribute
-from adaptdiv_spark.items.clusters import cluster, merge_values
+from adaptdiv_spark.items.clusters import Count, cluster, leaders, membership
+from adaptdiv_spark.items.reduction import reduced, unit_rows
+from adaptdiv_spark.users.grouping import numbers_of
 
-_EMBEDDING_CLUSTERS = 20
+_VALUES_A_NAME = 2
 
 
 def attributes_of(dataset: Dataset, config: Config) -> list[Attribute]:
     """In the order of `config.attribute_sources`."""
-    attributes = []
-    for name, source in config.attribute_sources.items():
-        if source.embedding:
-            vectors = dataset.embeddings() * dataset.in_catalogue[:, None]
-            count = source.clusters or _EMBEDDING_CLUSTERS
-            labels = cluster(sparse.csr_matrix(vectors), count, config.seed)
-            holds = merge_values(sparse.identity(dataset.items, format="csr"), labels)
-            attributes.append(Attribute(holds, vectors))
-            continue
-        holds = dataset.attribute_values[name][0]
-        if source.clusters:
-            labels = cluster(_describe_values(dataset, name), source.clusters, config.seed)
-            holds = merge_values(holds, labels)
-        attributes.append(Attribute(holds))
-    return attributes
+    return [
+        _attribute(dataset, name, source, config.seed)._replace(keys=dataset.item_keys)
+        for name, source in config.attribute_sources.items()
+    ]
+
+
+def _attribute(dataset: Dataset, name: str, source: AttributeSource, seed: int) -> Attribute:
+    if source.embedding:
+        vectors = dataset.embeddings() * dataset.in_catalogue[:, None]
+        # By their users, so that clusters divide what people meet, and a new item moves none.
+        weights = dataset.counts.seen + 0.1
+        units, labels, names = kinds.of_vectors(
+            vectors, dataset.item_keys, dataset.titles, source.clusters, seed, weights
+        )
+        return Attribute(membership(labels), units, pa.array(names, pa.string()))
+    holds, values = dataset.attribute_values[name]
+    pairs = dataset.inputs.catalogue.attributes[name]
+    if pairs.vectors is not None:
+        return Attribute(holds, _vectors_by_item(dataset, pairs), values)
+    if source.clusters:
+        return _clustered(dataset, name, source.clusters, seed)
+    return Attribute(holds, names=values)
+
+
+def _vectors_by_item(dataset: Dataset, pairs: Pairs) -> Array:
+    """An item with several rows points in their mean direction."""
+    items = numbers_of(pairs.owners, dataset.item_ids)
+    rows = np.flatnonzero((items >= 0) & dataset.in_catalogue[items])
+    cells = (np.ones(len(rows), np.float32), (items[rows], rows))
+    return unit_rows(sparse.csr_matrix(cells, (dataset.items, len(items))) @ pairs.vectors)
+
+
+def _clustered(dataset: Dataset, name: str, count: Count, seed: int) -> Attribute:
+    """Each cluster is named by its commonest values. A value outside every cluster is dropped."""
+    holds, values = dataset.attribute_values[name]
+    features, keys = _describe_values(dataset, name), hash_ids(values)
+    labels = cluster(reduced(lambda rows: features[rows], keys, seed), keys, count, seed)
+    commonest = leaders(labels, holds.getnnz(axis=0), _VALUES_A_NAME)
+    names = [f"like {', '.join(values.take(own).to_pylist())}" for own in commonest]
+    return Attribute((holds @ membership(labels)).sign(), names=pa.array(names, pa.string()))
 
 
 def _describe_values(dataset: Dataset, name: str) -> sparse.csr_matrix:
