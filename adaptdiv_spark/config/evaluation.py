@@ -4,8 +4,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from adaptdiv_spark import metrics
 from adaptdiv_spark.config.tables import ListTable
+from adaptdiv_spark.metrics import checked
 from adaptdiv_spark.section import Section
 
 Grid = dict[str, Annotated[list[Any], Field(min_length=1)]]
@@ -39,6 +39,8 @@ class Evaluate(Section):
 
     lists: ListTable | None = None
     """Finished lists from anywhere, to measure in place of the config's. `--lists` sets `path`."""
+    metrics: list[str] = []
+    """Metrics of your own to measure too, each as `"package.module:Name"`."""
     cutoffs: list[Annotated[int, Field(ge=1)]] = []
     """Shorter lengths at which accuracy is also measured, under names such as `map@5`."""
     eild: bool | None = None
@@ -61,12 +63,10 @@ class Evaluate(Section):
             return grids
         return {model: [grid] if isinstance(grid, dict) else grid for model, grid in grids.items()}
 
-    @field_validator("choose_by")
+    @field_validator("metrics", "choose_by")
     @classmethod
-    def _higher_is_better(cls, names: list[str]) -> list[str]:
-        known = [*metrics.ACCURACY, *metrics.DIVERSITY, *metrics.AGGREGATE]
-        rising = [name for name in known if name not in metrics.LOWER_IS_BETTER]
-        return [one_of(name, rising) for name in names]
+    def _known_metrics(cls, keys: list[str]) -> list[str]:
+        return [checked(key) for key in keys]
 
 
 def one_of(name: str, known: list[str]) -> str:

@@ -16,6 +16,7 @@ from adaptdiv_spark.engine.summing import add
 from adaptdiv_spark.evaluation import given_lists
 from adaptdiv_spark.metrics.list_batch import ItemStats, ListBatch
 from adaptdiv_spark.metrics.results import Results, Sums
+from adaptdiv_spark.recommendation.exposure import AFTER, BEFORE, settle
 from adaptdiv_spark.recommendation.planning import USER_BATCH_PARTS, served_users, user_batch_of
 from adaptdiv_spark.recommendation.summary import Sample, samples_of
 from adaptdiv_spark.rerank.greedy import Lists
@@ -52,16 +53,15 @@ class _Shared(NamedTuple):
 
 
 def metric_names(config: Config, eild: bool) -> list[str]:
-    """Every metric that the config gives a meaning."""
-    cutoffs = sorted(k for k in set(config.evaluate.cutoffs) if k < config.rerank.count)
-    return [
-        *metrics.ACCURACY,
-        *(f"{name}@{cutoff}" for name in metrics.ACCURACY for cutoff in cutoffs),
-        *(metrics.ON_ATTRIBUTES if config.attribute_sources else []),
-        *(["eild"] if eild else []),
-        "epc",
-        *metrics.AGGREGATE,
-    ]
+    """Every metric that the config gives a meaning. Raises if one of the user's own is absent."""
+    has = {None: True, "attributes": bool(config.attribute_sources), "embeddings": eild}
+    wanted, tune = config.evaluate, config.tune
+    keys = [*metrics.METRICS, *wanted.metrics, *wanted.choose_by, tune.accuracy, tune.diversity]
+    keys = [key for key in dict.fromkeys(keys) if has[metrics.find(key).needs]]
+    accuracy = [key for key in keys if metrics.find(key).of == "hits"]
+    cutoffs = sorted(k for k in set(wanted.cutoffs) if k < config.rerank.count)
+    shorter = [f"{key}@{cutoff}" for key in accuracy for cutoff in cutoffs]
+    return list(dict.fromkeys([*accuracy, *shorter, *keys]))
 
 
 def measure(
@@ -84,14 +84,29 @@ def measure(
     return Measurement(Results(columns, names, attributes, item_stats, sums), samples)
 
 
+def measure_settled(
+    dataset: Dataset, plan: Plan, config: Config, columns: Sequence[str], names: Sequence[str]
+) -> tuple[Entry, Measurement]:
+    """The candidates' own order, and the lists that a run of the config would publish."""
+
+    def make(settings: SettingArrays) -> tuple[Measurement, Array, int]:
+        measured = measure(dataset, [Entry(plan, settings, columns)], names, [(AFTER, BEFORE)])
+        sums = measured.results.sums
+        return measured, sums.exposure, sums.lists[AFTER]
+
+    settings, measured = settle(dataset, plan, config, make)
+    return Entry(plan, settings, columns), measured
+
+
 def item_stats_of(dataset: Dataset, plan: Plan, names: Sequence[str]) -> ItemStats:
+    embeds = any(metrics.find(name).needs == "embeddings" for name in names)
     others = (0, len(given_lists.all_item_ids(dataset)) - dataset.items)
     return ItemStats(
         length=plan.rerank.count,
         attributes=plan.attributes,
         in_catalogue=np.pad(dataset.in_catalogue, others),
         popularity=np.pad(dataset.counts.weighted * dataset.in_catalogue, others),
-        vectors=np.pad(dataset.embeddings(), (others, (0, 0))) if "eild" in names else None,
+        vectors=np.pad(dataset.embeddings(), (others, (0, 0))) if embeds else None,
         eild_discount=dataset.job.config.evaluate.eild_discount,
     )
 

@@ -1,42 +1,200 @@
-"""The measures of lists. To add one, write its function and give it a line in a table here."""
+"""The measures of lists. To add one, write its function and give it an entry in `METRICS`."""
 
-from collections.abc import Callable
+import inspect
+import pkgutil
+from dataclasses import replace
+
+import numpy as np
 
 from adaptdiv_spark.arrays import Array
+from adaptdiv_spark.errors import InputError
 from adaptdiv_spark.metrics import accuracy, aggregate, diversity
-from adaptdiv_spark.metrics.list_batch import ItemStats, ListBatch
+from adaptdiv_spark.metrics.list_batch import ListBatch
+from adaptdiv_spark.metrics.metric import Kind, Metric
 
-ACCURACY: dict[str, Callable[[Array, Array], Array]] = {
-    "precision": accuracy.precision,
-    "recall": accuracy.recall,
-    "ndcg": accuracy.ndcg,
-    "map": accuracy.average_precision,
-    "map_hits": accuracy.average_precision_of_hits,
-    "mrr": accuracy.reciprocal_rank,
-    "hit_rate": accuracy.hit,
+METRICS = {
+    "precision": Metric(
+        "Right picks",
+        "The share of a list's slots that hold an item that the user went on to choose.",
+        accuracy.precision,
+        of="hits",
+        is_share=True,
+    ),
+    "recall": Metric(
+        "Choices found",
+        "The share of what a user went on to choose that is in their list.",
+        accuracy.recall,
+        of="hits",
+        is_share=True,
+    ),
+    "ndcg": Metric(
+        "Ranking quality",
+        "Right picks, counted more near the top. A perfect list has 1.",
+        accuracy.ndcg,
+        of="hits",
+    ),
+    "map": Metric(
+        "Average precision",
+        "The share of right picks down to each right pick, over all that a list could hold.",
+        accuracy.average_precision,
+        of="hits",
+    ),
+    "map_hits": Metric(
+        "Precision at the hits",
+        "The share of right picks down to each right pick, over those that the list has.",
+        accuracy.average_precision_of_hits,
+        of="hits",
+    ),
+    "mrr": Metric(
+        "First right pick",
+        "1 if the first item is a right pick, 1/2 if only the second is, and so on.",
+        accuracy.reciprocal_rank,
+        of="hits",
+    ),
+    "hit_rate": Metric(
+        "Users with a right pick",
+        "The share of users who went on to choose any item of their list.",
+        accuracy.hit,
+        of="hits",
+        is_share=True,
+    ),
+    "ild": Metric(
+        "Variety within a list",
+        "How unlike two items of a list are: 0 is the same, 1 is nothing in common.",
+        diversity.ild,
+        needs="attributes",
+    ),
+    "s_recall": Metric(
+        "Values covered",
+        "The share of the catalogue's attribute values that one list has.",
+        diversity.s_recall,
+        is_share=True,
+        needs="attributes",
+    ),
+    "alpha_ndcg": Metric(
+        "New values early",
+        "How soon a list brings attribute values that it has not had yet. About 1 at best.",
+        diversity.alpha_ndcg,
+        needs="attributes",
+    ),
+    "alpha_ndcg_relevant": Metric(
+        "Varied right picks",
+        "Right picks, counted more near the top and less where their values repeat.",
+        diversity.alpha_ndcg_relevant,
+        needs="attributes",
+    ),
+    "miscalibration": Metric(
+        "Mismatch with taste",
+        "How far a list's mix of attribute values is from that of the user's history.",
+        diversity.miscalibration,
+        lower_is_better=True,
+        needs="attributes",
+    ),
+    "eild": Metric(
+        "Variety by behaviour",
+        "How unlike two items of a list are, by which users meet them: 0 to 2.",
+        diversity.eild,
+        needs="embeddings",
+    ),
+    "epc": Metric(
+        "Novelty",
+        "How little known a list's items are: 0 for the most popular, 1 for one nobody chose.",
+        diversity.epc,
+    ),
+    "coverage": Metric(
+        "Catalogue shown",
+        "The share of the catalogue that is in anybody's list.",
+        lambda exposure, _, items: aggregate.coverage(exposure[items.in_catalogue]),
+        of="exposure",
+        is_share=True,
+    ),
+    "gini_equity": Metric(
+        "Evenness of exposure",
+        "1 if all items are in equally many lists, near 0 if a few items fill them all.",
+        lambda exposure, _, items: aggregate.gini_equity(exposure[items.in_catalogue]),
+        of="exposure",
+    ),
+    "max_share": Metric(
+        "Top item's share",
+        "The share of lists that hold the most recommended item.",
+        lambda exposure, lists, _: exposure.max() / max(lists, 1),
+        of="exposure",
+        lower_is_better=True,
+        is_share=True,
+    ),
+    "long_tail": Metric(
+        "Long tail",
+        "The share of slots that go to the least popular 80% of the catalogue.",
+        lambda exposure, _, items: aggregate.long_tail(exposure, items.in_tail),
+        of="exposure",
+        is_share=True,
+    ),
+    "personalization": Metric(
+        "Difference between users",
+        "The share of a list's items that another user's list lacks.",
+        lambda exposure, lists, _: aggregate.personalization(exposure, lists),
+        of="exposure",
+        is_share=True,
+    ),
 }
-ON_ATTRIBUTES: dict[str, Callable[[ListBatch], Array]] = {
-    "ild": diversity.ild,
-    "s_recall": diversity.s_recall,
-    "alpha_ndcg": diversity.alpha_ndcg,
-    "alpha_ndcg_relevant": diversity.alpha_ndcg_relevant,
-    "miscalibration": diversity.miscalibration,
-}
-DIVERSITY = ON_ATTRIBUTES | {"eild": diversity.eild, "epc": diversity.epc}
-AGGREGATE: dict[str, Callable[[Array, int, ItemStats], float]] = {
-    "coverage": lambda exposure, _, by: aggregate.coverage(exposure[by.in_catalogue]),
-    "gini_equity": lambda exposure, _, by: aggregate.gini_equity(exposure[by.in_catalogue]),
-    "long_tail": lambda exposure, _, by: aggregate.long_tail(exposure, by.in_tail),
-    "personalization": lambda exposure, lists, _: aggregate.personalization(exposure, lists),
-}
-"""From each item's exposure and the number of lists."""
-LOWER_IS_BETTER = {"miscalibration"}
 
 
-def per_list(name: str, batch: ListBatch) -> Array:
-    """(users, lists), NaN for users who do not count. `map@5` is `map` on the first five places."""
-    if name in DIVERSITY:
-        return DIVERSITY[name](batch)
-    name, _, cutoff = name.partition("@")
-    hits = batch.hits[..., : int(cutoff)] if cutoff else batch.hits
-    return batch.among_all(ACCURACY[name](hits, batch.relevant.lengths[batch.tested, None]))
+def find(key: str) -> Metric:
+    """A metric of `METRICS`, one at a cutoff such as `map@5`, or `package.module:Name`.
+
+    The last form imports code, so the key must come from the config and from no saved file.
+    """
+    key, _, cutoff = key.partition("@")
+    metric = _imported(key) if ":" in key else METRICS[checked(key)]
+    if not cutoff:
+        return metric
+    return replace(
+        metric,
+        name=f"{metric.name}, first {cutoff}",
+        function=lambda hits, relevant: metric.function(hits[..., : int(cutoff)], relevant),
+    )
+
+
+def checked(key: str, *kinds: Kind) -> str:
+    """For the config: the key, if it names a metric of one of these kinds. It imports nothing."""
+    known = [name for name, metric in METRICS.items() if not kinds or metric.of in kinds]
+    if key not in known and ":" not in key:
+        raise ValueError(f'choose among {", ".join(known)}, or give "package.module:Name"')
+    return key
+
+
+def per_list(key: str, batch: ListBatch) -> Array:
+    """(users, lists), NaN for users who do not count."""
+    metric = find(key)
+    if metric.of == "hits":
+        relevant = batch.relevant.lengths[batch.tested, None]
+        return batch.among_all(metric.function(batch.hits, relevant))
+    values = np.asarray(metric.function(batch), float)
+    if values.shape != batch.sizes.shape:
+        raise InputError(
+            f"The metric {key} gave the shape {values.shape}. It must give one number for each "
+            f"user and list: {batch.sizes.shape}."
+        )
+    return values
+
+
+def _imported(key: str) -> Metric:
+    """A plain function stands for a metric of `lists`, described by its name and docstring."""
+    try:
+        found = pkgutil.resolve_name(key)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise InputError(
+            f"The metric {key} cannot be imported: {error}. Check the name, and install its "
+            "package or add its folder to PYTHONPATH."
+        ) from None
+    if inspect.isfunction(found):
+        return Metric(found.__name__, (inspect.getdoc(found) or "").partition("\n")[0], found)
+    if not isinstance(found, Metric):
+        raise InputError(f"{key} is no metric. Name a function or an adaptdiv_spark.Metric.")
+    return found
+
+
+ACCURACY = {key: one.function for key, one in METRICS.items() if one.of == "hits"}
+DIVERSITY = {key: one.function for key, one in METRICS.items() if one.of == "lists"}
+AGGREGATE = {key: one.function for key, one in METRICS.items() if one.of == "exposure"}
+LOWER_IS_BETTER = {key for key, one in METRICS.items() if one.lower_is_better}

@@ -4,7 +4,7 @@ A *column* is one way of making lists: a model's candidates, or a re-ranking of 
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -49,10 +49,10 @@ class Sums(NamedTuple):
         groups, moments = _groups(cold, quadrants), {}
         paired: dict[tuple[str, int, int], Paired] = {}
         for name in names:
-            if name not in metrics.AGGREGATE:
+            if (kind := metrics.find(name).of) != "exposure":
                 values = metrics.per_list(name, batch)
                 # Accuracy counts few users of a click log, and the rest need not be summed.
-                few = name.partition("@")[0] in metrics.ACCURACY
+                few = kind == "hits"
                 values = values[batch.tested] if few else values
                 moments[name] = Moments.of(values, groups[:, batch.tested] if few else groups)
                 paired |= {(name, a, b): Paired.of(values[:, a] - values[:, b]) for a, b in pairs}
@@ -77,13 +77,19 @@ class Results:
     attributes: Sequence[str]
     item_stats: ItemStats
     sums: Sums
+    _of_exposure: dict[tuple[str, int], float | None] = field(default_factory=dict, repr=False)
+    """Kept, as each takes a pass over the catalogue."""
 
     def value(self, metric: str, column: int, group: int = EVERYONE) -> float | None:
         """None where no user counts, and for a group on a metric of all lists together."""
-        if metric not in metrics.AGGREGATE:
+        if metric in self.sums.moments:
             return _finite(self.sums.moments[metric].mean[group, column])
-        given = (self.sums.exposure[column], self.sums.lists[column], self.item_stats)
-        return _finite(metrics.AGGREGATE[metric](*given)) if group == EVERYONE else None
+        if group != EVERYONE:
+            return None
+        if (metric, column) not in self._of_exposure:
+            given = (self.sums.exposure[column], self.sums.lists[column], self.item_stats)
+            self._of_exposure[metric, column] = _finite(metrics.find(metric).function(*given))
+        return self._of_exposure[metric, column]
 
     def values(self, column: int, group: int = EVERYONE) -> dict[str, float]:
         found = {metric: self.value(metric, column, group) for metric in self.metrics}

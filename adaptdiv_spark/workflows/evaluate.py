@@ -3,17 +3,24 @@
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import count
 from typing import Any
 
 from adaptdiv_spark.config import Config, load_config
 from adaptdiv_spark.config.loading import tree_of
 from adaptdiv_spark.data.job import Job
 from adaptdiv_spark.data.splitting import TrainingPart, read_split
+from adaptdiv_spark.errors import InputError
 from adaptdiv_spark.evaluation import model_search
 from adaptdiv_spark.evaluation.given_lists import check_lists
-from adaptdiv_spark.evaluation.measuring import Entry, Measurement, measure, metric_names
+from adaptdiv_spark.evaluation.measuring import (
+    Entry,
+    Measurement,
+    measure,
+    measure_settled,
+    metric_names,
+)
 from adaptdiv_spark.evaluation.model_search import Variant
+from adaptdiv_spark.metrics import find
 from adaptdiv_spark.metrics.results import Results
 from adaptdiv_spark.publishing import reports
 from adaptdiv_spark.publishing.publish import check_writable
@@ -49,7 +56,8 @@ def wants_eild(config: Config, variants: Sequence[Variant] = ()) -> bool:
     eild = config.evaluate.eild
     if eild is None:
         eild = any(one.needs_embeddings for one in configs)
-    eild |= "eild" in config.evaluate.choose_by
+    asked = [*config.evaluate.choose_by, *config.evaluate.metrics]
+    eild |= any(find(key).needs == "embeddings" for key in asked)
     for one in configs:
         training.check_libraries(one)
     if eild:
@@ -85,10 +93,16 @@ def _of_models(job: Job) -> Evaluation:
     variants = model_search.variants_of(config)
     everyone = [variant for some in variants.values() for variant in some]
     eild, undecided = wants_eild(config, everyone), len(everyone) > len(variants)
+    names = metric_names(config, eild)
+    for key in choose_by:
+        if key not in names or find(key).lower_is_better:
+            raise InputError(
+                f"evaluate.choose_by names {key}. Choose a metric on which higher is better, and "
+                "for which the config has the attributes."
+            )
     embeds = eild or any(variant.config.needs_embeddings for variant in everyone)
     dataset = read_split(job, keep_log=embeds or undecided)
     exposure.check_cap(dataset, config)
-    names = metric_names(config, eild)
 
     if undecided:
         validation = dataset.for_validation(keep_log=embeds)
@@ -98,17 +112,20 @@ def _of_models(job: Job) -> Evaluation:
                 variants[model] = list(model_search.try_out(validation, plan, some, choose_by))
 
     plan, entries, models = make_plan(dataset, None), [], {}
+    several = len(variants) > 1
     for model, some in variants.items():
         chosen, before = model_search.best_of(some, choose_by), job.seconds.get("train", 0)
         own = model_search.with_model(plan, training.fit(dataset, chosen.config), chosen.config)
         columns = [f"{model} {stage}" if config.evaluate.models else stage for stage in STAGES]
-        entries.append(Entry(own, exposure.before_and_after(dataset, own, config), columns))
+        entry, measured = measure_settled(dataset, own, config, columns, [] if several else names)
+        entries.append(entry)
         models[model] = {
             "chosen": chosen.keys,
             "seconds_to_train": round(job.seconds.get("train", 0) - before, 2),
             "validation": [{**one.keys, **one.scores} for one in some if one.scores],
         }
-    measured = _measure_within_cap(dataset, entries, names)
+    if several:  # paired tests need all models' lists in one pass
+        measured = measure(dataset, entries, names, _pairs(len(entries)))
     by_model = {
         model: {stage: measured.results.values(2 * n + row) for row, stage in enumerate(STAGES)}
         for n, model in enumerate(models)
@@ -117,24 +134,11 @@ def _of_models(job: Job) -> Evaluation:
     return _finish(dataset, measured, metrics, models)
 
 
-def _measure_within_cap(
-    dataset: TrainingPart, entries: list[Entry], names: list[str]
-) -> Measurement:
-    """Lists that pass an exposure cap are made again, as a run would make them."""
-    firsts = range(0, 2 * len(entries), 2)
-    pairs = [(first + AFTER, first + BEFORE) for first in firsts]
-    pairs += [(first + BEFORE, BEFORE) for first in firsts[1:]]
-    for attempt in count():
-        measured, again = measure(dataset, entries, names, pairs), False
-        sums, config = measured.results.sums, dataset.job.config
-        for number, (entry, first) in enumerate(zip(entries, firsts, strict=True)):
-            assert entry.settings
-            shares = sums.exposure[first + AFTER] / max(sums.lists[first + AFTER], 1)
-            if better := exposure.corrected(dataset, config, entry.settings, shares, attempt):
-                entries[number], again = entry._replace(settings=better), True
-        if not again:
-            break
-    return measured
+def _pairs(models: int) -> list[tuple[int, int]]:
+    """Each re-ranking against its candidates, and those against the first model's."""
+    firsts = range(0, 2 * models, 2)
+    own = [(first + AFTER, first + BEFORE) for first in firsts]
+    return own + [(first + BEFORE, BEFORE) for first in firsts[1:]]
 
 
 def _finish(

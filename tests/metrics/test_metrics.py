@@ -68,7 +68,7 @@ def stated_accuracy(items, relevant, k):
 @given(seed=seeds, k=st.sampled_from([1, 3, LENGTH]))
 def test_accuracy_is_as_stated(seed, k):
     batch, lists, relevant, *_ = random_case(seed)
-    for name in metrics.ACCURACY:
+    for name in stated_accuracy([0], [0], 1):
         stated = [
             stated_accuracy(items, wanted, k)[name] if wanted else math.nan
             for items, wanted in zip(lists, relevant, strict=True)
@@ -198,4 +198,4 @@ def test_personalization_is_the_mean_over_pairs_of_lists(lists):
 
 def test_the_tail_is_the_least_popular_four_fifths():
     batch = judge([[23, 24], [0, 29], [28]], [[]] * 3, 2)
-    assert metrics.AGGREGATE["long_tail"](batch.exposure()[0], 3, batch.item_stats) == 2 / 5
+    assert metrics.find("long_tail").function(batch.exposure()[0], 3, batch.item_stats) == 2 / 5
