@@ -18,9 +18,10 @@ Count = int | Literal["elbow"]
 
 DEFAULT_COUNT = 20
 _ELBOW_AMONG = (2, 3, 4, 6, 8, 10, 13, 16, 20, 25, 30, 40, 50)
-_STEPS = 10
-_SOFTNESS = 0.25
+_STEPS = 5
+_SOFTNESS = 0.3
 """The width of a border, as a share of the mean margin by which points prefer their centre."""
+_SAME = 1e-10
 _POINTS_AT_ONCE = 10_000
 
 
@@ -29,7 +30,8 @@ def cluster(
 ) -> Array:
     """A cluster number for each unit vector, or -1 for a row of zeros.
 
-    `keys` are the hashes of the rows' ids. `weights` are above 0.
+    `keys` are the hashes of the rows' ids. `weights`, all above 0, are for points that are learnt
+    from the log. Each row shifts them all a little, so their first centres go by weight alone.
     """
     labels = np.full(len(keys), -1)
     # One thread, because sums over several would depend on the number of cores.
@@ -39,10 +41,11 @@ def cluster(
             return labels
         chosen = described[sample_of(keys[described], seed)]
         sample = points[chosen]
+        spread = 3 if weights is None else 0
         weights = np.ones(len(chosen)) if weights is None else weights[chosen]
         weights = (weights / weights.sum()).astype(np.float32)
         wanted = _ELBOW_AMONG if count == "elbow" else [count]
-        starts = _first_centres(sample, mix(keys[chosen], seed), weights, max(wanted))
+        starts = _first_centres(sample, mix(keys[chosen], seed), weights, spread, max(wanted))
         counts = np.unique(np.minimum(wanted, len(starts)))
         fits = [_refined(starts[:k], sample, weights) for k in counts]
         inertias = [weights @ _distances(centres, sample).min(axis=0) for centres in fits]
@@ -77,16 +80,16 @@ def _distances(centres: Array, points: Array) -> Array:
     return (-2 * centres) @ points.T + (1 + np.sum(centres**2, axis=1))[:, None]
 
 
-def _first_centres(points: Array, keys: Array, weights: Array, count: int) -> Array:
-    """As k-means++, with a stronger liking for far points. Fewer if no distinct point is left."""
+def _first_centres(points: Array, keys: Array, weights: Array, spread: int, count: int) -> Array:
+    """As k-means++, which has a `spread` of 1. Fewer than `count` if no other point is left."""
     nearest, chosen = np.ones(len(points)), []
     for number in range(count):
         # The winner of this race is a draw in proportion to the odds.
-        odds = weights * nearest**3
+        odds = weights * nearest**spread * (nearest > _SAME)
         chosen.append(np.argmax(odds / -np.log(uniform(keys, number + 1))))
         distances = np.square(points - points[chosen[-1]]).sum(axis=1, dtype=np.float64)
         nearest = np.minimum(nearest, distances) if number else distances
-        if nearest.max() < 1e-10:
+        if nearest.max() <= _SAME:
             break
     return points[chosen]
 

@@ -50,3 +50,11 @@ def test_clusters_are_as_tight_as_those_of_scikit_learn():
     labels = clusters_of(points, 20)
     inertia = sum(points[labels == k].var(axis=0).sum() * np.sum(labels == k) for k in range(20))
     assert inertia < 1.05 * KMeans(20, n_init=1, random_state=0).fit(points).inertia_
+
+
+def test_a_new_first_point_moves_few_others_even_where_there_are_no_groups():
+    points = unit_rows(np.random.default_rng(0).normal(size=(3001, 20)))
+    keys = np.arange(3001, dtype=np.uint64)
+    before, after = cluster(points[1:], keys[1:], 20, 0), cluster(points, keys, 20, 0)[1:]
+    assert len(set(before)) == 20
+    assert np.mean(before != after) < 0.02
