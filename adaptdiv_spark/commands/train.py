@@ -3,6 +3,7 @@
 from argparse import Namespace
 
 from adaptdiv_spark.commands import job_of
+from adaptdiv_spark.redaction import without_passwords
 
 
 def main(options: Namespace) -> None:
@@ -14,4 +15,5 @@ def main(options: Namespace) -> None:
         check_writable(job.engine, job.config.output.path, "models")
         model, folder = train(job), f"{job.config.output.path}/models/{job.id}"
         save_model(job.storage, model, folder)
-    print(f"Trained {model.name} on {int(model.model.known.sum()):,} items.\nModel: {folder}")
+    print(f"Trained {model.name} on {int(model.model.known.sum()):,} items.")
+    print(without_passwords(f"Model: {folder}"))

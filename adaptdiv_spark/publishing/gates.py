@@ -1,35 +1,31 @@
 """The quality gates: what is measured of a run, and which measures stop it being published."""
 
-from collections.abc import Iterator
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any
 
-import numpy as np
-import pyarrow as pa
-
+from adaptdiv_spark.arrays import Array
 from adaptdiv_spark.config.output import Gates
-from adaptdiv_spark.config.tables import Table
+from adaptdiv_spark.data.dataset import Dataset
 from adaptdiv_spark.data.job import Job
-from adaptdiv_spark.data.tables import open_table
-from adaptdiv_spark.engine.interface import Engine
-from adaptdiv_spark.errors import GateError
-from adaptdiv_spark.hashing import hash_ids
-from adaptdiv_spark.publishing.runs import Run
-from adaptdiv_spark.reading import cells
-from adaptdiv_spark.reading.tally import Tally
+from adaptdiv_spark.errors import GateError, InputError
+from adaptdiv_spark.publishing import runs
+from adaptdiv_spark.publishing.list_change import list_change, stored_sample
+from adaptdiv_spark.publishing.records import Run
 
 Measures = dict[str, float]
 """Each is named as its key in `[gates]`, less the `max_`."""
 
-_SAMPLED_USERS = 20_000
 _FINDINGS = {
     "age_hours": "The log's newest row is {:,.1f} hours old",
     "row_drop": "The log has {:.1%} fewer rows than in the last run",
+    "item_drop": "{:.1%} fewer items are eligible than in the last run",
     "user_drop": "{:.1%} fewer users get a list than in the last run",
     "short_share": "{:.1%} of users get a short list or none",
     "popular_share": "{:.1%} of users get popular items only",
     "list_change": "{:.1%} of returning users' items are new since the last run",
 }
+_REFUSED = "A quality gate refused the run, so nothing was published."
 
 
 def enforce(gates: Gates, measures: Measures) -> None:
@@ -41,69 +37,76 @@ def enforce(gates: Gates, measures: Measures) -> None:
     ]
     if refusals:
         raise GateError(
-            f"A quality gate refused the run, so nothing was published.{''.join(refusals)}\n"
-            "Check the input. If this is expected, raise the limit in the config, or for one run "
-            "with --set gates.KEY=LIMIT."
+            f"{_REFUSED}{''.join(refusals)}\nCheck the input. If this is expected, raise the limit "
+            "in the config, or for one run with --set gates.KEY=LIMIT."
         )
 
 
-def measure_input(job: Job, last: Run | None) -> Measures:
+def check_input(dataset: Dataset) -> None:
+    """The gates that can be passed before training."""
+    job = dataset.job
+    last = baseline(job, last_run(job))
+    enforce(job.config.gates, measure_input(job, last, int(dataset.eligible.sum())))
+
+
+def last_run(job: Job) -> Run | None:
+    """The run that this one would replace."""
+    return runs.nearby(job.storage, job.config.output.path, runs.find_latest)
+
+
+def baseline(job: Job, last: Run | None) -> Run | None:
+    """The run to compare with: the last or, for a backfill, the last that saw no later row."""
+    as_of = job.config.interactions.as_of
+
+    def is_comparable(run: Run) -> bool:
+        return not (as_of and (seen := run.facts.newest_row) and as_of <= seen)
+
+    if not last or is_comparable(last):
+        return last
+    line = runs.recent_runs(job.storage, job.config.output.path, None)
+    return next(filter(is_comparable, line), None)
+
+
+def measure_input(job: Job, last: Run | None, eligible: int | None = None) -> Measures:
     """What is known before training."""
     measures, as_of = {}, job.config.interactions.as_of
     if newest := newest_row(job):
         measures["age_hours"] = ((as_of or job.started) - newest).total_seconds() / 3600
-    if last and not _is_backfill(job, last):
-        rows = last.record["rows"]["interactions"]["kept"]
-        measures["row_drop"] = 1 - job.tallies["interactions"].kept / rows
+    elif job.config.gates.max_age_hours:
+        raise GateError(
+            f"{_REFUSED} No row of the log has a time that has come, so gates.max_age_hours cannot "
+            "be passed. Check interactions.time and its zone."
+        )
+    if last := baseline(job, last):
+        measures["row_drop"] = 1 - job.tallies["interactions"].kept / last.facts.rows
+        if last.facts.eligible and eligible is not None:
+            measures["item_drop"] = 1 - eligible / last.facts.eligible
     return measures
 
 
-def measure_lists(job: Job, last: Run | None, users: dict[str, Any], lists: str) -> Measures:
-    """`users` are the summary's counts, and `lists` the folder of the unpublished lists."""
+def measure_lists(job: Job, last: Run | None, users: dict[str, Any], sample: Array) -> Measures:
+    """`users` are the summary's counts, and `sample` is that of the unpublished lists."""
     measures = {
         "short_share": (users["short"] + users["without_list"]) / max(users["total"], 1),
         "popular_share": users["popular"] / max(users["total"], 1),
     }
-    if not last or _is_backfill(job, last):
+    if not last:
         return measures
-    same_users = bool(job.config.users) == ("users" in last.record["config"])
-    if same_users and (served := last.record["users"]["served"]):
-        measures["user_drop"] = 1 - users["served"] / served
-    if job.config.gates.max_list_change is not None:
-        one_user_in = 1 + users["served"] // _SAMPLED_USERS
-        old, new = (_sample(job.engine, folder, one_user_in) for folder in (last.lists, lists))
-        measures["list_change"] = list_change(old, new)
+    if bool(job.config.users) == ("users" in last.facts.config) and last.facts.served:
+        measures["user_drop"] = 1 - users["served"] / last.facts.served
+    try:
+        old = job.storage.nearby(partial(stored_sample, run=last))
+        measures["list_change"] = list_change(old, sample)
+    except InputError as error:
+        if job.config.gates.max_list_change not in (None, 1):
+            raise InputError(
+                f"{error} gates.max_list_change compares with those lists. Go back to a whole run "
+                "with `adaptdiv rollback`, or add --set gates.max_list_change=1."
+            ) from None
+        job.notes.append(f"The change of the lists was not measured. {error}")
     return measures
-
-
-def list_change(old: pa.Table, new: pa.Table) -> float:
-    """The share of `new`'s rows that `old` lacks, among users of both. 1 if there is none."""
-    returning = new.join(old, "user", join_type="left semi")
-    changed = returning.join(old, ["user", "item"], join_type="left anti")
-    return len(changed) / len(returning) if len(returning) else 1.0
-
-
-def _sample(engine: Engine, folder: str, one_user_in: int) -> pa.Table:
-    """The lists of a fixed sample of users."""
-
-    def sampled(tables: Iterator[pa.Table], _: Tally) -> Iterator[pa.Table]:
-        for rows in tables:
-            pairs = pa.table({name: cells.ids(rows[name]) for name in ("user", "item")})
-            yield pairs.filter(hash_ids(pairs["user"].chunk(0)) % np.uint64(one_user_in) == 0)
-
-    readings = open_table(engine, "lists", Table(path=folder)).scan.start(engine, ["user", "item"])
-    parts = [part for reading in readings for part in engine.collect(reading.feed(sampled))]
-    return pa.concat_tables(
-        [pa.schema({"user": pa.string(), "item": pa.string()}).empty_table(), *parts]
-    )
 
 
 def newest_row(job: Job) -> datetime | None:
     seconds = job.tallies["interactions"].latest
     return None if seconds is None else datetime.fromtimestamp(seconds, UTC)
-
-
-def _is_backfill(job: Job, last: Run) -> bool:
-    """Whether the run is asked to see less of the log than the last one saw."""
-    as_of, seen = job.config.interactions.as_of, last.record.get("newest_row")
-    return bool(as_of and seen and as_of <= datetime.fromisoformat(seen))

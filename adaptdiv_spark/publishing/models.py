@@ -1,9 +1,12 @@
 """Saved models, in an output folder or anywhere else."""
 
+from typing import Any
+
 from adaptdiv_spark.engine.storage import Storage
 from adaptdiv_spark.errors import InputError
 from adaptdiv_spark.models.saving import MANIFEST, TrainedModel, read_model, write_model
-from adaptdiv_spark.publishing.runs import latest_id, read_run
+from adaptdiv_spark.publishing.runs import find_latest, nearby
+from adaptdiv_spark.redaction import redacted
 
 
 def save_model(storage: Storage, model: TrainedModel, folder: str) -> None:
@@ -25,10 +28,20 @@ def load_model(storage: Storage, folder: str) -> TrainedModel:
         return read_model(copy, folder)
 
 
+def describe_model(model: TrainedModel) -> dict[str, Any]:
+    """For a run's record."""
+    folder = getattr(model, "folder", None)
+    return redacted({"name": model.name, "settings": model.settings, "folder": folder})
+
+
 def newest_model(storage: Storage, output: str) -> str:
     """The folder of the newest whole model: from `train`, or from the run that `LATEST` names."""
+    return nearby(storage, output, _newest_model)
+
+
+def _newest_model(storage: Storage, output: str) -> str:
     folders = {name: f"{output}/models/{name}" for name in storage.names(f"{output}/models")}
-    run = read_run(storage, output, latest_id(storage, output))
+    run = find_latest(storage, output)
     # A run of `recommend` holds a copy of an older model, which must not pass for a new one.
     if run and (run.record["trained"] or not folders):
         folders[run.id] = f"{run.folder}/model"

@@ -3,17 +3,25 @@
 import contextlib
 import json
 import logging
+from collections.abc import Callable
+from datetime import UTC, datetime
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from adaptdiv_spark.arrays import Array
+from adaptdiv_spark.config.output import Output
 from adaptdiv_spark.data.job import Job, new_id
 from adaptdiv_spark.engine.interface import Engine
+from adaptdiv_spark.engine.storage import Storage
 from adaptdiv_spark.errors import AdaptdivError, InputError
-from adaptdiv_spark.publishing import gates, runs
-from adaptdiv_spark.publishing.models import save_model
+from adaptdiv_spark.publishing import gates, list_change, runs
+from adaptdiv_spark.publishing.gates import last_run as last_run
+from adaptdiv_spark.publishing.models import describe_model, save_model
+from adaptdiv_spark.publishing.records import RECORD, RUN_FORMAT, Run, parts_of
 from adaptdiv_spark.publishing.reports import run_report
-from adaptdiv_spark.publishing.runs import IN_PROGRESS, RECORD, RUN_FORMAT, Run
+from adaptdiv_spark.publishing.retention import delete_old_runs
 from adaptdiv_spark.recommendation.exposure import AFTER
 from adaptdiv_spark.recommendation.lists import Recommendations
 
@@ -23,36 +31,42 @@ log = logging.getLogger("adaptdiv")
 def publish(result: Recommendations) -> Run:
     """A refusal or a failed write leaves `LATEST`, and every earlier run, as they were."""
     job = result.dataset.job
-    storage, output = job.storage, job.config.output
-    folder = f"{output.path}/runs/{job.id}"
-    if storage.exists(folder):
-        raise InputError(f"These lists are in {folder} already. Publish a result only once.")
+    write = partial(_write_run, result)
+    return publish_folder(job.engine, job.config.output, job.id, write, _fatigue_runs(job))
+
+
+def publish_folder(
+    engine: Engine,
+    output: Output,
+    name: str,
+    write: Callable[[str], dict[str, Any]],
+    fatigue_runs: int = 0,
+) -> Run:
+    """`write` fills the folder that it is given, and returns the record or raises."""
+    storage, folder, keep = engine.storage, f"{output.path}/runs/{name}", output.keep_runs
+    runs.nearby(storage, folder, _begin)
     try:
-        storage.write(f"{folder}/{IN_PROGRESS}", b"")
-        with job.stage("write"):
-            _write_contents(result, folder)
-        run = Run(job.id, folder, _checked_record(result, folder))
-        storage.write(f"{folder}/{RECORD}", f"{json.dumps(run.record, indent=2)}\n".encode())
+        run = Run(name, folder, write(folder))
+        storage.replace(f"{folder}/{RECORD}", f"{json.dumps(run.record, indent=2)}\n".encode())
     except BaseException:
         with contextlib.suppress(AdaptdivError):
-            storage.delete(folder)
+            # A write that reports a failure may have happened, and a rollback may take the run.
+            if not storage.exists(f"{folder}/{RECORD}"):
+                storage.delete(folder)
         raise
-    # From here the folder stays: a replacement that reports a failure may still have happened.
-    runs.make_latest(job.engine, output, run)
+    runs.point_latest(storage, output.path, name)
+
+    def tidy(storage: Storage, path: str) -> list[str]:
+        storage.delete(f"{path}/runs/{name}/{runs.IN_PROGRESS}")
+        return delete_old_runs(storage, path, keep, fatigue_runs) if keep else []
+
+    runs.show_latest(engine, output, run)
     try:
-        storage.delete(f"{folder}/{IN_PROGRESS}")
-        if output.keep_runs:
-            for name in runs.delete_old_runs(storage, output.path, output.keep_runs):
-                log.info("deleted the old run %s", name)
+        for deleted in runs.nearby(storage, output.path, tidy):
+            log.info("deleted the old run %s", deleted)
     except AdaptdivError as error:
         log.warning("The run is published, but tidying up failed. %s", error)
     return run
-
-
-def last_run(job: Job) -> Run | None:
-    """The run that this one would replace. A damaged one must not block all that come after."""
-    output = job.config.output.path
-    return runs.read_run(job.storage, output, runs.latest_id(job.storage, output))
 
 
 def check_destination(job: Job) -> None:
@@ -61,6 +75,7 @@ def check_destination(job: Job) -> None:
     if job.config.gates.max_age_hours and not job.config.interactions.time:
         raise InputError("gates.max_age_hours needs a time column. Set interactions.time.")
     check_writable(job.engine, output.path, "runs")
+    gates.last_run(job)
     if output.catalog_table:
         table = runs.output_table(job.engine, output.catalog_table)
         table.check()
@@ -73,41 +88,59 @@ def check_destination(job: Job) -> None:
 
 def check_writable(engine: Engine, output: str, below: str) -> None:
     """Try a file in `output`, and in its folder `below` if that is there."""
-    storage = engine.storage
+    storage, trial = engine.storage, f"trial-{new_id()}"
+
+    def write(storage: Storage, output: str) -> None:
+        if storage.exists(f"{output}/{below}"):
+            storage.write(f"{output}/{below}/{trial}", b"trial")
+            storage.delete(f"{output}/{below}/{trial}")
+        storage.write(f"{output}/{trial}", b"trial")
+
     try:
-        for folder in [output, *filter(storage.exists, [f"{output}/{below}"])]:
-            trial = f"{folder}/trial-{new_id()}"
-            storage.write(trial, b"trial")
-            try:
-                is_shared = folder != output or engine.tasks_see(trial)
-            finally:
-                storage.delete(trial)
-            if not is_shared:
+        runs.nearby(storage, output, write)
+        try:
+            if not engine.tasks_see(f"{output}/{trial}"):
                 raise InputError(f"The executors do not all see the same {output}")
+        finally:
+            storage.delete(f"{output}/{trial}")
     except InputError as error:
         raise InputError(
             f"{str(error).rstrip('.')}. Set output.path to a folder that the job can write to."
         ) from None
 
 
-def _write_contents(result: Recommendations, folder: str) -> None:
-    job = result.dataset.job
-    job.engine.write(result.list_table(), f"{folder}/recommendations")
-    if job.config.output.profiles:
-        job.engine.write(result.profile_table(), f"{folder}/profiles")
-    if result.model:
-        save_model(job.storage, result.model, f"{folder}/model")
-    job.storage.write(f"{folder}/report.html", run_report(result).encode())
-    if job.config.exposure.is_on:
-        job.storage.write(f"{folder}/prices.json", json.dumps(_prices(result)).encode())
+def _begin(storage: Storage, folder: str) -> None:
+    if storage.exists(folder):
+        raise InputError(f"These lists are in {folder} already. Publish a result only once.")
+    storage.write(f"{folder}/{runs.IN_PROGRESS}", b"")
 
 
-def _checked_record(result: Recommendations, folder: str) -> dict[str, Any]:
-    """The record of a written run. Raises if the run must not be published."""
+def _write_run(result: Recommendations, folder: str) -> dict[str, Any]:
     job, lists = result.dataset.job, f"{folder}/recommendations"
-    last, newest = last_run(job), gates.newest_row(job)
-    measures = gates.measure_input(job, last)
-    measures |= gates.measure_lists(job, last, result.summary["users"], lists)
+    with job.stage("write"):
+        job.engine.write(result.list_table(), lists)
+        if job.config.output.profiles:
+            job.engine.write(result.profile_table(), f"{folder}/profiles")
+        if result.model:
+            save_model(job.storage, result.model, f"{folder}/model")
+        sample = list_change.sample_of(result)
+    record = _checked_record(result, lists, sample)
+    files = {list_change.SAMPLE: list_change.to_bytes(sample)}
+    files["report.html"] = run_report(result).encode()
+    if job.config.exposure.is_on:
+        files["prices.json"] = json.dumps(_prices(result)).encode()
+    for name, data in files.items():
+        job.storage.write(f"{folder}/{name}", data)
+    return record
+
+
+def _checked_record(result: Recommendations, lists: str, sample: Array) -> dict[str, Any]:
+    """The record of a written run. Raises if the run must not be published."""
+    job, summary = result.dataset.job, result.summary
+    last, newest = gates.last_run(job), gates.newest_row(job)
+    baseline = gates.baseline(job, last)
+    measures = gates.measure_input(job, baseline, summary["items"]["eligible"])
+    measures |= gates.measure_lists(job, baseline, summary["users"], sample)
     job.check_inputs_unchanged()
     gates.enforce(job.config.gates, measures)
     if table := job.config.output.catalog_table:
@@ -115,11 +148,21 @@ def _checked_record(result: Recommendations, folder: str) -> dict[str, Any]:
     publication = {
         "format": RUN_FORMAT,
         "previous": last and last.id,
+        "published": datetime.now(UTC).isoformat(),
         "trained": "train" in job.seconds,
+        "model": result.model and describe_model(result.model),
         "newest_row": newest and newest.isoformat(),
+        "list_change": measures.get("list_change"),
         "gates": measures,
     }
-    return publication | result.summary | job.record()
+    record = publication | summary | job.record()
+    if model := result.model:  # a saved one need not be the config's
+        record["config"]["candidates"] |= {"model": model.name, model.name: model.settings}
+    return record | {"parts": {part.name: part.size for part in parts_of(job.storage, lists)}}
+
+
+def _fatigue_runs(job: Job) -> int:
+    return getattr(job.config, "fatigue_runs", 0)
 
 
 def _prices(result: Recommendations) -> dict[str, Any]:

@@ -1,95 +1,139 @@
-"""The runs of an output folder: which one `LATEST` names, going back, and deleting old ones.
+"""The runs of an output folder: which one `LATEST` names, those before it, and going back.
 
-A run is whole once it has its record. It carries a mark from its first file until `LATEST` has
-moved, so that another run's retention leaves it alone.
+A run is finished once it has its record. It holds the file `_IN_PROGRESS` from its start until
+`LATEST` has moved, so that another run's clean-up leaves it alone.
 """
 
-import json
-import re
-from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
-from typing import Any
+import time
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from datetime import datetime
+from itertools import islice
+from typing import TYPE_CHECKING, Any
 
-from adaptdiv_spark.config.output import Output
-from adaptdiv_spark.engine.interface import Engine
-from adaptdiv_spark.engine.storage import Storage
+from adaptdiv_spark.engine.storage import Result, Storage
 from adaptdiv_spark.errors import AdaptdivError, InputError
+from adaptdiv_spark.publishing.marks import is_marked, put_mark
+from adaptdiv_spark.publishing.records import RECORD, RUN_ID, read_if_there, read_run, whole_parts
+from adaptdiv_spark.publishing.records import Run as Run
 
-RUN_FORMAT = 1
-RECORD = "run.json"
+if TYPE_CHECKING:
+    from adaptdiv_spark.config.output import Output
+    from adaptdiv_spark.engine.interface import Engine
+
 IN_PROGRESS = "_IN_PROGRESS"
 
-_ID = re.compile(r"\d{8}T\d{9}Z-[0-9a-f]{6}")
-_ABANDONED_AFTER = timedelta(days=7)
+_PAUSES = (0, 0.05, 0.25)
+"""Seconds before each further look at `LATEST`. Azure replaces a file by deleting it first."""
+_RUNS_OFFERED = 5
 
 
-@dataclass(frozen=True)
-class Run:
-    """A whole run."""
-
-    id: str
-    folder: str
-    record: dict[str, Any]
-    """What `run.json` holds."""
-
-    @property
-    def lists(self) -> str:
-        """The folder of its lists."""
-        return f"{self.folder}/recommendations"
+def nearby(storage: Storage, output: str, work: Callable[[Storage, str], Result]) -> Result:
+    """Call `work(storage, output)` where its many calls are quickest."""
+    output = storage.path_for_nearby(output)
+    return storage.nearby(lambda near: work(near, output))
 
 
 def latest_run(storage: Storage, output: str) -> Run:
     """The run that `LATEST` names in the folder `output`."""
-    if not (name := latest_id(storage, output)):
-        raise InputError(f"{output} holds no published run. Run `adaptdiv run` first.")
-    if not (run := read_run(storage, output, name)):
-        raise InputError(
-            f"{output}/LATEST names {name!r}, which is not a whole run that this version can "
-            "read. Run again, or name another with `adaptdiv rollback --to`."
-        )
+    if not (run := nearby(storage, output, find_latest)):
+        raise InputError(f"{output} holds no published run. Publish one first.")
     return run
 
 
+def find_latest(storage: Storage, output: str) -> Run | None:
+    """None only if nothing was ever published. Damage raises, as it would turn the gates off."""
+    pauses, name = list(_PAUSES), latest_id(storage, output)
+    while True:
+        try:
+            return _run_named_latest(storage, output, name)
+        except InputError as error:
+            if not pauses:
+                raise InputError(f"{error} {_way_on(storage, output)}") from None
+        time.sleep(pauses[0])
+        before, name = name, latest_id(storage, output)
+        if name == before:  # else another job has moved it meanwhile
+            del pauses[0]
+
+
 def latest_id(storage: Storage, output: str) -> str | None:
-    path = f"{output}/LATEST"
-    return (
-        storage.read(path, 0, 200).decode(errors="replace").strip()
-        if storage.exists(path)
-        else None
-    )
+    stored = read_if_there(storage, f"{output}/LATEST")
+    return None if stored is None else stored[:200].decode(errors="replace").strip()
 
 
-def read_run(storage: Storage, output: str, name: str | None) -> Run | None:
-    """None unless adaptdiv made the folder and finished it, in a format that this version knows."""
-    folder = f"{output}/runs/{name}"
-    if not (name and _ID.fullmatch(name) and storage.exists(f"{folder}/{RECORD}")):
-        return None
-    try:
-        record = json.loads(storage.read(f"{folder}/{RECORD}"))
-        ours = record["id"] == name and record["format"] <= RUN_FORMAT
-    except (ValueError, KeyError, TypeError):
-        return None
-    return Run(name, folder, record) if ours else None
-
-
-def whole_runs(storage: Storage, output: str) -> list[Run]:
+def run_ids(storage: Storage, output: str) -> list[str]:
     """The newest first."""
-    runs = (read_run(storage, output, name) for name in storage.names(f"{output}/runs"))
-    return [run for run in runs if run][::-1]
+    return [name for name in storage.names(f"{output}/runs")[::-1] if RUN_ID.fullmatch(name)]
 
 
-def output_table(engine: Engine, name: str) -> Any:
+def line_from(storage: Storage, output: str, run: Run | None) -> Iterator[Run]:
+    """The run, the one that it replaced, and so on, as far as they are kept."""
+    met = set()
+    while run and run.id not in met:
+        yield run
+        met.add(run.id)
+        run = read_run(storage, output, run.record["previous"])
+
+
+def recent_runs(storage: Storage, output: str, most: int | None) -> list[Run]:
+    """The line from `LATEST`, up to a record that cannot be read."""
+
+    def work(storage: Storage, output: str) -> list[Run]:
+        latest, found = find_latest(storage, output), []
+        with suppress(InputError):
+            for run in islice(line_from(storage, output, latest), most):
+                found.append(run)  # noqa: PERF402
+        return found
+
+    return nearby(storage, output, work)
+
+
+def shown_runs(storage: Storage, output: str, count: int, before: datetime) -> list[Run]:
+    """The last runs of the line from `LATEST` that stand for a time before the given one."""
+
+    def work(storage: Storage, output: str) -> list[Run]:
+        line = line_from(storage, output, find_latest(storage, output))
+        try:
+            shown = list(islice((run for run in line if run.moment < before), count))
+            for run in shown:
+                whole_parts(storage, run)
+        except InputError as error:
+            raise InputError(
+                f"{error} Fatigue reads that run. Restore it, or publish with --set fatigue.runs=N "
+                "for fewer runs until it is out of reach."
+            ) from None
+        return shown
+
+    return nearby(storage, output, work) if count else []
+
+
+def point_latest(storage: Storage, output: str, name: str) -> None:
+    """The one step that publishes."""
+    storage.replace(f"{output}/LATEST", f"{name}\n".encode())
+
+
+def rollback(engine: "Engine", output: "Output", to: str | None = None) -> Run:
+    """Point `LATEST` at the run that the present one replaced, or at the run `to`."""
+    storage = engine.storage
+    name = to or latest_run(storage, output.path).record["previous"]
+    if output.catalog_table:
+        run = nearby(storage, output.path, lambda near, path: _whole_run(near, path, name))
+        output_table(engine, output.catalog_table).check(run.lists)
+    run = nearby(storage, output.path, lambda near, path: _restore(near, path, name))
+    show_latest(engine, output, run)
+    return run
+
+
+def output_table(engine: "Engine", name: str) -> Any:
     return engine.frames("output.catalog_table").output_table(name)
 
 
-def make_latest(engine: Engine, output: Output, run: Run) -> None:
-    """Replacing `LATEST` is the one step that publishes. The catalog table follows it."""
-    storage = engine.storage
-    storage.replace(f"{output.path}/LATEST", f"{run.id}\n".encode())
+def show_latest(engine: "Engine", output: "Output", run: Run) -> None:
+    """Have the catalog table, if there is one, follow `LATEST`, which was just pointed at `run`."""
     shown = None
     try:
         # Another run may publish meanwhile, and have its turn at the table before this one.
-        while output.catalog_table and (latest := latest_run(storage, output.path)) != shown:
+        while output.catalog_table and (latest := latest_run(engine.storage, output.path)) != shown:
             output_table(engine, output.catalog_table).show(latest.lists)
             shown = latest
     except AdaptdivError as error:
@@ -99,41 +143,63 @@ def make_latest(engine: Engine, output: Output, run: Run) -> None:
         ) from error
 
 
-def rollback(engine: Engine, output: Output, to: str | None = None) -> Run:
-    """Point `LATEST` at the run that the present one replaced, or at the run `to`."""
-    storage = engine.storage
-    name = to or latest_run(storage, output.path).record.get("previous")
-    run = read_run(storage, output.path, name)
-    if not (run and storage.exists(f"{run.lists}/_SUCCESS")):
-        problem = f"{name} is not a whole run" if name else "The present run replaced none"
-        others = ", ".join(other.id for other in whole_runs(storage, output.path)[:10]) or "none"
-        raise InputError(f"{problem}. Name one with --to; the runs of {output.path} are: {others}.")
-    if output.catalog_table:
-        output_table(engine, output.catalog_table).check(run.lists)
-    make_latest(engine, output, run)
+def _restore(storage: Storage, output: str, name: str | None) -> Run:
+    name = _whole_run(storage, output, name).id
+    mark = put_mark(storage, output, "restoring", name)
+    try:
+        if is_marked(storage, output, "deleting", name):
+            raise AdaptdivError(f"Another job is deleting {name}. Try again, or name another run.")
+        run = _whole_run(storage, output, name)  # a clean-up may have come and gone
+        point_latest(storage, output, name)
+    finally:
+        with suppress(AdaptdivError):  # a mark that stays only keeps the run for longer
+            storage.delete(mark)
     return run
 
 
-def delete_old_runs(storage: Storage, output: str, keep: int) -> list[str]:
-    """Delete all but `keep` whole runs, and what killed drivers left long ago. Returns their ids.
+def _whole_run(storage: Storage, output: str, name: str | None) -> Run:
+    try:
+        if run := read_run(storage, output, name):
+            whole_parts(storage, run)
+            return run
+        problem = f"{name} is not a whole run." if name else "The present run replaced none."
+    except InputError as error:
+        problem = f"{name} is not a whole run. {error}"
+    others = ", ".join(_whole_ids(storage, output)) or "none"
+    raise InputError(f"{problem} Name one with --to; the newest whole runs of {output}: {others}.")
 
-    The runs that `rollback` would reach are kept first, and then the newest.
-    """
-    names = [name for name in storage.names(f"{output}/runs") if _ID.fullmatch(name)]
-    marked = {name for name in names if storage.exists(f"{output}/runs/{name}/{IN_PROGRESS}")}
-    long_ago = f"{datetime.now(UTC) - _ABANDONED_AFTER:%Y%m%dT%H%M%S}"
-    live = {name for name in marked if name > long_ago}
-    whole = {run.id: run for run in whole_runs(storage, output) if run.id in names}
-    # Read after the marks: a run that had lost its mark by then had also moved LATEST.
-    line = [latest_id(storage, output)]
-    while len(line) < keep and (run := read_run(storage, output, line[-1])):
-        line.append(run.record.get("previous"))
-    ranked = [name for name in dict.fromkeys([*line, *whole]) if name in whole]
-    kept = {*line, *[name for name in ranked if name in line or name not in live][:keep]}
-    doomed = sorted((whole.keys() | marked) - live - kept)
-    for name in doomed:
-        # In this order, a deletion that is cut short leaves no folder that passes for whole.
-        storage.write(f"{output}/runs/{name}/{IN_PROGRESS}", b"")
-        storage.delete(f"{output}/runs/{name}/{RECORD}")
-        storage.delete(f"{output}/runs/{name}")
-    return doomed
+
+def _whole_ids(storage: Storage, output: str) -> list[str]:
+    found: list[str] = []
+    for name in run_ids(storage, output):
+        with suppress(InputError):
+            if len(found) < _RUNS_OFFERED and (run := read_run(storage, output, name)):
+                whole_parts(storage, run)
+                found.append(name)
+    return found
+
+
+def _run_named_latest(storage: Storage, output: str, name: str | None) -> Run | None:
+    if name is None:
+        for folder in (f"{output}/runs/{other}" for other in run_ids(storage, output)):
+            finished = storage.exists(f"{folder}/{RECORD}")
+            if finished and not storage.exists(f"{folder}/{IN_PROGRESS}"):
+                raise InputError(f"{output}/LATEST is missing, although runs were published.")
+        return None
+    if not (run := read_run(storage, output, name)):
+        fault = f"names {name!r}, which is not a finished run" if name else "is empty"
+        raise InputError(f"{output}/LATEST {fault}.")
+    return run
+
+
+def _way_on(storage: Storage, output: str) -> str:
+    if whole := _whole_ids(storage, output):
+        flag = " --similar" if output.endswith("/similar") else ""
+        return (
+            f"Say which run is to be served with `adaptdiv rollback CONFIG{flag} --to ID`, then go "
+            f"on. The newest whole runs: {', '.join(whole)}."
+        )
+    return (
+        f"No whole run is left to go back to. To start afresh, move {output}/LATEST and "
+        f"{output}/runs away; the gates then have no earlier run to compare with."
+    )

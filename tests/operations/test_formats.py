@@ -23,9 +23,23 @@ def test_a_model_and_a_run_of_format_1_are_still_served_from(adaptdiv, old_outpu
     assert adaptdiv("recommend", "config.toml").status == 0
 
     assert record_of(old_output)["previous"] == first.name
+    assert record_of(old_output)["gates"]["item_drop"] == record_of(old_output)["list_change"] == 0
     assert_frame_equal(published(old_output), lists, atol=1e-4)
     assert adaptdiv("rollback", "config.toml").status == 0
     assert latest_run(old_output) == first
+
+
+@pytest.mark.parametrize(("size", "cause"), [(None, "0 of 36 rows"), (300, "no whole Parquet")])
+def test_a_run_of_format_1_is_checked_by_its_rows(adaptdiv, old_output, size, cause):
+    part = latest_run(old_output) / "recommendations" / "part-00000.parquet"
+    if size:
+        part.write_bytes(part.read_bytes()[:size])
+    else:
+        part.unlink()
+    assert adaptdiv("recommend", "config.toml", "--set", "gates.max_list_change=0.9").status == 2
+    assert "change of the lists was not measured" in adaptdiv("recommend", "config.toml").out
+    refused = adaptdiv("rollback", "config.toml")
+    assert (refused.status, cause in refused.err) == (2, True)
 
 
 @pytest.mark.parametrize(

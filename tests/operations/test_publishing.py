@@ -23,7 +23,8 @@ def test_a_run_is_a_whole_folder_that_latest_names(publish_to, finished, place):
 
     assert (place.folder / "LATEST").read_text() == run.id + "\n"
     names = {path.name for path in latest_run(place.folder).glob("[!.]*")}
-    assert names == {"recommendations", "profiles", "model", "run.json", "report.html"}
+    files = {"run.json", "report.html", "sample.npy"}
+    assert names - {"prices.json"} == {"recommendations", "profiles", "model", *files}
     assert run.id in (latest_run(place.folder) / "report.html").read_text()
     assert record_of(place.folder) == json.loads(json.dumps(run.record))
     expected = (
@@ -35,7 +36,7 @@ def test_a_run_is_a_whole_folder_that_latest_names(publish_to, finished, place):
     assert_frame_equal(published(place.folder), expected)
 
 
-@pytest.mark.parametrize("failing", ["_IN_PROGRESS", "_SUCCESS", "run.json", ".LATEST"])
+@pytest.mark.parametrize("failing", ["_IN_PROGRESS", "_SUCCESS", ".run.json", ".LATEST"])
 def test_a_failed_write_leaves_latest_and_a_rerun_works(publish_to, tmp_path, monkeypatch, failing):
     first, write = publish_to(tmp_path), ArrowStorage.write
 
@@ -74,7 +75,7 @@ def test_input_that_changes_during_a_run_stops_the_publish(publish_to, finished,
     assert contents(tmp_path) == before
 
 
-@pytest.mark.parametrize("moment", ["run.json", ".LATEST"])
+@pytest.mark.parametrize("moment", [".run.json", ".LATEST"])
 def test_of_two_runs_at_once_the_last_to_publish_wins(
     publish_to, finished, tmp_path, monkeypatch, moment
 ):
@@ -213,7 +214,48 @@ def test_the_callers_session_is_left_as_it_was(spark, tmp_path):
     assert sorted(path.name for path in (tmp_path / "out").iterdir()) == ["LATEST", "runs"]
 
 
-def test_a_damaged_latest_does_not_block_the_next_run(publish_to, tmp_path):
-    shutil.rmtree(publish_to(tmp_path).folder)
-    run = publish_to(tmp_path)
-    assert (latest_run(tmp_path).name, run.record["previous"]) == (run.id, None)
+def test_files_that_are_only_added_do_not_stop_the_publish(session, tmp_path):
+    hours, earlier = tmp_path / "hours", tmp_path / "out" / "runs" / "*" / "recommendations"
+    config = write_shop(tmp_path, interactions={"path": str(hours)})
+    (hours / "hour=1").mkdir(parents=True)
+    (tmp_path / "log.csv").rename(hours / "hour=1" / "log.csv")
+    api.run(None, config)
+    first = published(tmp_path / "out")
+
+    with api.recommend(session, config | {"rules": {"blocked": {"path": str(earlier)}}}) as result:
+        shutil.copytree(hours / "hour=1", hours / "hour=2")
+        shutil.copy(hours / "hour=1" / "log.csv", hours / "hour=1" / "more.csv")
+        run = publish(result)
+
+    assert latest_run(tmp_path / "out").name == run.id
+    assert published(tmp_path / "out").merge(first, on=["user", "item"]).empty
+
+
+def test_the_record_names_the_saved_model_that_was_used(adaptdiv, tmp_path):
+    als = {"model": "als", "als": {"factors": 4, "iterations": 1}}
+    config = write_config(tmp_path, write_shop(tmp_path, candidates=als))
+    assert adaptdiv("train", config).status == 0
+    other = ["--set", "candidates.model=popularity", "--set", "candidates.als.factors=9"]
+
+    assert adaptdiv("recommend", config, *other).status == 0
+
+    record, [folder] = record_of(tmp_path / "out"), tmp_path.glob("out/models/*")
+    model, candidates = record["model"], record["config"]["candidates"]
+    assert (model["name"], model["settings"]["factors"]) == ("als", 4)
+    assert (candidates["model"], candidates["als"]["factors"]) == ("als", 4)
+    assert model["folder"] in (str(folder), None)
+    user = published(tmp_path / "out").query("source == 'model'")["user"].iloc[0]
+    assert adaptdiv("explain", config, "--user", user).status == 0
+
+
+def test_no_file_or_message_holds_a_key_from_a_query(adaptdiv, spark, tmp_path):
+    query = "SELECT hex(aes_encrypt(userId, 'madeUpKey1234567', 'ECB')) AS userId, offerId, "
+    query += "utcDate, wasClicked FROM source"
+    config = write_shop(tmp_path, interactions={"query": query}, candidates={"model": "popularity"})
+    config = write_config(tmp_path, config)
+
+    results = [adaptdiv(command, config) for command in ("run", "recommend", "rollback")]
+
+    assert [result.status for result in results] == [0, 0, 0]
+    assert not any("madeUpKey" in result.out + result.err for result in results)
+    assert not any(b"madeUpKey" in data for data in contents(tmp_path / "out").values())

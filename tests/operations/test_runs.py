@@ -2,30 +2,58 @@
 
 import json
 import threading
+from datetime import UTC, datetime
 
 import pytest
 
-from adaptdiv_spark import InputError, rollback
+from adaptdiv_spark import AdaptdivError, InputError, rollback
 from adaptdiv_spark.data.job import new_id
 from adaptdiv_spark.engine.arrow_storage import ArrowStorage
-from adaptdiv_spark.publishing import runs
+from adaptdiv_spark.publishing import marks, runs
+from adaptdiv_spark.publishing.retention import delete_old_runs
 from tests.shop import latest_run
 
+PART = "recommendations/part-00000.parquet"
 
-def add_run(output, day, previous=None, whole=True, marked=False, latest=True):
+
+def record_for(name, previous, **config):
+    return {
+        "format": 2,
+        "id": name,
+        "previous": previous,
+        "trained": True,
+        "started": f"{name[:4]}-{name[4:6]}-{name[6:8]}T00:00:00Z",
+        "newest_row": None,
+        "recommendations": 1,
+        "parts": {"part-00000.parquet": len(b"lists")},
+        "rows": {"interactions": {"kept": 1}},
+        "items": {"eligible": 1},
+        "users": {"served": 1},
+        "config": config,
+    }
+
+
+def add_run(output, day, previous=None, whole=True, marked=False, latest=True, **config):
     """`day` is of January 2020, or None for now."""
     name = f"202001{day:02}T000000000Z-abcdef" if day else new_id()
     folder = output / "runs" / name
     (folder / "recommendations").mkdir(parents=True)
-    (folder / "recommendations" / "_SUCCESS").touch()
+    (folder / PART).write_bytes(b"lists")
     if marked:
         (folder / runs.IN_PROGRESS).touch()
     if whole:
-        record = {"format": 1, "id": name, "previous": previous}
-        (folder / "run.json").write_text(json.dumps(record))
+        (folder / "run.json").write_text(json.dumps(record_for(name, previous, **config)))
     if whole and latest:
         (output / "LATEST").write_text(name + "\n")
     return name
+
+
+def add_line(output, configs):
+    """A run a day, each replacing the one before."""
+    made = [None]
+    for day, config in enumerate(configs, 1):
+        made.append(add_run(output, day, previous=made[-1], **config))
+    return made[1:]
 
 
 def names(output):
@@ -54,11 +82,13 @@ def test_rollback_names_only_whole_runs(storage, place):
     with pytest.raises(InputError, match="no published run"):
         rollback(place.session, config_for(place))
     present, unfinished = add_run(place.folder, 1), add_run(place.folder, 2, whole=False)
-    emptied = add_run(place.folder, 3, latest=False)
-    (place.folder / "runs" / emptied / "recommendations" / "_SUCCESS").unlink()
+    emptied, cut, added = (add_run(place.folder, day, latest=False) for day in (3, 4, 5))
+    (place.folder / "runs" / emptied / PART).unlink()
+    (place.folder / "runs" / cut / PART).write_bytes(b"li")
+    (place.folder / "runs" / added / PART.replace("00000", "00001")).write_bytes(b"lists")
 
-    for name in (unfinished, emptied, "absent", f"../runs/{present}"):
-        with pytest.raises(InputError, match="is not a whole run"):
+    for name in (unfinished, emptied, cut, added, "absent", f"../runs/{present}"):
+        with pytest.raises(InputError, match=f"is not a whole run.*: {present}.$"):
             rollback(place.session, config_for(place), to=name)
     assert latest_run(place.folder).name == present
 
@@ -71,7 +101,7 @@ def test_retention_keeps_what_rollback_reaches_and_then_the_newest(storage, plac
     for day in range(1, 6):
         made[day] = add_run(place.folder, day, previous=made[day - 1], latest=day == 2)
 
-    runs.delete_old_runs(storage, place.path, keep)
+    delete_old_runs(storage, place.path, keep)
 
     assert names(place.folder) == {made[day] for day in days}
 
@@ -88,8 +118,63 @@ def test_retention_spares_runs_in_progress_and_folders_of_others(storage, place)
     (folder / "notes").mkdir()
     before = names(place.folder)
 
-    assert runs.delete_old_runs(storage, place.path, 1) == [old, abandoned]
+    assert delete_old_runs(storage, place.path, 1) == [old, abandoned]
     assert names(place.folder) == before - {old, abandoned}
+
+
+def on_day(day):
+    return {"interactions": {"as_of": f"2019-01-{day:02}T00:00:00Z"}}
+
+
+@pytest.mark.parametrize(
+    ("configs", "keep", "fatigue_runs", "kept"),
+    [
+        ([{}] * 6, 1, 3, 4),
+        ([{}] * 6, 2, 2, 4),
+        ([on_day(day) for day in (1, 2, 3, 4, 4, 4)], 1, 2, 5),
+        ([{"experiment": {"name": name}} for name in "aabbbb"], 2, 0, 4),
+    ],
+)
+def test_retention_starves_neither_fatigue_nor_readout(tmp_path, configs, keep, fatigue_runs, kept):
+    made, storage = add_line(tmp_path, configs), ArrowStorage()
+    moment = runs.latest_run(storage, str(tmp_path)).moment
+    shown = runs.shown_runs(storage, str(tmp_path), fatigue_runs, moment)
+
+    delete_old_runs(storage, str(tmp_path), keep, fatigue_runs)
+
+    assert names(tmp_path) == set(made[-kept:])
+    assert runs.shown_runs(storage, str(tmp_path), fatigue_runs, moment) == shown
+    assert len(shown) == fatigue_runs
+
+
+def test_shown_runs_follow_rollback_and_time_and_are_whole(tmp_path):
+    made, storage = add_line(tmp_path, [{}] * 5), ArrowStorage()
+    (tmp_path / "LATEST").write_text(made[3])
+
+    def shown(day):
+        before = datetime(2020, 1, day, tzinfo=UTC)
+        return [run.id for run in runs.shown_runs(storage, str(tmp_path), 2, before)]
+
+    assert (shown(9), shown(3), shown(1)) == ([made[3], made[2]], [made[1], made[0]], [])
+    (tmp_path / "runs" / made[2] / PART).unlink()
+    with pytest.raises(InputError, match="part-00000.parquet.*Fatigue reads"):
+        shown(9)
+
+
+def test_what_a_killed_clean_up_left_is_never_served_and_goes_next_time(tmp_path):
+    half, marked, present = add_line(tmp_path, [{}] * 3)
+    storage, config = ArrowStorage(), {"interactions": {}, "output": {"path": str(tmp_path)}}
+    for name in (half, marked):
+        marks.put_mark(storage, str(tmp_path), "deleting", name)
+    (tmp_path / "runs" / half / "run.json").unlink()
+    (tmp_path / f"_restoring_{marked}_20200101T000000-0").touch()
+
+    with pytest.raises(AdaptdivError, match="is deleting"):
+        rollback(None, config)
+    assert delete_old_runs(storage, str(tmp_path), 1) == [half, marked]
+
+    assert names(tmp_path) == {present}
+    assert {path.name for path in tmp_path.iterdir()} == {"LATEST", "runs"}
 
 
 def test_a_reader_never_finds_latest_empty_or_missing(tmp_path):
