@@ -1,122 +1,121 @@
 """The diversity term of each objective. Equation numbers are those of Di Noia et al. 2017.
 
 The greedy loop takes the slot with the highest `λ relevance + (1 - λ) variety`. Before each pick it
-calls the objective, which writes `space.variety`. By then `picked` items are in `space.picks`, and
-`space.weights` holds the user's weight on each attribute. `space.redundancy` starts at 0 and is the
-objective's to keep between calls.
+calls the objective, which writes `space.variety` for the first `size` slots. By then `picked` items
+are in `space.picks`, `space.weights` holds the user's weight on each attribute, and `trade` is
+1 - λ. `space.redundancy` starts at 0 and is the objective's to keep between calls.
 
-To add an objective, write its function, call it from `update_variety` and name it in `settings`.
-If its variety can rise as the list grows, say by how much in `most_rise`.
+To add an objective, write its function under `@objective`. The config refuses a new method or
+redundancy until `settings.Rerank` lists its name.
 """
+
+from collections.abc import Callable
+from typing import Literal, NamedTuple
 
 import numpy as np
 
-from adaptdiv_spark.arrays import Array
 from adaptdiv_spark.items.attributes import Attributes
 from adaptdiv_spark.kernel import step, view
-from adaptdiv_spark.rerank import settings
-from adaptdiv_spark.rerank.workspace import (
-    Workspace,
-    add_to_holders,
-    add_weighted,
-    fill,
-    values_of,
-)
+from adaptdiv_spark.rerank.workspace import Workspace, add_to_holders, fill, values_of
 
 CALIBRATION_SMOOTHING = 0.01
 """Steck's alpha: this share of the profile is mixed into the list, so that the KL stays finite."""
 SMALLEST_VOLUME = 1e-9
 """The DPP's gain for an item that the list already spans."""
 
-
-@step
-def update_variety(
-    objective: int, space: Workspace, attributes: Attributes, size: int, picked: int, trade: float
-) -> None:
-    """`trade` is 1 - λ."""
-    if objective == settings.XQUAD:
-        xquad(space, size, picked)
-    elif objective == settings.XQUAD_PRODUCT:
-        xquad_product(space, attributes, size, picked)
-    elif objective == settings.CALIBRATED:
-        calibrated(space, attributes, size, picked)
-    elif picked == 0:  # the others measure distance, and there is nothing yet to be far from
-        fill(space.variety, size, 0.0)
-    elif objective == settings.MMR:
-        mmr(space, size, picked)
-    elif objective == settings.MMR_MAX:
-        mmr_max(space, size, picked)
-    elif objective == settings.DPP:
-        dpp(space, size, picked, trade)
+Term = Callable[[Workspace, Attributes, int, int, float], None]
 
 
-@step
-def most_rise(objective: int, picked: int) -> float:
-    """How far a slot's variety can lie above what it was before the first pick."""
-    return 1.0 if picked and objective in (settings.MMR, settings.MMR_MAX) else 0.0
+class Objective(NamedTuple):
+    name: str
+    method: str
+    redundancy: str
+    reads: Literal["similarity", "shares"]
+    """`space.similarity` to the latest pick: the first pick then has a variety of 0, and the term
+    is first called after it. Or the profile's `space.shares` and `space.interest`."""
+    most_rise: float
+    """How far a slot's variety can lie above what it was before the first pick. A bound lets the
+    loop skip candidates that cannot win. Without one, it weighs them all."""
+    term: Term
 
 
-@step
-def uses_similarity(objective: int) -> bool:
-    """Whether the weights form the similarity of equation 6, and so are divided by m |A|."""
-    return objective in (settings.MMR, settings.MMR_MAX, settings.DPP)
+OBJECTIVES: list[Objective] = []
 
 
-@step
-def uses_shares(objective: int) -> bool:
-    return objective in (settings.XQUAD, settings.XQUAD_PRODUCT, settings.CALIBRATED)
+def objective(
+    method: str,
+    redundancy: str = "mean",
+    *,
+    reads: Literal["similarity", "shares"],
+    most_rise: float = 1e300,
+) -> Callable[[Term], Term]:
+    """Register the term for `rerank.method` and `rerank.redundancy`."""
+
+    def register(term: Term) -> Term:
+        name = method if redundancy == "mean" else f"{method}_{redundancy}"
+        OBJECTIVES.append(Objective(name, method, redundancy, reads, most_rise, step(term)))
+        return OBJECTIVES[-1].term
+
+    return register
 
 
-@step
-def mmr(space: Workspace, size: int, picked: int) -> None:
+@objective("none", reads="similarity", most_rise=0)
+def none(space: Workspace, attributes: Attributes, size: int, picked: int, trade: float) -> None:
+    """Variety stays 0."""
+
+
+@objective("mmr", reads="similarity", most_rise=1)
+def mmr(space: Workspace, attributes: Attributes, size: int, picked: int, trade: float) -> None:
     """Equations 1 and 6: the mean of 1 - similarity to the picks."""
-    add_weighted(space.redundancy, size, space.weights, _latest(space.similarity, space, picked))
     each = 1 / picked
     for slot in range(size):
+        space.redundancy[slot] += space.similarity[slot]
         space.variety[slot] = 1 - space.redundancy[slot] * each
 
 
-@step
-def mmr_max(space: Workspace, size: int, picked: int) -> None:
+@objective("mmr", "max", reads="similarity", most_rise=1)
+def mmr_max(space: Workspace, attributes: Attributes, size: int, picked: int, trade: float) -> None:
     """1 - similarity to the nearest pick (Carbonell and Goldstein 1998)."""
-    fill(space.variety, size, 0.0)
-    add_weighted(space.variety, size, space.weights, _latest(space.similarity, space, picked))
     for slot in range(size):
-        space.redundancy[slot] = max(space.redundancy[slot], space.variety[slot])
+        space.redundancy[slot] = max(space.redundancy[slot], space.similarity[slot])
         space.variety[slot] = 1 - space.redundancy[slot]
 
 
-@step
-def xquad(space: Workspace, size: int, picked: int) -> None:
+@objective("xquad", reads="shares", most_rise=0)
+def xquad(space: Workspace, attributes: Attributes, size: int, picked: int, trade: float) -> None:
     """Equations 7 and 8: Σ_A ω_A Σ_{f in item} p(f|u) (1 - the share of picks that have f).
 
     That is the item's interest, less the mean over picks of the interest that it shares with them.
     """
-    if picked:
-        shared = _latest(space.shared_interest, space, picked)
-        add_weighted(space.redundancy, size, space.weights, shared)
+    for attribute in range(len(space.weights) if picked else 0):
+        for value in values_of(attributes, attribute, space.items[space.picks[picked - 1]]):
+            shared = space.weights[attribute] * space.shares[value]
+            if shared:
+                add_to_holders(space, attributes, size, attribute, value, shared, space.redundancy)
     each = 1 / max(picked, 1)
     for slot in range(size):
         space.variety[slot] = -space.redundancy[slot] * each
-    add_weighted(space.variety, size, space.weights, space.interest)
+    _add_interest(space, size)
 
 
-@step
-def xquad_product(space: Workspace, attributes: Attributes, size: int, picked: int) -> None:
+@objective("xquad", "product", reads="shares", most_rise=0)
+def xquad_product(
+    space: Workspace, attributes: Attributes, size: int, picked: int, trade: float
+) -> None:
     """Equation 3 with the weights of equation 8: a value counts until a pick has it."""
     if picked == 0:
         fill(space.variety, size, 0.0)
-        add_weighted(space.variety, size, space.weights, space.interest)
+        _add_interest(space, size)
         return
     for attribute in range(len(space.weights)):
         for value in values_of(attributes, attribute, space.items[space.picks[picked - 1]]):
             lost = space.weights[attribute] * space.shares[value]
-            if lost and picks_with(space, attributes, picked, attribute, value) == 1:
+            if lost and not _is_covered(space, attributes, picked - 1, attribute, value):
                 add_to_holders(space, attributes, size, attribute, value, -lost, space.variety)
 
 
-@step
-def dpp(space: Workspace, size: int, picked: int, trade: float) -> None:
+@objective("dpp", reads="similarity", most_rise=0)
+def dpp(space: Workspace, attributes: Attributes, size: int, picked: int, trade: float) -> None:
     """The rise in log det of the list's similarities (Chen, Zhang and Zhou 2018).
 
     The matrix is equation 6 off the diagonal and 1 on it. Each pick adds a column to its Cholesky
@@ -126,7 +125,8 @@ def dpp(space: Workspace, size: int, picked: int, trade: float) -> None:
     fill(column, size, 0.0)
     left = 1 - space.redundancy[pick]
     if left > SMALLEST_VOLUME:
-        add_weighted(column, size, space.weights, _latest(space.similarity, space, picked))
+        for slot in range(size):
+            column[slot] = space.similarity[slot]
         for earlier in space.cholesky[: picked - 1]:
             along = earlier[pick]
             for slot in range(size):
@@ -144,8 +144,10 @@ def dpp(space: Workspace, size: int, picked: int, trade: float) -> None:
             best = max(best, space.base[slot] + trade * space.variety[slot])
 
 
-@step
-def calibrated(space: Workspace, attributes: Attributes, size: int, picked: int) -> None:
+@objective("calibrated", reads="shares", most_rise=0)
+def calibrated(
+    space: Workspace, attributes: Attributes, size: int, picked: int, trade: float
+) -> None:
     """The fall in Σ_A ω_A KL(profile ‖ list) against adding an item with no values (Steck 2018).
 
     Each item of the list spreads one unit evenly over its values.
@@ -175,17 +177,41 @@ def calibrated(space: Workspace, attributes: Attributes, size: int, picked: int)
 
 
 @step
-def picks_with(
-    space: Workspace, attributes: Attributes, picked: int, attribute: int, value: int
-) -> int:
-    """How many picks have the value."""
-    count = 0
-    for pick in space.picks[:picked]:
+def _add_interest(space: Workspace, size: int) -> None:
+    for attribute in range(len(space.weights)):
+        weight, interest = space.weights[attribute], space.interest[attribute]
+        for slot in range(size):
+            space.variety[slot] += weight * interest[slot]
+
+
+@step
+def _is_covered(
+    space: Workspace, attributes: Attributes, picks: int, attribute: int, value: int
+) -> bool:
+    """Whether one of the first `picks` picks has the value."""
+    covered = False
+    for pick in space.picks[:picks]:
         for other in values_of(attributes, attribute, space.items[pick]):
-            count += other == value
-    return count
+            covered |= other == value
+    return covered
 
 
-@view
-def _latest(rows: Array, space: Workspace, picked: int) -> Array:
-    return rows[space.row_of[space.picks[picked - 1]]]
+def _dispatcher(number: int) -> Callable[..., None]:
+    """A chain of `if`s over the objectives from `number` on. Compiled code cannot index them."""
+    term = OBJECTIVES[number].term
+    others = _dispatcher(number + 1) if number + 1 < len(OBJECTIVES) else None
+
+    @view
+    def update(
+        wanted: int, space: Workspace, attributes: Attributes, size: int, picked: int, trade: float
+    ) -> None:
+        if wanted == number:
+            term(space, attributes, size, picked, trade)
+        elif others is not None:
+            others(wanted, space, attributes, size, picked, trade)
+
+    return update
+
+
+update_variety = _dispatcher(0)
+"""Calls the term with the given place in `OBJECTIVES`."""

@@ -1,83 +1,30 @@
-"""Makes the lists of one block: candidates, then deeper candidates, then popular fill."""
+"""Makes the lists of a batch of users: reserved ranks, candidates, then popular fill."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal
 
 import numpy as np
-from scipy import sparse
 
 from adaptdiv_spark.arrays import Array
 from adaptdiv_spark.hashing import mix
-from adaptdiv_spark.items.attributes import Attributes
 from adaptdiv_spark.rerank import greedy
-from adaptdiv_spark.rerank.greedy import ItemSide, Lists, UserSide
+from adaptdiv_spark.rerank.gains import UserSide
+from adaptdiv_spark.rerank.lists import MODEL, POPULAR, RESERVED, Lists
+from adaptdiv_spark.rerank.plan import Plan
 from adaptdiv_spark.rerank.pools import Pool
+from adaptdiv_spark.rerank.reserves import places_to_keep
 from adaptdiv_spark.rerank.settings import Rerank, SettingArrays
-from adaptdiv_spark.rerank.sources import (
-    ITEMS_AT_ONCE,
-    ModelSource,
-    PlacedModel,
-    PopularSource,
-    RowSource,
-    Source,
-)
+from adaptdiv_spark.rerank.supply import Offer, Supply
+from adaptdiv_spark.rerank.user_batch import UserBatch
 from adaptdiv_spark.rerank.workspace import Workspace
-from adaptdiv_spark.users.history import Users, decay
-from adaptdiv_spark.users.profiles import Population, entropies, profiles_of
+from adaptdiv_spark.users.profiles import entropies, profiles_of
 from adaptdiv_spark.users.rows import Rows
 
-_SCORES_AT_ONCE = 2**21
+__all__ = ["Plan", "Reranker", "UserBatch"]
 
-
-@dataclass(frozen=True)
-class Plan:
-    """All that a block needs besides its own users. It is broadcast."""
-
-    rerank: Rerank
-    """Gives the list length and the scalings. The rest comes with each call, as `SettingArrays`."""
-    depth: int
-    """The number of candidates."""
-    exclude: Literal["all", "positive", "none"]
-    only_history: bool
-    """Whether a user is offered only items of their own history."""
-    half_life: tuple[float, Literal["days", "items"]] | None
-    seed: int
-    model: PlacedModel | None
-    """`None` where the blocks bring candidates of their own."""
-    attributes: Attributes
-    item_side: ItemSide
-    population: Population
-    in_catalogue: Array
-    eligible: Array
-    popularity: Array
-    """(items,) the number of users with a positive row."""
-
-    @cached_property
-    def popular_items(self) -> Array:
-        order = np.argsort(-self.popularity, kind="stable").astype(np.int32)
-        return order[self.eligible[order]]
-
-
-@dataclass(frozen=True)
-class UserBatch:
-    """The users of one block."""
-
-    users: Users
-    candidates: Rows | None = None
-    blocked: Rows | None = None
-
-    @classmethod
-    def stack(cls, parts: Sequence["UserBatch"]) -> "UserBatch":
-        candidates = [part.candidates for part in parts if part.candidates]
-        blocked = [part.blocked for part in parts if part.blocked]
-        others = (Rows.stack(rows) if rows else None for rows in (candidates, blocked))
-        return cls(Users.stack([part.users for part in parts]), *others)
-
-    def take(self, users: Array) -> "UserBatch":
-        others = (rows and rows.take(users) for rows in (self.candidates, self.blocked))
-        return UserBatch(self.users.take(users), *others)
+_CANDIDATES_AT_ONCE = 2**21
+_FEWEST_TOGETHER = 3
+"""From this many settings on, it pays to compare a user's candidates once for them all."""
 
 
 class Reranker:
@@ -88,6 +35,7 @@ class Reranker:
         self.profiles = profiles_of(batch.users.history, plan.in_catalogue)
         self.entropy = entropies(self.profiles, plan.attributes)
         self.quadrants = plan.population.quadrants(self.profiles.lengths, self.entropy)
+        self.supply = Supply(plan, batch, self.profiles)
         self._memberships: dict[bool, Array] = {}
 
     def memberships(self, fuzzy: bool) -> Array:
@@ -106,11 +54,7 @@ class Reranker:
 
     def first_pools(self) -> Iterator[Pool]:
         """One pool for each user, a few hundred users at a time. No setting changes them."""
-        waiting = np.ones(self.profiles.users, bool)
-        for source in self._sources:
-            for users in self._batches(np.flatnonzero(waiting & source.serves)):
-                yield self._pool(source, users, self._excluded.take(users))
-            waiting &= ~source.serves
+        return self.supply.first_pools(self.supply.main, np.ones(self.profiles.users, bool))
 
     def lists(
         self, settings: SettingArrays, pools: Iterable[Pool] | None = None, trace: bool = False
@@ -120,88 +64,164 @@ class Reranker:
         Pass `first_pools`, kept, to score only once. With only some of them, the other users' lists
         stay empty.
         """
-        plan, count, length = self.plan, len(settings.objective), self.plan.rerank.count
-        lists = Lists.empty(self.profiles.users, count, length, trace)
-        kinds = (False, True) if (settings.adaptation == 1).any() else (False,)
-        user_side = UserSide(
+        filler = _Filler(self, settings, trace)
+        pools = self.first_pools() if pools is None else pools
+        if self.plan.reserves and settings.ruled.any():
+            for some in _in_turns(pools):
+                filler.fill_with_reserves(some)
+        else:
+            filler.fill(pools, range(len(settings.objective)))
+        return filler.lists
+
+    def user_side(self, fuzzy: bool) -> UserSide:
+        plan, kinds = self.plan, (False, True) if fuzzy else (False,)
+        return UserSide(
             mix(self.batch.users.keys, plan.seed),
             plan.population.shortness(self.profiles.lengths),
             self.profiles.starts,
             self.profiles.items.view(np.uint32),
-            np.stack([self.memberships(fuzzy) for fuzzy in kinds]),
+            np.stack([self.memberships(kind) for kind in kinds]),
+            *self._rule_gains,
         )
-        space = Workspace.allocate(plan.attributes, plan.depth + length, length, count)
-        sides = (plan.attributes, plan.item_side, user_side, space)
 
-        begun = np.zeros(self.profiles.users, bool)
-        for pool in self.first_pools() if pools is None else pools:
-            greedy.extend(lists, pool, settings, 0, count, *sides)
+    @cached_property
+    def _rule_gains(self) -> tuple[Array, Array, Array, Array]:
+        rules, items = self.plan.rules, len(self.plan.eligible)
+        by_item = [gains for rule in rules if (gains := rule.item_gains()) is not None]
+        by_user = [gains for rule in rules if (gains := rule.user_gains(self.batch))]
+        rows = _merged(by_user) if by_user else Rows.empty(self.profiles.users)
+        everybody = sum(by_item, np.zeros(items if by_item or by_user else 0))
+        return everybody, rows.starts, rows.items.view(np.uint32), rows.values.astype(float)
+
+
+class _Filler:
+    """One set of lists, while the greedy loop fills them from pool after pool."""
+
+    def __init__(self, reranker: Reranker, settings: SettingArrays, trace: bool) -> None:
+        plan, count = reranker.plan, len(settings.objective)
+        self._supply, self._settings, length = reranker.supply, settings, plan.rerank.count
+        self.lists = Lists.empty(reranker.profiles.users, count, length, trace)
+        users = reranker.user_side(fuzzy=bool((settings.adaptation == 1).any()))
+        slots = plan.depth + length
+        space = Workspace.allocate(plan.attributes, slots, length, count, users.item_gains)
+        self._sides = (plan.attributes, plan.item_side, users, space)
+        # A small reserve goes first, so that a wider one does not take its items or their caps.
+        self._reserves = dict(sorted(enumerate(plan.reserves), key=lambda r: r[1].members.sum()))
+
+    def fill(self, pools: Iterable[Pool], settings: range) -> None:
+        """Fill the empty places from the users' first pools, and then from further ones."""
+        begun = np.zeros(len(self.lists.sizes), bool)
+        step = len(settings) if len(settings) >= _FEWEST_TOGETHER else 1
+        for pool in pools:
             begun[pool.users] = True
-        for setting in map(int, np.flatnonzero((lists.sizes[begun] < length).any(axis=0))):
-            for pool in self._further_pools(lists, begun, setting, settings.capped[setting]):
-                greedy.extend(lists, pool, settings, setting, setting + 1, *sides)
-        return lists
+            for first in settings[::step]:
+                self._extend(pool, None, first, first + step)
+        sizes = self.lists.sizes[begun, settings.start : settings.stop]
+        for number in np.flatnonzero((sizes < self.lists.items.shape[2]).any(axis=0)):
+            self._fill_further(self._supply.main, begun, None, settings[number])
 
-    def _further_pools(
-        self, lists: Lists, begun: Array, setting: int, capped: bool
-    ) -> Iterator[Pool]:
-        """Pools for short lists. Each holds only items that the list can take, so lists grow."""
-        for source in self._sources:
-            has_more = source.serves & begun
-            while (short := has_more & (lists.sizes[:, setting] < self.plan.rerank.count)).any():
-                for users in self._batches(np.flatnonzero(short)):
-                    barred = self._barred(users, lists.items[users, setting], capped)
-                    pool = self._pool(source, users, barred)
-                    has_more[users] = pool.sizes == self.plan.depth
-                    yield pool
+    def fill_with_reserves(self, pools: Sequence[Pool]) -> None:
+        """Fill the reserved ranks, then the other places, and mend lists that lack a reserve."""
+        lists, supply, users = self.lists, self._supply, np.concatenate([p.users for p in pools])
+        reserved = {
+            number: list(supply.first_pools(supply.reserved[number], self._marked(users)))
+            for number in self._reserves
+        }
+        for setting, ruled in enumerate(self._settings.ruled):
+            for number, reserve in self._reserves.items():
+                if ruled and reserve.places:
+                    places = np.isin(np.arange(lists.items.shape[2]), reserve.places)
+                    self._reserve(number, reserved[number], users, places, setting)
+            self.fill(pools, range(setting, setting + 1))
+            if ruled:
+                self._mend(pools, reserved, users, setting)
+                lists.close_gaps(users[lists.sizes[users, setting] < lists.items.shape[2]], setting)
 
-    def _barred(self, users: Array, held: Array, capped: bool) -> Rows:
-        """Excluded items, those in the list, and those with a value that the list is full of."""
-        items = len(self.plan.eligible)
-        barred = Rows.of_padded(held).pattern(items)
-        if capped and self.plan.item_side.caps.any():
-            caps = np.repeat(self.plan.item_side.caps, np.diff(self.plan.attributes.first_values))
-            full = barred @ self._holds
-            full.data = (full.data == caps[full.indices]).astype(np.float32)
-            full.eliminate_zeros()
-            barred += full @ self._holds.T
-        return Rows.of_pattern(barred + self._excluded.take(users).pattern(items))
+    def _mend(
+        self, pools: Sequence[Pool], reserved: dict[int, list[Pool]], users: Array, setting: int
+    ) -> None:
+        """Where a list lacks a reserve's items, give them its last places and pick the rest again.
 
-    def _pool(self, source: Source, users: Array, barred: Rows) -> Pool:
-        popular = source is self._sources[-1]
-        scaled = popular or self.plan.rerank.scaling == "minmax"
-        return source.pool(users, barred, self.plan.depth)._replace(popular=popular, scaled=scaled)
+        The items that already count towards a reserve stay where they are.
+        """
+        items, sources = self.lists.items[:, setting], self.lists.sources[:, setting]
+        lacks = np.zeros(len(users), bool)
+        unranked = {n: one for n, one in self._reserves.items() if one.least > len(one.places)}
+        for reserve in unranked.values():
+            lacks |= reserve.holds(items[users]).sum(axis=1) < reserve.least
+        if not len(users := users[lacks]):
+            return
+        kept = places_to_keep(list(unranked.values()), items[users], sources[users] >= RESERVED)
+        items[users] = np.where(kept, items[users], -1)
+        for number, reserve in unranked.items():
+            self._reserve(
+                number, reserved[number], users, reserve.open_places(items[users]), setting
+            )
+        self.fill(_only(pools, self._marked(users)), range(setting, setting + 1))
 
-    def _batches(self, users: Array) -> Iterator[Array]:
-        size = min(_SCORES_AT_ONCE // min(len(self.plan.eligible), ITEMS_AT_ONCE), 1024)
-        return (users[first : first + size] for first in range(0, len(users), size))
+    def _reserve(
+        self, number: int, pools: Sequence[Pool], users: Array, places: Array, setting: int
+    ) -> None:
+        """Fill these places, (users, length) or (length,) bool, with the reserve's items."""
+        items, sources = self.lists.items[:, setting], self.lists.sources[:, setting]
+        source = RESERVED + number
+        sources[users] = np.where(places, source, sources[users])
+        wanting = self._marked(users[np.broadcast_to(places, (len(users), items.shape[1])).any(1)])
+        for pool in _only(pools, wanting):
+            self._extend(pool, source, setting, setting + 1)
+        self._fill_further(self._supply.reserved[number], wanting, source, setting)
+        sources[users] *= items[users] >= 0
 
-    @cached_property
-    def _holds(self) -> sparse.csr_matrix:
-        return self.plan.attributes.matrix()
+    def _fill_further(
+        self, offers: Sequence[Offer], marked: Array, source: int | None, setting: int
+    ) -> None:
+        """Go through the offers until no place is open, or they have no item that fits."""
+        items, sources = self.lists.items[:, setting], self.lists.sources[:, setting]
+        short = np.flatnonzero(marked)
+        for offer in offers:
+            has_more = offer.serves.copy()
+            while True:
+                is_open = items[short] < 0
+                short = short[(is_open & (sources[short] == source) if source else is_open).any(1)]
+                if not (asking := has_more & self._marked(short)).any():
+                    break
+                capped = self._settings.ruled[setting]
+                for pool in self._supply.further_pools(offer, asking, items, capped):
+                    has_more[pool.users] = pool.sizes == offer.depth
+                    self._extend(pool, source, setting, setting + 1)
 
-    @cached_property
-    def _excluded(self) -> Rows:
-        history, items = self.batch.users.history, len(self.plan.eligible)
-        own = {
-            "all": history,
-            "positive": history.where(history.positive),
-            "none": Rows.empty(history.users),
-        }[self.plan.exclude]
-        blocked = self.batch.blocked
-        return Rows.of_pattern(own.pattern(items) + blocked.pattern(items)) if blocked else own
+    def _extend(self, pool: Pool, source: int | None, first: int, last: int) -> None:
+        source = source or (POPULAR if pool.popular else MODEL)
+        greedy.extend(self.lists, pool, source, self._settings, first, last, *self._sides)
 
-    @cached_property
-    def _sources(self) -> tuple[Source, Source]:
-        plan, users = self.plan, self.batch.users
-        only = users.history if plan.only_history else None
-        first: Source
-        if plan.model is None:
-            first = RowSource(self.batch.candidates or Rows.empty(len(users.keys)), plan.eligible)
-        else:
-            if plan.half_life:
-                users = Users(users.keys, decay(users.history, *plan.half_life))
-            first = ModelSource(plan.model, users, plan.eligible, only)
-        if only:
-            return first, RowSource(only.with_values(plan.popularity[only.items]), plan.eligible)
-        return first, PopularSource(plan.popular_items, plan.popularity, len(users.keys))
+    def _marked(self, users: Array) -> Array:
+        marked = np.zeros(len(self.lists.sizes), bool)
+        marked[users] = True
+        return marked
+
+
+def _only(pools: Iterable[Pool], marked: Array) -> Iterator[Pool]:
+    for pool in pools:
+        rows = marked[pool.users]
+        yield pool if rows.all() else pool.take(rows)
+
+
+def _in_turns(pools: Iterable[Pool]) -> Iterator[list[Pool]]:
+    """As many pools at a time as may be kept in memory."""
+    turn: list[Pool] = []
+    for pool in pools:
+        turn.append(pool)
+        if sum(one.items.size for one in turn) >= _CANDIDATES_AT_ONCE:
+            yield turn
+            turn = []
+    if turn:
+        yield turn
+
+
+def _merged(parts: Sequence[Rows]) -> Rows:
+    """Each user's rows of all the parts."""
+    if len(parts) == 1:
+        return parts[0]
+    stacked = Rows.stack(parts)
+    by_user = stacked.take(np.arange(stacked.users).reshape(len(parts), -1).T.ravel())
+    return by_user.gather(by_user.starts[:: len(parts)], np.arange(len(by_user.items)))

@@ -1,12 +1,13 @@
 """The re-ranker's settings: as users write them, and as arrays for the greedy loop."""
 
 from collections.abc import Sequence
-from typing import Annotated, Literal, NamedTuple, Self, get_args
+from typing import Annotated, Literal, NamedTuple, Self
 
 import numpy as np
 from pydantic import Field, field_validator, model_validator
 
 from adaptdiv_spark.arrays import Array
+from adaptdiv_spark.rerank.objectives import OBJECTIVES
 from adaptdiv_spark.section import Section
 
 MAX_LIST_LENGTH = 500
@@ -14,10 +15,6 @@ MAX_LIST_LENGTH = 500
 Method = Literal["none", "mmr", "xquad", "dpp", "calibrated"]
 Adaptation = Literal["quadrant", "fuzzy", "none"]
 Weight = Annotated[float, Field(ge=0, le=1)]
-
-Objective = Literal["none", "mmr", "mmr_max", "xquad", "xquad_product", "dpp", "calibrated"]
-OBJECTIVES: tuple[Objective, ...] = get_args(Objective)
-NONE, MMR, MMR_MAX, XQUAD, XQUAD_PRODUCT, DPP, CALIBRATED = range(len(OBJECTIVES))
 
 
 class Rerank(Section):
@@ -56,32 +53,37 @@ class Rerank(Section):
 
     @model_validator(mode="after")
     def _redundancy_suits_the_method(self) -> Self:
-        owner = {"max": "mmr", "product": "xquad"}.get(self.redundancy, self.method)
-        if self.method not in (owner, "none"):
-            raise ValueError(f'redundancy = "{self.redundancy}" is for method = "{owner}"')
+        owners = [known.method for known in OBJECTIVES if known.redundancy == self.redundancy]
+        if self.method not in (*owners, "none"):
+            raise ValueError(f'redundancy = "{self.redundancy}" is for method = "{owners[0]}"')
         return self
 
     @property
-    def objective(self) -> Objective:
-        variants: dict[tuple[str, str], Objective] = {
-            ("mmr", "max"): "mmr_max",
-            ("xquad", "product"): "xquad_product",
-        }
-        return variants.get((self.method, self.redundancy), self.method)
+    def objective(self) -> str:
+        """The name of the objective that `method` and `redundancy` choose."""
+        return OBJECTIVES[_number_of(self)].name
+
+
+def _number_of(rerank: Rerank) -> int:
+    keys = (rerank.method, "mean" if rerank.method == "none" else rerank.redundancy)
+    return [(known.method, known.redundancy) for known in OBJECTIVES].index(keys)
 
 
 class SettingArrays(NamedTuple):
     """Several settings, to try on the same candidates. Each array has one row a setting."""
 
     objective: Array
+    """Its place in `OBJECTIVES`."""
+    reads_shares: Array
+    most_rise: Array
     adaptation: Array
     """0 for hard memberships, 1 for fuzzy ones, -1 for a weight of 1 throughout."""
     relevance_weight: Array
     quadrant_weights: Array
     length_discount: Array
     novelty_weight: Array
-    capped: Array
-    """Whether `rules.max_per_value` holds."""
+    ruled: Array
+    """Whether caps, reserves and the rules' gains apply. Barred items are always left out."""
     noise: Array
     """The scale of the seeded Gumbel noise on each gain."""
     prices: Array
@@ -89,11 +91,14 @@ class SettingArrays(NamedTuple):
 
     @classmethod
     def of(cls, reranks: Sequence[Rerank | None]) -> "SettingArrays":
-        """`None` stands for the candidates' own order, with no cap, novelty or price."""
+        """`None` stands for the candidates' own order, with no cap, reserve, gain or price."""
         rows = [rerank or Rerank(method="none") for rerank in reranks]
         adaptations = {"quadrant": 0, "fuzzy": 1, "none": -1}
+        numbers = np.array([_number_of(row) for row in rows])
         return cls(
-            objective=np.array([OBJECTIVES.index(row.objective) for row in rows]),
+            objective=numbers,
+            reads_shares=np.array([known.reads == "shares" for known in OBJECTIVES])[numbers],
+            most_rise=np.array([known.most_rise for known in OBJECTIVES], float)[numbers],
             adaptation=np.array([adaptations[row.adaptation] for row in rows]),
             relevance_weight=np.array(
                 [1 if row.method == "none" else row.relevance_weight for row in rows], float
@@ -101,7 +106,7 @@ class SettingArrays(NamedTuple):
             quadrant_weights=np.array([row.quadrant_weights for row in rows], float),
             length_discount=np.array([row.length_discount for row in rows], float),
             novelty_weight=np.array([row.novelty_weight for row in rows], float),
-            capped=np.array([rerank is not None for rerank in reranks]),
+            ruled=np.array([rerank is not None for rerank in reranks]),
             noise=np.zeros(len(rows)),
             prices=np.empty((len(rows), 0)),
         )

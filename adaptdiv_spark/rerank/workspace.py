@@ -1,89 +1,117 @@
 """The memory in which one user's list is built, and the comparisons between their candidates.
 
-A *slot* is a place in the user's pool: first the items that the list holds already, then the
-candidates in order. Loops over slots touch adjacent memory, so the compiler vectorises them.
+A *slot* holds one item: first come the items that the list has already, then the candidates in
+order. Loops over slots touch adjacent memory, so the compiler vectorises them.
 """
 
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import int64
+from llvmlite import ir
+from numba import float64, int64
 
 from adaptdiv_spark.arrays import Array, aligned_zeros
 from adaptdiv_spark.items.attributes import COMMON_VALUES, Attributes
 from adaptdiv_spark.kernel import instruction, step, view
 
+CACHED_SIMILARITIES = 2**22
+"""The most that rows x attributes x slots of the cache may be, which is 32 MB."""
+WEIGHT_CLASSES = 8
+
 
 class Workspace(NamedTuple):
-    """Reused from user to user. Slot arrays have a spare last entry, for items not in the pool."""
+    """Reused from user to user."""
 
-    # Set once a user.
+    # The slots.
     items: Array
-    slot_of: Array
-    relevance: Array
+    candidates: Array
+    """(slots,) each item's place in the pool."""
     bits: Array
+    """(attributes, slots) the common values as bits or, of a `single` attribute, the value + 1."""
+    single: Array
+    """(attributes,) whether no item has several values. Comparing those needs no division."""
     sizes: Array
-    shares: Array
-    """(values,) p(f|u): each value's share of its attribute's occurrences in the profile."""
     interest: Array
     """(attributes, slots) the summed shares of each slot's values."""
-    # Set when a slot is first picked, and kept for the user's other settings.
+    shares: Array
+    """(values,) p(f|u): each value's share of its attribute's occurrences in the profile."""
+    # For each rare value, a linked list of the slots that have it. Link 0 ends a list.
+    first_links: Array
+    """(values,)."""
+    links: Array
+    """(links, 3) the slot, the next link and the value. Row 0 holds the number in use."""
+    # Similarities from a pick to every slot, cached for the user's other settings.
     row_of: Array
+    """(slots,) the slot's row of `rows`, or 0 if it has none. Row 0 is scratch."""
     rows_used: Array
-    similarity: Array
-    """(rows, attributes, slots) from the slot that owns the row to every slot."""
-    summed_similarity: Array
-    """(rows, slots) the same, summed over attributes."""
-    shared_interest: Array
-    """(rows, attributes, slots) the summed shares of the values that the two have in common."""
-    # Set once a list.
+    rows: Array
+    """(rows, attributes, slots)."""
+    # The list so far.
     weights: Array
     picks: Array
+    """(length,) slots, in the order of the list."""
+    places: Array
+    """(length,) each pick's place in the list."""
     added: Array
     """(length,) each pick's variety."""
+    counts: Array
+    """(values,) how many of the list's items have each capped value."""
     base: Array
     """(slots,) the part of the gain that picks do not change; -inf once a slot is out."""
+    similarity: Array
+    """(slots,) equation 6, to the latest pick."""
+    summed_similarity: Array
+    """(slots,) without weights, summed over attributes and picks."""
     variety: Array
     """(slots,) the objective's diversity term for the next pick."""
     redundancy: Array
     cholesky: Array
     # Kept from user to user.
     windows: Array
-    """(settings,) how many candidates to weigh at first."""
+    """(settings, classes) how many candidates to weigh, by the sum of the user's weights."""
+    rule_gains: Array
+    """(items,) what rules add to each item's relevance for this user, or (0,) if none does."""
     # Scratch.
+    gains: Array
     overlap: Array
+    """(slots,) all 0 between uses."""
     by_value: Array
 
     @classmethod
-    def allocate(cls, attributes: Attributes, slots: int, length: int, lists: int) -> "Workspace":
-        count, items = attributes.bits.shape
-        # A list that is begun again picks the same slots, or is compared afresh.
-        rows, values, width = (
-            min(slots, length * lists),
-            attributes.first_values[-1],
-            slots // 8 * 8 + 8,
-        )
+    def allocate(
+        cls, attributes: Attributes, slots: int, length: int, settings: int, item_gains: Array
+    ) -> "Workspace":
+        count, values, width = len(attributes.bits), attributes.first_values[-1], slots // 8 * 8 + 8
+        rows = min(slots, length * settings, CACHED_SIMILARITIES // max(count * width, 1))
+        most_values = attributes.sizes.max(axis=1, initial=0)
+        links = min(len(attributes.values), slots * int(most_values.sum()))
         return cls(
             items=aligned_zeros(width, np.uint32),
-            slot_of=np.full(items, width - 1, np.uint32),
-            relevance=aligned_zeros(width),
+            candidates=aligned_zeros(width, np.uint32),
             bits=aligned_zeros((count, width), np.uint64),
+            single=most_values == 1,
             sizes=aligned_zeros((count, width)),
-            shares=aligned_zeros(values),
             interest=aligned_zeros((count, width)),
-            row_of=aligned_zeros(width, np.int32),
-            similarity=aligned_zeros((rows, count, width)),
-            rows_used=np.zeros(1, np.int32),
-            summed_similarity=aligned_zeros((rows, width)),
-            added=aligned_zeros(length),
-            windows=np.full(lists, 32.0),
-            shared_interest=aligned_zeros((rows, count, width)),
+            shares=aligned_zeros(values),
+            first_links=aligned_zeros(values, np.uint32),
+            links=aligned_zeros((links + 1, 3), np.uint32),
+            row_of=aligned_zeros(width, np.uint32),
+            rows_used=np.zeros(1, np.int64),
+            rows=aligned_zeros((rows + 1, count, width)),
             weights=aligned_zeros(count),
             picks=aligned_zeros(length, np.uint32),
+            places=aligned_zeros(length, np.uint32),
+            added=aligned_zeros(length),
+            counts=aligned_zeros(values, np.int32),
             base=aligned_zeros(width),
+            similarity=aligned_zeros(width),
+            summed_similarity=aligned_zeros(width),
             variety=aligned_zeros(width),
             redundancy=aligned_zeros(width),
             cholesky=aligned_zeros((length, width)),
+            windows=np.full((settings, WEIGHT_CLASSES), float(length)),
+            rule_gains=item_gains.copy(),
+            gains=aligned_zeros(width),
             overlap=aligned_zeros(width),
             by_value=aligned_zeros((3, values)),
         )
@@ -97,22 +125,29 @@ def values_of(attributes: Attributes, attribute: int, item: int) -> Array:
 
 @step
 def enter(space: Workspace, attributes: Attributes, size: int) -> None:
-    """Gather what the comparisons need of the first `size` slots, and forget earlier rows."""
+    """Gather what the comparisons need of the first `size` slots, and forget earlier ones."""
+    links = space.links
+    for link in range(1, links[0, 0] + 1):
+        space.first_links[links[link, 2]] = 0
     space.rows_used[0] = 0
-    for slot in range(size):
-        space.slot_of[space.items[slot]] = slot
-        space.row_of[slot] = -1
+    used = np.uint32(0)
     for attribute in range(len(space.bits)):
-        bits, sizes = attributes.bits[attribute], attributes.sizes[attribute]
+        starts, single = attributes.starts[attribute], space.single[attribute]
         for slot in range(size):
-            space.bits[attribute, slot] = bits[space.items[slot]]
-            space.sizes[attribute, slot] = sizes[space.items[slot]]
-
-
-@step
-def leave(space: Workspace, size: int) -> None:
-    for slot in range(size):
-        space.slot_of[space.items[slot]] = len(space.items) - 1
+            item = space.items[slot]
+            first, last = starts[item], starts[item + np.uint32(1)]
+            space.sizes[attribute, slot], space.row_of[slot] = last - first, 0
+            if single:
+                only = attributes.values[np.uint64(max(last - 1, 0))] + 1
+                space.bits[attribute, slot] = only * (last - first)
+                continue
+            bits = space.bits[attribute, slot] = attributes.bits[attribute, item]
+            for entry in range(first + _count_bits(bits), last):
+                value = attributes.values[np.uint64(entry)]
+                used = np.uint32(used + 1)
+                links[used, 0], links[used, 1] = slot, space.first_links[value]
+                links[used, 2], space.first_links[value] = value, used
+    links[0, 0] = used
 
 
 @step
@@ -155,22 +190,24 @@ def add_to_holders(
     totals: Array,
 ) -> None:
     """Add `amount` to the total of each slot whose item has the value."""
-    bit = value - attributes.first_values[attribute]
-    first, last = attributes.holder_starts[value], attributes.holder_starts[value + 1]
-    if bit < COMMON_VALUES:
-        bits, flag = space.bits[attribute], np.uint64(1) << np.uint64(bit)
+    bits, bit = space.bits[attribute], value - attributes.first_values[attribute]
+    if space.single[attribute]:
+        for slot in range(size):
+            totals[slot] += amount if bits[slot] == np.uint64(value + 1) else 0.0
+    elif bit < COMMON_VALUES:
+        flag = np.uint64(1) << np.uint64(bit)
         for slot in range(size):
             totals[slot] += amount if bits[slot] & flag else 0.0
-    elif last - first > 4 * size:  # in a large catalogue, even a rare value has many holders
-        for slot in range(size):
-            for own in values_of(attributes, attribute, space.items[slot]):
-                if own == value:
-                    totals[slot] += amount
     else:
-        for item in attributes.holders[first:last]:
-            slot = space.slot_of[item]
-            if slot < size:
-                totals[slot] += amount
+        _add_to_linked(space, value, amount, totals)
+
+
+@step
+def _add_to_linked(space: Workspace, value: int, amount: float, totals: Array) -> None:
+    link = space.first_links[value]
+    while link:
+        totals[space.links[link, 0]] += amount
+        link = space.links[link, 1]
 
 
 @step
@@ -178,15 +215,22 @@ def jaccard(
     space: Workspace, attributes: Attributes, size: int, attribute: int, pick: int, result: Array
 ) -> None:
     """From one slot to all. Where either item lacks the attribute: the catalogue's mean."""
-    bits, sizes, overlap = space.bits[attribute], space.sizes[attribute], space.overlap
+    bits, sizes, rare = space.bits[attribute], space.sizes[attribute], space.overlap
     own_bits, own_size, mean = bits[pick], sizes[pick], attributes.mean_similarity[attribute]
+    if space.single[attribute]:
+        for slot in range(size):
+            same = 1.0 if bits[slot] == own_bits else 0.0
+            result[slot] = same if own_size * sizes[slot] > 0 else mean
+        return
+    own_rare = values_of(attributes, attribute, space.items[pick])[_count_bits(own_bits) :]
+    for value in own_rare:
+        _add_to_linked(space, value, 1.0, rare)
     for slot in range(size):
-        overlap[slot] = _count_bits(bits[slot] & own_bits)
-    for value in values_of(attributes, attribute, space.items[pick])[_count_bits(own_bits) :]:
-        add_to_holders(space, attributes, size, attribute, value, 1.0, overlap)
-    for slot in range(size):
-        union = max(own_size + sizes[slot] - overlap[slot], 1.0)
-        result[slot] = overlap[slot] / union if own_size * sizes[slot] > 0 else mean
+        overlap = _count_bits(bits[slot] & own_bits) + rare[slot]
+        union = max(own_size + sizes[slot] - overlap, 1.0)
+        result[slot] = overlap / union if own_size * sizes[slot] > 0 else mean
+    if len(own_rare):
+        fill(rare, size, 0.0)
 
 
 @step
@@ -205,27 +249,27 @@ def cosine(
 
 
 @step
-def compare(space: Workspace, attributes: Attributes, size: int, pick: int, interest: bool) -> None:
-    """Fill the pick's rows, unless it has them. `shared_interest` is filled on request."""
-    if space.row_of[pick] >= 0:
-        return
-    row = space.row_of[pick] = space.rows_used[0]
-    space.rows_used[0] += 1
-    fill(space.summed_similarity[row], size, 0.0)
+def compare(
+    space: Workspace, attributes: Attributes, entered: int, size: int, pick: int, cache: bool
+) -> None:
+    """Set `similarity` from the pick to the first `size` slots, and add to `summed_similarity`."""
+    row = space.row_of[pick]
+    is_new = row == 0
+    if is_new and cache and space.rows_used[0] + 1 < len(space.rows):
+        space.rows_used[0] += 1
+        row = space.row_of[pick] = np.uint32(space.rows_used[0])
+    similarity, summed = space.similarity, space.summed_similarity
     for attribute in range(len(space.bits)):
-        if attributes.first_dimensions[attribute] < attributes.first_dimensions[attribute + 1]:
-            cosine(space, attributes, size, attribute, pick, space.similarity[row, attribute])
-        else:
-            jaccard(space, attributes, size, attribute, pick, space.similarity[row, attribute])
+        found, weight = space.rows[row, attribute], space.weights[attribute]
+        if is_new:
+            if attributes.first_dimensions[attribute] < attributes.first_dimensions[attribute + 1]:
+                cosine(space, attributes, entered, attribute, pick, found)
+            else:
+                jaccard(space, attributes, entered, attribute, pick, found)
+        kept = 1.0 if attribute else 0.0
         for slot in range(size):
-            space.summed_similarity[row, slot] += space.similarity[row, attribute, slot]
-        if interest:
-            shared = space.shared_interest[row, attribute]
-            fill(shared, size, 0.0)
-            for value in values_of(attributes, attribute, space.items[pick]):
-                share = space.shares[value]
-                if share:
-                    add_to_holders(space, attributes, size, attribute, value, share, shared)
+            similarity[slot] = kept * similarity[slot] + weight * found[slot]
+            summed[slot] += found[slot]
 
 
 @step
@@ -234,13 +278,17 @@ def fill(totals: Array, size: int, value: float) -> None:
         totals[slot] = value
 
 
-@step
-def add_weighted(totals: Array, size: int, weights: Array, rows: Array) -> None:
-    """Add the weighted sum of (attributes, slots) rows."""
-    for attribute in range(len(weights)):
-        weight, row = weights[attribute], rows[attribute]
-        for slot in range(size):
-            totals[slot] += weight * row[slot]
+@instruction
+def larger(_typing: Any, _first: Any, _second: Any) -> Any:
+    """The larger of two floats. A loop that takes it is vectorised, and one with `max` is not."""
+
+    def emit(_context: Any, builder: Any, _signature: Any, pair: Any) -> Any:
+        double = pair[0].type
+        kind = ir.FunctionType(double, [double, double])
+        maximum = builder.module.declare_intrinsic("llvm.maxnum", [double], kind)
+        return builder.call(maximum, pair, fastmath=("nnan", "nsz"))
+
+    return float64(float64, float64), emit
 
 
 @instruction

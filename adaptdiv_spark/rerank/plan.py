@@ -1,0 +1,62 @@
+"""All that the re-ranker needs besides a batch of users."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+
+from adaptdiv_spark.arrays import Array
+from adaptdiv_spark.items.attributes import Attributes
+from adaptdiv_spark.rerank.gains import ItemSide
+from adaptdiv_spark.rerank.reserves import NewItems, Reserve
+from adaptdiv_spark.rerank.rules import Blocked, Disliked, Rule
+from adaptdiv_spark.rerank.settings import Rerank
+from adaptdiv_spark.rerank.sources import PlacedModel
+from adaptdiv_spark.users.profiles import Population
+
+
+@dataclass(frozen=True)
+class Plan:
+    """It is shared with every block."""
+
+    rerank: Rerank
+    """Gives the list length and the scalings. The rest comes with each call, as `SettingArrays`."""
+    depth: int
+    """The number of candidates."""
+    exclude: Literal["all", "positive", "none"]
+    only_history: bool
+    """Whether a user is offered only items of their own history."""
+    half_life: tuple[float, Literal["days", "items"]] | None
+    seed: int
+    model: PlacedModel | None
+    """`None` where the blocks bring candidates of their own."""
+    attributes: Attributes
+    item_side: ItemSide
+    population: Population
+    in_catalogue: Array
+    eligible: Array
+    popularity: Array
+    """(items,) the number of users with a positive row."""
+    rules: tuple[Rule, ...] = ()
+    reserves: tuple[Reserve, ...] = ()
+
+    @property
+    def all_rules(self) -> tuple[Rule, ...]:
+        """Blocked and disliked items are barred in every plan."""
+        return (Blocked(), Disliked(), *self.rules)
+
+    @cached_property
+    def popular_items(self) -> Array:
+        order = np.argsort(-self.popularity, kind="stable").astype(np.int32)
+        return order[self.eligible[order]]
+
+    @cached_property
+    def new_items(self) -> list[NewItems]:
+        """For each reserve, its items that have no positive row or that the model lacks."""
+        is_new = self.popularity == 0
+        if placed := self.model:
+            is_new |= ~np.append(placed.model.known, False)[placed.numbers]
+        is_new &= not self.only_history
+        described = (self.attributes, self.item_side.importance, self.popularity)
+        return [NewItems.of(np.flatnonzero(r.members & is_new), *described) for r in self.reserves]

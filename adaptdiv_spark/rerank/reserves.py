@@ -1,0 +1,119 @@
+"""Reserves: which places of a list they claim, and how an item with no history finds its users."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from adaptdiv_spark.arrays import Array
+from adaptdiv_spark.items.attributes import Attributes
+from adaptdiv_spark.kernel import kernel
+from adaptdiv_spark.rerank.allowed import Allowed
+from adaptdiv_spark.rerank.gains import gumbel
+from adaptdiv_spark.rerank.pools import Pool, best_of_scores
+from adaptdiv_spark.users.rows import Rows
+
+NOISE = 0.1
+"""On a new item's fit, which spans 0 to 1. It shares the users out among items that fit alike."""
+
+
+class Reserve(NamedTuple):
+    members: Array
+    """(items,) bool: the eligible items that meet its condition."""
+    least: int
+    """How many of them a list is to hold."""
+    places: tuple[int, ...] = ()
+    """Where they stand, from 0."""
+
+    def holds(self, lists: Array) -> Array:
+        """Which places of (users, length) lists have one of its items."""
+        return np.append(self.members, False).take(lists)
+
+    def is_met(self, lists: Array) -> Array:
+        """(users,) bool."""
+        holds = self.holds(lists)
+        return (holds.sum(axis=1) >= self.least) & holds[:, list(self.places)].all(axis=1)  # type: ignore[no-any-return]
+
+    def open_places(self, lists: Array) -> Array:
+        """The last empty places, as many as each list lacks of its items."""
+        lacking, empty = self.least - self.holds(lists).sum(axis=1), lists < 0
+        return empty & (np.cumsum(empty[:, ::-1], axis=1)[:, ::-1] <= lacking[:, None])  # type: ignore[no-any-return]
+
+
+def places_to_keep(reserves: Sequence[Reserve], lists: Array, reserved: Array) -> Array:
+    """The `reserved` places, and the first others that count towards a reserve."""
+    kept = reserved.copy()
+    for reserve in reserves:
+        holds = reserve.holds(lists)
+        lacking, others = reserve.least - (holds & kept).sum(axis=1), holds & ~kept
+        kept |= others & (np.cumsum(others, axis=1) <= lacking[:, None])
+    return kept
+
+
+class NewItems(NamedTuple):
+    """Items that no model can score, described by their attributes."""
+
+    items: Array
+    values: sparse.csr_matrix
+    """(all items, values) for the values that new items have. The product of two rows is the sum
+    over attributes of importance times the cosine of the items' values."""
+    holders: sparse.csr_matrix
+    """(values, new items): their rows of `values`, transposed."""
+    usual: Array
+    """(new items,) that product's mean over all users' profiles."""
+
+    @classmethod
+    def of(
+        cls, items: Array, attributes: Attributes, importance: Array, popularity: Array
+    ) -> "NewItems":
+        values = attributes.matrix().tocoo()
+        owners = np.searchsorted(attributes.first_values, values.col, "right") - 1
+        values.data = np.sqrt(importance[owners] / attributes.sizes[owners, values.row])
+        values = values.tocsr()
+        values = values[:, np.unique(values[items].indices)]
+        holders = values[items].T.tocsr()
+        usual = popularity / max(popularity.sum(), 1) @ values @ holders
+        return cls(items.astype(np.int32), values, holders, usual)
+
+
+class NewItemSource:
+    """Offers each user the new items that fit their profile better than they fit everybody's.
+
+    An item that suits all users alike so has no advantage, and cannot take every place.
+    """
+
+    def __init__(self, new: NewItems, profiles: Rows, keys: Array) -> None:
+        self.serves = np.ones(profiles.users, bool)
+        self._new, self._profiles, self._keys = new, profiles, keys
+        self._column_of = np.full(new.values.shape[0], -1, np.int32)
+        self._column_of[new.items] = np.arange(len(new.items))
+
+    def pool(self, users: Array, barred: Rows, depth: int, allowed: Allowed | None = None) -> Pool:
+        new, profiles = self._new, self._profiles.take(users)
+        sums = (profiles.pattern(len(self._column_of)) @ new.values @ new.holders).toarray()
+        scores = np.empty(sums.shape, np.float32)
+        _fit(sums, profiles.lengths, new.usual, self._keys[users], new.items, scores)
+        barred = barred.renumbered(self._column_of)
+        scores[barred.owners, barred.items] = -np.inf
+        if allowed:
+            bars = np.where(allowed.masks[:, new.items], np.float32(0), np.float32(-np.inf))
+            scores += bars[allowed.groups]
+        return best_of_scores(users, scores, new.items, depth)
+
+
+@kernel
+def _fit(
+    sums: Array, lengths: Array, usual: Array, keys: Array, items: Array, scores: Array
+) -> None:
+    """Each profile's mean similarity less the usual one, min-max scaled, with seeded noise."""
+    for row in range(len(sums)):
+        fit, low, high = sums[row], np.inf, -np.inf
+        each, has_profile = 1 / max(lengths[row], 1), lengths[row] > 0
+        for column in range(len(fit)):
+            value = fit[column] = fit[column] * each - usual[column] * has_profile
+            low, high = low if low < value else value, high if high > value else value
+        scale = 1 / (high - low) if high - low > 1e-9 else 0.0
+        for column in range(len(fit)):
+            noise = NOISE * gumbel(keys[row], items[column])
+            scores[row, column] = (fit[column] - low) * scale + noise
