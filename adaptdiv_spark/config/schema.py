@@ -2,13 +2,14 @@
 
 from typing import Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, ValidationError, model_validator
 
 from adaptdiv_spark.config.attributes import AttributeSource
 from adaptdiv_spark.config.candidates import Candidates
 from adaptdiv_spark.config.evaluation import Evaluate, Split
+from adaptdiv_spark.config.experiment import Experiment
 from adaptdiv_spark.config.output import Gates, Output
-from adaptdiv_spark.config.rules import Rules
+from adaptdiv_spark.config.rules import Fatigue, Rules
 from adaptdiv_spark.config.tables import (
     Interactions,
     Items,
@@ -41,7 +42,9 @@ class Config(Section):
     candidates: Candidates = Candidates()
     rerank: Rerank = Rerank()
     rules: Rules = Rules()
+    fatigue: Fatigue = Fatigue()
     exposure: Exposure = Exposure()
+    experiment: Experiment | None = None
     split: Split = Split()
     evaluate: Evaluate = Evaluate()
     tune: Tune = Tune()
@@ -57,11 +60,6 @@ class Config(Section):
             )
         if self.candidates.half_life and not self.interactions.time:
             raise ValueError("a half-life needs a time column; set interactions.time")
-        if self.rules.eligible and not self.items:
-            raise ValueError("rules.eligible is a condition on the catalogue; add [items]")
-        for name in self.rules.max_per_value:
-            if name not in self.attribute_sources:
-                raise ValueError(f"rules.max_per_value names {name}; add [attributes.{name}]")
         for name, source in self.attributes.items():
             if source.column and not (source.table or self.items):
                 raise ValueError(f"attributes.{name} has no table to read; add [items], or a table")
@@ -69,9 +67,69 @@ class Config(Section):
             raise ValueError("every attribute has importance 0; raise one")
         return self
 
+    @model_validator(mode="after")
+    def _rules_can_hold(self) -> Self:
+        rules, length, shown = self.rules, self.rerank.count, self.fatigue.shown
+        for key in ("eligible", "match", "boost", "reserve"):
+            if getattr(rules, key) and not self.items:
+                raise ValueError(f"rules.{key} reads columns of the catalogue; add [items]")
+        if rules.match and not self.users:
+            raise ValueError("rules.match reads columns of a table of users; add [users]")
+        for name in rules.max_per_value:
+            if name not in self.attribute_sources:
+                raise ValueError(f"rules.max_per_value names {name}; add [attributes.{name}]")
+        ranks = [rank for reserve in rules.reserve for rank in reserve.ranks]
+        if (needed := max([sum(reserve.count for reserve in rules.reserve), *ranks])) > length:
+            raise ValueError(
+                f"rules.reserve needs lists of {needed}, but rerank.count is {length}; reserve "
+                "fewer or earlier places, or raise rerank.count"
+            )
+        if shown and self.interactions.as_of and not shown.time:
+            raise ValueError("as_of must cut fatigue.shown too; set fatigue.shown.time")
+        return self
+
+    @model_validator(mode="after")
+    def _arms_are_valid(self) -> Self:
+        counted = any(arm.fatigue.runs or arm.fatigue.shown for arm in self.arms.values())
+        if not counted and self.fatigue not in (Fatigue(), Fatigue(penalty=0)):
+            raise ValueError("fatigue counts no showings; set fatigue.runs or fatigue.shown")
+        return self
+
+    @property
+    def arms(self) -> "dict[str, Config]":
+        """Each arm's whole config, in order of name. Without an experiment: this one, as ""."""
+        if not self.experiment:
+            return {"": self}
+        # Every arm has the same attributes, so that their diversity can be compared.
+        common = self.model_dump(exclude_unset=True, exclude={"experiment", "attributes"})
+        common["attributes"], found = self.attribute_sources, {}
+        for name in self.experiment.shares:
+            own = self.experiment.arms[name].model_dump(exclude={"share"})
+            if "shown" in own["fatigue"]:
+                raise ValueError(f"experiment.arms.{name} sets fatigue.shown; move it to [fatigue]")
+            sections = {key: common.get(key, {}) | keys for key, keys in own.items()}
+            if not (sections["fatigue"].get("runs") or sections["fatigue"].get("shown")):
+                sections["fatigue"] = own["fatigue"]
+            try:
+                found[name] = Config.model_validate(common | sections)
+            except ValidationError as error:
+                problem = error.errors()[0]
+                key = ".".join(map(str, ["experiment.arms", name, *problem["loc"]]))
+                message = problem["msg"].removeprefix("Value error, ")
+                unknown = problem["type"] == "extra_forbidden"
+                raise ValueError(f"{key}: {'unknown key' if unknown else message}") from None
+        return found
+
+    @property
+    def fatigue_runs(self) -> int:
+        """How many of the last published runs fatigue reads, over all arms."""
+        return max(arm.fatigue.runs * arm.fatigue.is_on for arm in self.arms.values())
+
     @property
     def attribute_sources(self) -> dict[str, AttributeSource]:
-        if self.attributes or self.rerank.method == "none":
+        arms = self.experiment.arms.values() if self.experiment else []
+        methods = {self.rerank.method, *(str(arm.rerank.get("method", "none")) for arm in arms)}
+        if self.attributes or methods == {"none"}:
             return self.attributes
         return {"embedding": AttributeSource(embedding=True)}
 
@@ -81,4 +139,5 @@ class Config(Section):
         # Values are clustered by their items' other attributes, or by embeddings without any.
         columns = [source for source in sources if source.column]
         lone = len(columns) == 1 and columns[0].clusters and not columns[0].features
+        lone = lone and columns[0].kind in (None, "values")
         return bool(lone or (trainer and trainer.needs_embeddings) or len(columns) < len(sources))

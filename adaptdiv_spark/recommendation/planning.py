@@ -91,7 +91,8 @@ def _item_side(dataset: Dataset, config: Config, attributes: Attributes) -> Item
     sources = config.attribute_sources
     importance = np.array([source.importance for source in sources.values()], float)
     caps = [config.rules.max_per_value.get(name, 0) for name in sources]
-    return ItemSide.of(attributes, dataset.counts.weighted * dataset.in_catalogue, importance, caps)
+    profiles = dataset.counts.weighted * dataset.in_catalogue
+    return ItemSide.of(attributes, profiles, importance, caps, dataset.item_keys)
 
 
 def _place(trained: TrainedModel, dataset: Dataset) -> PlacedModel:

@@ -26,10 +26,17 @@ class ItemSide(NamedTuple):
     """(items,) 1 - popularity."""
     shares: Array
     """(values,) the shares of all users' profiles, which stand in for an empty one."""
+    keys: Array
+    """(items,) uint64 hashes of the ids. Noise follows them, so a new item moves no other."""
 
     @classmethod
     def of(
-        cls, attributes: Attributes, profiles: Array, importance: Array, caps: Sequence[int]
+        cls,
+        attributes: Attributes,
+        profiles: Array,
+        importance: Array,
+        caps: Sequence[int],
+        keys: Array | None = None,
     ) -> "ItemSide":
         """`profiles` counts the profiles that hold each item."""
         occurrences = attributes.matrix().T @ profiles.astype(float)
@@ -39,6 +46,7 @@ class ItemSide(NamedTuple):
             caps=np.array(caps, np.int64),
             novelty=1 - profiles / max(profiles.max(), 1),
             shares=occurrences / np.maximum(totals, 1),
+            keys=np.arange(len(profiles), dtype=np.uint64) if keys is None else keys,
         )
 
 
@@ -61,9 +69,9 @@ class UserSide(NamedTuple):
 
 
 @step
-def gumbel(key: np.uint64, item: int) -> float:
-    """Seeded noise for a user's key and an item."""
-    mixed = (key + np.uint64(item)) * np.uint64(0xBF58476D1CE4E5B9)
+def gumbel(key: np.uint64, item_key: np.uint64) -> float:
+    """Seeded noise for a user and an item."""
+    mixed = (key + item_key) * np.uint64(0xBF58476D1CE4E5B9)
     mixed = (mixed ^ (mixed >> np.uint64(29))) * np.uint64(0x94D049BB133111EB)
     return _GUMBEL[mixed >> np.uint64(52)]  # type: ignore[no-any-return]
 
@@ -138,12 +146,13 @@ def set_base(
     novelty_weight = settings.novelty_weight[setting]
     if novelty_weight:
         _add_by_item(base, count, items, novelty_weight, item_side.novelty)
-    if ruled and settings.prices.size:
-        _add_by_item(base, count, items, -1.0, settings.prices[setting])
     noise, key = settings.noise[setting], user_side.noise_keys[user]
+    # Without noise, a price would move all users of the popular pool together and spread nothing.
+    if ruled and settings.prices.size and (noise != 0 or not pool.popular):
+        _add_by_item(base, count, items, -1.0, settings.prices[setting])
     if noise:
         for place in range(count):
-            base[place] += noise * gumbel(key, items[place])
+            base[place] += noise * gumbel(key, item_side.keys[np.uint32(items[place])])
 
 
 @step

@@ -1,5 +1,6 @@
 """All that the re-ranker needs besides a batch of users."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
@@ -40,6 +41,8 @@ class Plan:
     """(items,) the number of users with a positive row."""
     rules: tuple[Rule, ...] = ()
     reserves: tuple[Reserve, ...] = ()
+    serves: Callable[[Array], Array] | None = None
+    """For an arm of an experiment: from users' keys, whether each is in the arm."""
 
     @property
     def all_rules(self) -> tuple[Rule, ...]:
@@ -58,5 +61,5 @@ class Plan:
         if placed := self.model:
             is_new |= ~np.append(placed.model.known, False)[placed.numbers]
         is_new &= not self.only_history
-        described = (self.attributes, self.item_side.importance, self.popularity)
+        described = (self.attributes, self.item_side, self.popularity)
         return [NewItems.of(np.flatnonzero(r.members & is_new), *described) for r in self.reserves]

@@ -10,7 +10,7 @@ from adaptdiv_spark.arrays import Array
 from adaptdiv_spark.items.attributes import Attributes
 from adaptdiv_spark.kernel import kernel
 from adaptdiv_spark.rerank.allowed import Allowed
-from adaptdiv_spark.rerank.gains import gumbel
+from adaptdiv_spark.rerank.gains import ItemSide, gumbel
 from adaptdiv_spark.rerank.pools import Pool, best_of_scores
 from adaptdiv_spark.users.rows import Rows
 
@@ -55,6 +55,7 @@ class NewItems(NamedTuple):
     """Items that no model can score, described by their attributes."""
 
     items: Array
+    keys: Array
     values: sparse.csr_matrix
     """(all items, values) for the values that new items have. The product of two rows is the sum
     over attributes of importance times the cosine of the items' values."""
@@ -65,16 +66,16 @@ class NewItems(NamedTuple):
 
     @classmethod
     def of(
-        cls, items: Array, attributes: Attributes, importance: Array, popularity: Array
+        cls, items: Array, attributes: Attributes, item_side: ItemSide, popularity: Array
     ) -> "NewItems":
         values = attributes.matrix().tocoo()
         owners = np.searchsorted(attributes.first_values, values.col, "right") - 1
-        values.data = np.sqrt(importance[owners] / attributes.sizes[owners, values.row])
+        values.data = np.sqrt(item_side.importance[owners] / attributes.sizes[owners, values.row])
         values = values.tocsr()
         values = values[:, np.unique(values[items].indices)]
         holders = values[items].T.tocsr()
         usual = popularity / max(popularity.sum(), 1) @ values @ holders
-        return cls(items.astype(np.int32), values, holders, usual)
+        return cls(items.astype(np.int32), item_side.keys[items], values, holders, usual)
 
 
 class NewItemSource:
@@ -93,7 +94,7 @@ class NewItemSource:
         new, profiles = self._new, self._profiles.take(users)
         sums = (profiles.pattern(len(self._column_of)) @ new.values @ new.holders).toarray()
         scores = np.empty(sums.shape, np.float32)
-        _fit(sums, profiles.lengths, new.usual, self._keys[users], new.items, scores)
+        _fit(sums, profiles.lengths, new.usual, self._keys[users], new.keys, scores)
         barred = barred.renumbered(self._column_of)
         scores[barred.owners, barred.items] = -np.inf
         if allowed:
@@ -104,7 +105,7 @@ class NewItemSource:
 
 @kernel
 def _fit(
-    sums: Array, lengths: Array, usual: Array, keys: Array, items: Array, scores: Array
+    sums: Array, lengths: Array, usual: Array, keys: Array, item_keys: Array, scores: Array
 ) -> None:
     """Each profile's mean similarity less the usual one, min-max scaled, with seeded noise."""
     for row in range(len(sums)):
@@ -115,5 +116,5 @@ def _fit(
             low, high = low if low < value else value, high if high > value else value
         scale = 1 / (high - low) if high - low > 1e-9 else 0.0
         for column in range(len(fit)):
-            noise = NOISE * gumbel(keys[row], items[column])
+            noise = NOISE * gumbel(keys[row], item_keys[column])
             scores[row, column] = (fit[column] - low) * scale + noise

@@ -118,11 +118,10 @@ class Supply:
             yield self._pool(offer, users, Rows.of_pattern(barred))
 
     def _pool(self, offer: Offer, users: Array, barred: Rows) -> Pool:
-        is_model = offer.source is self.main[0].source
-        scaled = not is_model or self._plan.rerank.scaling == "minmax"
+        scaled = offer.source is not self.main[0].source or self._plan.rerank.scaling == "minmax"
         allowed = self._allowed(users, offer.among)
         pool = offer.source.pool(users, barred, offer.depth, *[allowed] * bool(allowed))
-        return pool._replace(popular=not is_model, scaled=scaled)
+        return pool._replace(popular=offer.source is self.main[1].source, scaled=scaled)
 
     def _batches(self, offer: Offer, marked: Array) -> Iterator[Array]:
         """Users of one group go together, so that a batch needs few masks."""
