@@ -82,7 +82,9 @@ def of_texts(texts: pa.StringArray, keys: Array, clusters: Count | None, seed: i
     """TF-IDF of words, reduced by a truncated SVD. Values are clusters, named by their words."""
     from sklearn.feature_extraction.text import TfidfVectorizer
 
-    words = TfidfVectorizer(max_features=_WORDS, sublinear_tf=True, dtype=np.float32)
+    words = TfidfVectorizer(
+        stop_words="english", max_features=_WORDS, sublinear_tf=True, dtype=np.float32
+    )
     chosen = sample_of(keys, seed)
     sample = texts.take(chosen).to_pylist()
     if not any(map(words.build_analyzer(), sample)):

@@ -81,7 +81,9 @@ def evaluate(
     # From the right, so that the places of the remaining names in the text stay true.
     for node in sorted(named, key=lambda node: -node.this.meta["start"]):
         name, use = node.meta["column"], _use(node, result)
-        read = _read_as(use, columns[name], decimal, f"{table}, column {name!r},", key)
+        read = columns.get(f"{name} as {use}") or _read_as(
+            use, columns[name], decimal, f"{table}, column {name!r},", key
+        )
         if read is not columns[name]:
             name = f"{name} as {use}"
             columns[name] = read

@@ -34,6 +34,8 @@ def covers(node: Node) -> bool:
     """Whether the node and all below it are in the subset."""
     if node.key == "literal":
         return True
+    if node.key in ("and", "or"):  # a chain of hundreds is too deep to recurse into
+        return all(map(covers, node.flatten()))
     if node.key == "column":
         return not node.table and node.this.key == "identifier"
     if node.key == "datatype":
@@ -109,9 +111,12 @@ def _numbers(values: pa.Array) -> pa.Array:
 
 
 def _logic(node: Node, rows: pa.Table) -> pa.Array:
-    left, settled_by = _flags(compute(node.this, rows)), node.key == "or"
-    right = _only(node.expression, rows, pc.not_equal(left, settled_by).fill_null(True))
-    return (pc.or_kleene if settled_by else pc.and_kleene)(left, _flags(right))
+    settled_by = node.key == "or"
+    result = pa.repeat(not settled_by, len(rows))
+    for part in node.flatten():
+        values = _only(part, rows, pc.not_equal(result, settled_by).fill_null(True))
+        result = (pc.or_kleene if settled_by else pc.and_kleene)(result, _flags(values))
+    return result
 
 
 def _case(node: Node, rows: pa.Table) -> pa.Array:

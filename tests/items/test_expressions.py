@@ -10,6 +10,7 @@ import pyarrow as pa
 import pytest
 import sqlglot
 
+from adaptdiv_spark.data.job import Job
 from adaptdiv_spark.errors import InputError
 from adaptdiv_spark.reading import sql_subset
 from adaptdiv_spark.reading.expressions import evaluate, needs_spark
@@ -60,18 +61,19 @@ def random_expression(draw, kind, depth):
     return form
 
 
-def spark_path(spark):
-    def on_spark(table, expression):
-        return spark.createDataFrame(table).selectExpr(expression).toArrow()[0]
-
-    return on_spark
+@pytest.fixture
+def on_spark(spark):
+    with Job.of(spark, {"interactions": {}}, {}) as job:
+        yield job.engine.sql_on
 
 
 def no_spark(_table, expression):
     raise AssertionError(f"{expression} went to Spark")
 
 
-def test_the_subset_means_what_it_does_in_spark(spark):
+def test_the_subset_means_what_it_does_in_spark(spark, on_spark):
+    if spark.conf.get("spark.sql.ansi.enabled") != "true":
+        pytest.skip("the subset follows ANSI mode, the default from Spark 4 on")
     draw = random.Random(0)
     rows = pa.table(
         {
@@ -98,8 +100,8 @@ def test_the_subset_means_what_it_does_in_spark(spark):
             continue
     assert len(ours) > 250
     named = [f"{text} AS result_{number}" for number, text in enumerate(ours)]
-    theirs = spark.createDataFrame(rows).selectExpr(*named).toArrow()
-    for (text, values), expected in zip(ours.items(), theirs.columns, strict=True):
+    theirs = on_spark(rows, f"struct({', '.join(named)})")
+    for (text, values), expected in zip(ours.items(), theirs.flatten(), strict=True):
         if pa.types.is_floating(values.type):
             assert values.is_null().to_pylist() == expected.is_null().to_pylist(), text
             np.testing.assert_allclose(values, expected, rtol=1e-14, err_msg=text)
@@ -145,7 +147,7 @@ def test_text_is_read_as_it_is_used(expression):
     assert evaluate(expression, SHOP, "flag", no_spark).to_pylist() == BY_USE[expression]
 
 
-def test_spark_is_given_text_read_in_the_same_way(spark):
+def test_spark_is_given_text_read_in_the_same_way(on_spark):
     bits = " + ".join(f"IF({text}, {2**bit}, 0)" for bit, text in enumerate(BY_USE))
     expression = f"round({bits})"
     assert needs_spark(expression)
@@ -153,7 +155,12 @@ def test_spark_is_given_text_read_in_the_same_way(spark):
         sum(2**bit for bit, met in enumerate(row) if met)
         for row in zip(*BY_USE.values(), strict=True)
     ]
-    assert evaluate(expression, SHOP, "number", spark_path(spark)).to_pylist() == expected
+    assert evaluate(expression, SHOP, "number", on_spark).to_pylist() == expected
+
+
+def test_a_long_chain_is_computed():
+    chain = " OR ".join(f"price = {price}" for price in range(20, 1200, 2))
+    assert evaluate(chain, SHOP, "flag", no_spark).to_pylist() == [False, True, True, None]
 
 
 def test_a_number_can_be_made_of_numbers_and_flags():
