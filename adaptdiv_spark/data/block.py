@@ -8,6 +8,7 @@ from adaptdiv_spark.arrays import Array
 from adaptdiv_spark.errors import AdaptdivError
 from adaptdiv_spark.reading.tally import Tally
 from adaptdiv_spark.users.grouping import Part
+from adaptdiv_spark.users.rows import Rows
 from adaptdiv_spark.users.statistics import LogStatistics
 
 
@@ -39,3 +40,9 @@ class Block:
     tallies: dict[str, Tally]
     errors: list[AdaptdivError]
     """What reading met. Both travel with block 0."""
+    shown: Part | None = None
+    """One row for each showing. Those of published runs have the run's place as their value."""
+    ignored: Part | None = None
+    """For fatigue: by item, in no order, the number of showings that drew no positive row."""
+    traits: Rows | None = None
+    """For `rules.match`: each user's values, numbered as `traits.value_names` has them."""
