@@ -30,7 +30,7 @@ class Actor(ArrowStorage):
         self.deletes_first = deletes_first
         self.go, self.waits = threading.Semaphore(0), threading.Semaphore(0)
         self.killed = self.done = False
-        self.next_call = self.outcome = None
+        self.next_path = self.outcome = None
         threading.Thread(target=self._act, args=[work], daemon=True).start()
         self.waits.acquire()
 
@@ -49,7 +49,7 @@ class Actor(ArrowStorage):
         self.waits.release()
 
     def _call(self, method, *arguments):
-        self.next_call = method
+        self.next_path = Path(arguments[0])
         if not self.killed:
             self.waits.release()
             self.go.acquire()
@@ -110,13 +110,15 @@ def interleave(folder, seed, deletes_first):
     while living := [actor for actor in actors if not actor.done]:
         actor = chance.choice(living)
         actor.killed = chance.random() < 0.01
-        # A job is stopped anywhere, but most often between what it has seen and what it does.
+        # A job is stopped anywhere, but most often before it comes to LATEST or the marks.
         while not actor.done:
             actor.step()
             if (folder / "LATEST").exists() or not deletes_first:
                 named = folder / "runs" / (folder / "LATEST").read_text().strip()
                 assert all((named / file).exists() for file in ("run.json", PART)), seed
-            if chance.random() < (0.05 if actor.next_call.startswith(("entr", "read")) else 0.5):
+            if chance.random() < (
+                0.4 if folder in (actor.next_path, actor.next_path.parent) else 0.03
+            ):
                 break
     for actor in actors:
         with suppress(Killed, AdaptdivError):

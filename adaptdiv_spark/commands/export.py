@@ -1,0 +1,15 @@
+"""`adaptdiv export`: write the published lists to one file, with one row a user."""
+
+from argparse import Namespace
+
+from adaptdiv_spark.commands import job_of
+from adaptdiv_spark.redaction import without_passwords
+
+
+def main(options: Namespace) -> None:
+    job = job_of(options)
+
+    from adaptdiv_spark.workflows.export import export
+
+    rows = export(job, options.path, titles=options.titles, similar=options.similar)
+    print(without_passwords(f"Wrote {rows:,} lists to {options.path}."))

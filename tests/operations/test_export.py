@@ -1,0 +1,165 @@
+import csv
+import json
+import random
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from adaptdiv_spark import InputError, api, load_config
+from adaptdiv_spark.data.job import Job
+from adaptdiv_spark.publishing import export as exporting
+from adaptdiv_spark.workflows import export as workflow
+from tests.operations.test_runs import PART, add_run
+from tests.shop import published, shop_tables, write_shop
+
+ENDINGS = [".jsonl", ".parquet", ".csv"]
+AWKWARD = [
+    "=1+1",
+    "+1",
+    "-1",
+    "@a",
+    " =b",
+    "\t=c",
+    "\r",
+    "'",
+    "'=d",
+    "a;=e",
+    '"',
+    "\\n",
+    "é\n\x01",
+    ",",
+]
+
+
+def export(session, config, path, items=None, **options):
+    job = Job(session, load_config(config), {} if items is None else {"items": items})
+    return workflow.export(job, str(path), **options)
+
+
+def read(path):
+    """Each row as in JSON lines. From CSV, all is text and an absent title is empty."""
+    if path.suffix == ".parquet":
+        return pq.read_table(path).to_pylist()
+    with path.open(encoding="utf-8", newline="") as file:
+        if path.suffix == ".jsonl":
+            return list(map(json.loads, file))
+        header, *lines = csv.reader(file)
+    rows = []
+    for line in lines:
+        assert not any(cell.lstrip().startswith(("=", "+", "-", "@")) for cell in line)
+        row = {name: cell.removeprefix("'") for name, cell in zip(header, line, strict=True)}
+        items = [row[name] for name in header if name.startswith("item_") and row[name]]
+        titles = [row[name] for name in header if name.startswith("title_")][: len(items)]
+        rows.append({name: row[name] for name in header if "_" not in name} | {"items": items})
+        rows[-1] |= {"titles": titles} if titles else {}
+    return rows
+
+
+def publish_rows(output, lists, cuts=()):
+    """A run with these lists, in files that are cut at the given rows."""
+    rows = pa.Table.from_pylist(
+        [
+            {"user": one["user"], "item": item, "rank": rank, "arm": one["arm"]}
+            for one in lists
+            for rank, item in enumerate(one["items"], 1)
+        ]
+    )
+    folder = output / "runs" / add_run(output, 1)
+    for number, (first, last) in enumerate(zip([0, *cuts], [*cuts, len(rows)], strict=True)):
+        pq.write_table(rows[first:last], folder / PART.replace("00000", f"{number:05}"))
+    record = json.loads((folder / "run.json").read_text())
+    record["parts"] = {part.name: part.stat().st_size for part in folder.glob("*/part-*")}
+    (folder / "run.json").write_text(json.dumps(record))
+    return {"interactions": {}, "output": {"path": str(output)}}
+
+
+def test_a_row_has_a_users_published_list_and_its_titles(session, tmp_path):
+    config = write_shop(tmp_path)
+    api.run(None, config)
+    catalogue = shop_tables()[1].to_pydict()
+    titles = dict(zip(map(str, catalogue["offerId"]), catalogue["title"], strict=True))
+    expected = [
+        {"user": user, "items": items, "titles": [titles[item] for item in items]}
+        for user, items in published(tmp_path / "out").groupby("user")["item"].agg(list).items()
+    ]
+    for ending in ENDINGS:
+        path = tmp_path / "new folder" / f"lists{ending}"
+        assert export(session, config, path, titles=True) == len(expected)
+        assert sorted(read(path), key=lambda row: row["user"]) == expected
+
+
+@pytest.mark.parametrize("ending", ENDINGS)
+@pytest.mark.parametrize("seed", range(4))
+def test_any_text_comes_back_however_the_rows_are_cut(tmp_path, monkeypatch, ending, seed):
+    chance = random.Random(seed)
+    monkeypatch.setattr(exporting, "_ROWS_A_BATCH", [1, 3, 16, 1000][seed])
+    titles = dict(zip(AWKWARD[2:], chance.sample([*AWKWARD, None], 12), strict=True))
+    absent, lists = "" if ending == ".csv" else None, []
+    for user in AWKWARD:
+        items, arm = chance.sample(AWKWARD, chance.randint(1, 6)), chance.choice(AWKWARD)
+        named = [titles.get(item) or absent for item in items]
+        lists.append({"user": user, "items": items, "titles": named, "arm": arm})
+    config = publish_rows(tmp_path, lists, sorted(chance.choices(range(15), k=3)))
+    catalogue = pa.table({"item": list(titles), "title": list(titles.values())})
+
+    path = tmp_path / f"lists{ending}"
+    export(None, config | {"items": {}}, path, catalogue, titles=True)
+
+    assert read(path) == lists
+
+
+def test_integer_ids_stay_numbers(tmp_path):
+    lists = [{"user": -1, "items": [2**62, 3], "arm": "a"}, {"user": 2, "items": [3], "arm": "b"}]
+    config = publish_rows(tmp_path, lists)
+    for ending in ENDINGS:
+        export(None, config, tmp_path / f"lists{ending}")
+    assert read(tmp_path / "lists.jsonl") == read(tmp_path / "lists.parquet") == lists
+    expected = f'user,item_1,item_2,arm\n-1,{2**62},3,"a"\n2,3,,"b"\n'
+    assert (tmp_path / "lists.csv").read_text() == expected
+
+
+@pytest.mark.parametrize("ending", ENDINGS)
+def test_a_failure_half_way_leaves_the_earlier_file(tmp_path, monkeypatch, ending):
+    monkeypatch.setattr(exporting, "_ROWS_A_BATCH", 4)
+    lists = [{"user": user, "items": [1, 2], "arm": "a"} for user in (1, 2, 3, 4, 4, 5, 6, 7)]
+    config, path = publish_rows(tmp_path / "out", lists), tmp_path / f"lists{ending}"
+    path.write_text("earlier")
+    with pytest.raises(InputError, match="no longer in the order"):
+        export(None, config, path)
+    assert path.read_text() == "earlier"
+    assert {file.name for file in tmp_path.iterdir()} == {"out", path.name}
+
+
+def test_what_cannot_be_exported_is_refused(publish_to, tmp_path):
+    config = write_shop(tmp_path)
+    with pytest.raises(InputError, match="no published run"):
+        export(None, config, tmp_path / "lists.csv")
+    run = publish_to(tmp_path / "out")
+    for path, cause in [
+        ("lists.xlsx", "End its name"),
+        ("log.csv", "would overwrite"),
+        ("out/../log.csv", "would overwrite"),
+        (f"{run.lists}/more.parquet", "would overwrite"),
+        ("out/LATEST/lists.csv", "Cannot use"),
+    ]:
+        with pytest.raises(InputError, match=cause):
+            export(None, config, tmp_path / path)
+    with pytest.raises(InputError, match="Set items.title"):
+        export(None, config, tmp_path / "a.csv", pa.table({"offerId": ["1"]}), titles=True)
+    min(Path(run.lists).glob("part-*")).unlink()
+    with pytest.raises(InputError, match="is damaged"):
+        export(None, config, tmp_path / "lists.csv")
+    assert not (tmp_path / "lists.csv").exists()
+
+
+def test_lists_on_any_file_system_go_to_any_other(publish_to, finished, place, tmp_path):
+    publish_to(place.path)
+    config = finished.config | {"output": {"path": place.path}}
+    export(place.session, config, f"{place.path}/lists.jsonl")
+    export(place.session, config, tmp_path / "lists.parquet")
+    rows = read(place.folder / "lists.jsonl")
+    assert rows == read(tmp_path / "lists.parquet")
+    expected = published(place.folder).groupby("user")["item"].agg(list).to_dict()
+    assert {row["user"]: row["items"] for row in rows} == expected
