@@ -25,6 +25,10 @@ _HOMES = {
     "explain": "api",
     "check": "api",
     "rollback": "api",
+    "export": "api",
+    "similar": "api",
+    "readout": "api",
+    "diversify": "api",
 }
 __all__ = list(_HOMES)
 

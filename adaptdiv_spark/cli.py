@@ -99,6 +99,18 @@ def parser() -> argparse.ArgumentParser:
 
     rollback = command("rollback", "point LATEST at an earlier run")
     rollback.add_argument("--to", metavar="ID", help="default: the run before the present one")
+    rollback.add_argument("--similar", action="store_true", help="the lists of `adaptdiv similar`")
+
+    export = command("export", "write the published lists to one file, one row a user")
+    export.add_argument("path", metavar="PATH", help="a .jsonl, .parquet or .csv file")
+    export.add_argument("--titles", action="store_true", help="add the items' titles")
+    export.add_argument("--similar", action="store_true", help="the lists of `adaptdiv similar`")
+
+    similar = command("similar", "publish a varied list of similar items for each item")
+    similar.add_argument("--model", metavar="DIR", help="a saved model; default: train one")
+
+    readout = command("readout", "compare the arms of the experiment on the log since it began")
+    readout.add_argument("--json", action="store_true", help="print the figures as JSON")
 
     package = command("package", "build what spark-submit ships to a cluster", config=False)
     package.add_argument("--output", metavar="DIR", default="dist", help="default: dist")

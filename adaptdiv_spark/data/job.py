@@ -31,6 +31,7 @@ _KEYS_OF_TABLES = {
     "users": "users",
     "candidates": "candidates.file",
     "blocked": "rules.blocked",
+    "shown": "fatigue.shown",
     "test": "split.test_path",
     "lists": "evaluate.lists",
 }

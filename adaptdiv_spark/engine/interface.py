@@ -114,7 +114,7 @@ class Engine(ABC):
 
     def frames(self, needed_by: str) -> "Frames":
         """What only Spark has: SQL, catalog tables, Hadoop's file systems and `pyspark.ml`."""
-        raise InputError(f'{needed_by} needs Spark. Set engine = "auto" or "spark".')
+        raise InputError(f'{needed_by} needs Spark. Set engine = "spark".')
 
     def sql_on(self, table: pa.Table, expression: str, key: str = "The expression") -> pa.Array:
         """The value of a Spark SQL expression for each row. `key` names it in messages."""

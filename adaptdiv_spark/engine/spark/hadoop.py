@@ -96,7 +96,7 @@ class HadoopStorage(Storage):
     @_or_arrow
     def replace(self, path: str, data: Bytes) -> None:
         with self._using(path) as (system, where):
-            if where.toUri().getScheme() in _WHOLE_OR_ABSENT:
+            if where.toUri().getScheme() in _WHOLE_OR_ABSENT and len(data) <= _BYTES_A_CALL:
                 self.write(path, data)
                 return
             draft = self._fs.Path(where.getParent(), f".{where.getName()}-{uuid.uuid4().hex}")

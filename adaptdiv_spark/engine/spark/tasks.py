@@ -26,6 +26,8 @@ def task(function: Callable[[Batches], Batches]) -> Callable[[Batches], Iterator
         _use_one_thread()
         try:
             yield from function(batches)
+            for _ in batches:  # Spark reuses a worker only if it has read all its input
+                pass
         except AdaptdivError as error:
             raise RuntimeError(RAISED + json.dumps([error.exit_status, str(error)])) from None
 

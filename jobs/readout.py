@@ -1,0 +1,8 @@
+"""spark-submit [...] jobs/readout.py CONFIG: `adaptdiv readout` on spark-submit's master."""
+
+import sys
+
+from adaptdiv_spark.cli import main
+
+if __name__ == "__main__":
+    sys.exit(main(["readout", *sys.argv[1:], "--set", "engine=spark"]))

@@ -1,0 +1,8 @@
+"""spark-submit [...] jobs/similar.py CONFIG: `adaptdiv similar` on spark-submit's master."""
+
+import sys
+
+from adaptdiv_spark.cli import main
+
+if __name__ == "__main__":
+    sys.exit(main(["similar", *sys.argv[1:], "--set", "engine=spark"]))
