@@ -103,7 +103,10 @@ def test_given_lists_follow_their_ranks_and_missing_lists_score_0(adaptdiv, tmp_
 
 
 def test_candidates_from_a_file_are_measured_before_and_after(adaptdiv, tmp_path):
-    candidates = {"model": "file", "file": {"path": "lists.csv", "score": "rank"}}
+    candidates = {
+        "model": "file",
+        "file": {"path": "lists.csv", "score": "rank", "lower_is_better": False},
+    }
     rerank = {"count": 2, "adaptation": "none"}
     command = write_lists(
         tmp_path, "u,a,9 u,b,8 u,c,7", "u,c", candidates=candidates, rerank=rerank

@@ -21,7 +21,9 @@ def test_run_publishes_lists_profiles_model_and_record(session, adaptdiv, tmp_pa
     done = adaptdiv("run", write_config(tmp_path, write_shop(tmp_path, output={"profiles": True})))
     assert done.status == 0
     run, lists, record = latest_run("out"), published("out"), record_of("out")
-    assert all(word in done.out for word in ("Served 300 users", "ILD", "Gini", run.name))
+    assert all(
+        word in done.out for word in ("Served 300 users", "(ild)", "(gini_equity)", run.name)
+    )
     assert (run / "model" / "model.json").exists()
 
     log, catalogue = (table.to_pandas() for table in shop_tables())

@@ -1,47 +1,65 @@
-"""Plain text for the console."""
+"""Plain text for the console. Control characters in users' text are shown, and never obeyed."""
 
+import shutil
+import sys
+import textwrap
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TextIO
 
 from adaptdiv_spark.errors import printable
 from adaptdiv_spark.redaction import without_passwords
+from adaptdiv_spark.report.page import Cell, Table, Verdict, text_of
+from adaptdiv_spark.report.runs import run_overview
 
 if TYPE_CHECKING:
     from adaptdiv_spark.publishing.runs import Run
 
+_WIDEST = 100
+
+
+def say(*lines: str, file: TextIO | None = None) -> None:
+    """In place of `print`, for any line that may hold users' text or paths."""
+    for line in lines:
+        print(printable(without_passwords(line)), file=file or sys.stdout)
+
 
 def print_table(rows: Sequence[Sequence[object]], indent: int = 2) -> None:
-    """Left-aligned columns. Control characters in users' text are shown, not obeyed."""
-    texts = [[_text(cell) for cell in row] for row in rows]
+    """Left-aligned columns."""
+    texts = [[printable(text_of(cell)) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*texts, strict=True)]
     for row in texts:
         cells = (cell.ljust(width) for cell, width in zip(row, widths, strict=True))
-        print(" " * indent + "  ".join(cells).rstrip())
+        say(" " * indent + "  ".join(cells).rstrip())
+
+
+def print_overview(verdict: Verdict, tables: Sequence[Table]) -> None:
+    say(verdict.headline, "")
+    margin = max(map(len, verdict.points), default=0) + 4
+    width = min(shutil.get_terminal_size().columns, _WIDEST) if sys.stdout.isatty() else 10**6
+    for label, text in verdict.points.items():
+        first, later = f"  {label}".ljust(margin), " " * margin
+        say(*textwrap.wrap(printable(text), width, initial_indent=first, subsequent_indent=later))
+    for table in tables:
+        say("")
+        header = [cell.text if isinstance(cell, Cell) else cell for cell in table.header]
+        print_table([header, *table.rows])
+    say("")
 
 
 def print_run(run: "Run") -> None:
-    record, users = run.record, run.record["users"]
-    kinds = {"popular": "with popular items only", "short": "short", "without_list": "got none"}
-    details = [f"{users[kind]:,} {words}" for kind, words in kinds.items() if users[kind]]
-    print(f"Served {users['served']:,} users" + (f" ({', '.join(details)})." if details else "."))
-    before, after = record["diversity"]["candidates"], record["diversity"]["reranked"]
-    names = {"ild": "ILD", "coverage": "Coverage", "gini_equity": "Gini equity"}
-    print_table([["", "before", "after"], *([n, before[k], after[k]] for k, n in names.items())])
-    print_remarks(record)
-    print(without_passwords(f"Lists: {run.lists}\nReport: {run.folder}/report.html"))
+    print_overview(*run_overview(run.record))
+    print_remarks(run.record)
+    say(f"Lists: {run.lists}", f"Report: {run.folder}/report.html")
 
 
-def print_remarks(record: dict[str, Any]) -> None:
-    """The rows that a job left out, and its notes."""
+def print_remarks(record: dict[str, Any], file: TextIO | None = None) -> None:
+    """The rows that a job left out or could not match, and its notes."""
     for key, rows in record["rows"].items():
         if rows["left_out"]:
             reasons = ", ".join(f"{count:,} {reason}" for reason, count in rows["left_out"].items())
-            print(f"Left out of {key}: {reasons}.")
-    for note in record["notes"]:
-        print(printable(f"Note: {note}"))
-
-
-def _text(cell: object) -> str:
-    if isinstance(cell, float):
-        return f"{cell:.4f}"
-    return printable("-" if cell is None else str(cell))
+            say(f"Left out of {key}: {reasons}.", file=file)
+        if unmatched := [f"{n:,} {kind}" for kind, n in rows.get("unmatched", {}).items() if n]:
+            say(f"Not matched in {key}: {', '.join(unmatched)}.", file=file)
+        if future := rows.get("future"):
+            say(f"Rows of {key} that are dated in the future: {future:,}.", file=file)
+    say(*(f"Note: {note}" for note in record["notes"]), file=file)

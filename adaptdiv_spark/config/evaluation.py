@@ -23,7 +23,8 @@ class Split(Section):
     validation_share: float = Field(0.2, gt=0, lt=1)
     """The share of the training part that is cut off in the same way, to choose settings on."""
     test_path: str | None = Field(None, min_length=1)
-    """The test part, laid out as the log is. It needs no time column."""
+    """The test part, laid out as the log is. It needs no time column. With one, rows that
+    are also in the log are left out."""
     users: Literal["all", "positive"] = "all"
     """`positive` first drops the users who have no positive row in either part, as PANDOR does."""
 

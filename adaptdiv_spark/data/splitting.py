@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from adaptdiv_spark.arrays import Array
 from adaptdiv_spark.config.tables import Table
+from adaptdiv_spark.data import held_out
 from adaptdiv_spark.data.block import Block
 from adaptdiv_spark.data.dataset import Dataset
 from adaptdiv_spark.data.histories import with_history
@@ -18,6 +19,7 @@ from adaptdiv_spark.engine.interface import Blocks
 from adaptdiv_spark.errors import InputError
 from adaptdiv_spark.users import splits
 from adaptdiv_spark.users.grouping import Part
+from adaptdiv_spark.users.history import cancel_disliked
 from adaptdiv_spark.users.profiles import Histogram
 from adaptdiv_spark.users.rows import Rows
 
@@ -92,9 +94,7 @@ def read_split(job: Job, *, keep_log: bool, cold: bool = True) -> TrainingPart:
         )
     further: dict[str, tuple[str, Table]] = {}
     if has_file:
-        unset = dict.fromkeys(["catalog_table", "time", "as_of", "window_days"])
-        test = log.model_copy(update={**unset, "path": split.test_path})
-        further["test"] = ("split.test_path", test)
+        further["test"] = (held_out.KEY, held_out.held_out_table(job))
     if config.evaluate.lists:
         further["lists"] = ("evaluate.lists", config.evaluate.lists)
     only_positive = split.users == "positive"
@@ -103,6 +103,8 @@ def read_split(job: Job, *, keep_log: bool, cold: bool = True) -> TrainingPart:
         inputs = read_inputs(job, further=further, finish=lambda block: block)
         return TrainingPart.cut_from(job, inputs, inputs.blocks, cut)
     inputs = read_inputs(job, further=further, finish=partial(_cut_block, cut=cut))
+    if has_file and "time" not in further["test"][1].named_columns():
+        held_out.check_undated(job, inputs.blocks)
     return TrainingPart(job, inputs, inputs.blocks, cut)
 
 
@@ -111,6 +113,7 @@ def _by_user(job: Job) -> str:
 
 
 def _cut_block(block: Block, cut: Cut) -> Block:
+    block = held_out.without_copies(block) if cut.method == "file" else block
     counted = _counted_users(block, cut)
     log = held = _of_users(block.log, counted)
     if cut.method == "file":
@@ -128,7 +131,10 @@ def _cut_block(block: Block, cut: Cut) -> Block:
         listed |= counted & (part.rows.lengths > 0)
     if block.users:
         listed &= block.users.rows.lengths > 0
-    relevant = held.rows.where(held.rows.positive)
+    relevant = held.rows
+    if relevant.disliked is not None:
+        relevant = replace(cancel_disliked(relevant, relevant.disliked), disliked=None)
+    relevant = relevant.where(relevant.positive)
     relevant = relevant.where(relevant.first_of_repeats())
     return replace(
         with_history(replace(block, log=training), cut.repeats, cut.keep_log),

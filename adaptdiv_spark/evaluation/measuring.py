@@ -27,6 +27,9 @@ from adaptdiv_spark.users.rows import Rows
 
 LISTS_AT_ONCE = 2**18
 
+Samples = dict[int, list[Sample]]
+"""By an entry's first column, some users' lists in that column and the next."""
+
 
 class Entry(NamedTuple):
     """One model's candidates, and a column of results for each setting."""
@@ -39,8 +42,7 @@ class Entry(NamedTuple):
 
 class Measurement(NamedTuple):
     results: Results
-    samples: list[Sample]
-    """Some users' first two lists."""
+    samples: Samples
 
 
 class _Shared(NamedTuple):
@@ -125,11 +127,11 @@ def list_batch_of(
     return ListBatch(item_stats, items, sizes, ild, reranker.profiles, relevant)
 
 
-def _measure_block(block: Block, shared: _Shared) -> tuple[Sums, list[Sample]] | None:
+def _measure_block(block: Block, shared: _Shared) -> tuple[Sums, Samples] | None:
     return reduce(add, _measure_in_turns(block, shared), None)
 
 
-def _measure_in_turns(block: Block, shared: _Shared) -> Iterator[tuple[Sums, list[Sample]]]:
+def _measure_in_turns(block: Block, shared: _Shared) -> Iterator[tuple[Sums, Samples]]:
     served, relevant = served_users(block), relevant_of(block, shared.all_ids)
     at_once = max(LISTS_AT_ONCE // sum(len(entry.columns) for entry in shared.entries), 1)
     for first in range(0, len(served), at_once):
@@ -146,8 +148,10 @@ def _measure_in_turns(block: Block, shared: _Shared) -> Iterator[tuple[Sums, lis
         lists = list_batch_of(shared.item_stats, reranker, made, relevant.take(users))
         cold: Array = batch.users.history.lengths == 0
         sums = Sums.of(lists, shared.names, shared.pairs, cold, reranker.quadrants)
-        shown = not first and lists.lists.shape[1] > 1
-        yield (
-            sums,
-            samples_of(reranker, lists.lists[:, :2], block.ids.take(users)) if shown else [],
-        )
+        samples, column = {}, 0
+        for entry in shared.entries:
+            if not first and len(entry.columns) > 1:
+                both = lists.lists[:, column : column + 2]
+                samples[column] = samples_of(reranker, both, block.ids.take(users))
+            column += len(entry.columns)
+        yield sums, samples

@@ -36,6 +36,8 @@ class Sums(NamedTuple):
     """By metric, (groups, columns)."""
     paired: dict[tuple[str, int, int], Paired]
     """By metric, column and the column that it is compared with."""
+    changed: dict[tuple[int, int], int]
+    """For the same pairs of columns, the users whose two lists differ in more than order."""
 
     @classmethod
     def of(
@@ -59,9 +61,10 @@ class Sums(NamedTuple):
         lists = np.count_nonzero(batch.sizes, axis=0)
         exposure, places = batch.exposure(), np.arange(1.0, batch.lists.shape[2] + 1)
         ranks = totals_by_item(batch.lists, exposure.shape[1], places)
-        return cls(
-            groups.getnnz(axis=1), len(batch.tested), lists, exposure, ranks, moments, paired
-        )
+        held = {column: np.sort(batch.lists[:, column]) for pair in pairs for column in pair}
+        changed = {(a, b): int((held[a] != held[b]).any(axis=1).sum()) for a, b in pairs}
+        users, tested = groups.getnnz(axis=1), len(batch.tested)
+        return cls(users, tested, lists, exposure, ranks, moments, paired, changed)
 
 
 class Difference(NamedTuple):

@@ -1,4 +1,4 @@
-"""Where a chart's ticks and points go. The template draws them."""
+"""Where a chart's ticks and points go. `html` draws them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -51,7 +51,6 @@ class Axis:
 
 @dataclass(frozen=True)
 class Chart:
-    kind: ClassVar[str] = "chart"
     width: ClassVar[int] = 500
     height: ClassVar[int] = 290
 
@@ -61,6 +60,7 @@ class Chart:
     series: Sequence[Series]
     log: Literal["", "x", "y", "xy"] = ""
     """The axes with a logarithmic scale, on which points at 0 are left out."""
+    note: str = ""
 
     @cached_property
     def x(self) -> Axis:

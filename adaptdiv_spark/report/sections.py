@@ -2,42 +2,38 @@
 
 from collections.abc import Mapping, Sequence
 from datetime import date, timedelta
-from itertools import zip_longest
 
 import numpy as np
 
 from adaptdiv_spark.arrays import Array
 from adaptdiv_spark.report.charts import Chart, Series
-from adaptdiv_spark.report.page import Cell, Section, Shares, Table
+from adaptdiv_spark.report.page import Section, Shares, Table
 from adaptdiv_spark.users.statistics import LogStatistics
 
-QUADRANTS = (
-    "no quadrant",
-    "1 narrow, short",
-    "2 varied, short",
-    "3 narrow, long",
-    "4 varied, long",
-)
+QUADRANTS = ("no quadrant", "narrow, short", "varied, short", "narrow, long", "varied, long")
+
+
+def sample_section(tables: Sequence[Table]) -> Section:
+    return Section("Some users' lists", tables, "Items that re-ranking brought in are green.")
 
 
 def quadrant_shares(counts: Mapping[str, Sequence[int]]) -> list[Shares]:
     """By attribute, the users without a quadrant and then those of each."""
-    return [Shares("Users over the quadrants", QUADRANTS, counts)] if counts else []
+    names = [f"{number or ''} {name}".strip() for number, name in enumerate(QUADRANTS)]
+    note = "Whether a user's taste is narrow or varied, and their history short or long."
+    return [Shares("Users by quadrant", names, counts, note)] if counts else []
 
 
-def exposure_chart(exposures: Mapping[str, Array]) -> Chart:
-    series = [_descending(name, exposure) for name, exposure in exposures.items()]
-    return Chart("Exposure", "items, the most recommended first", "lists", series, "xy")
+def exposure_chart(exposure: Array) -> Chart:
+    """From a row for the lists before re-ranking and one for after, or from just one."""
+    series = list(map(_descending, ("before", "after"), exposure))
+    note = "The flatter and longer the line, the more evenly the catalogue is shown."
+    return Chart("Exposure", "items, the most recommended first", "lists", series, "xy", note)
 
 
-def side_by_side(user: str, about: str, before: Sequence[str], after: Sequence[str]) -> Table:
-    marked = [Cell(title, stressed=title not in before) for title in after]
-    rows = list(zip_longest(before, marked, fillvalue=""))
-    return Table(f"User {user}", ["Before", "After"], rows, about, labels=2)
-
-
-def log_section(statistics: LogStatistics, met_by: Array) -> Section:
+def log_section(statistics: LogStatistics | None, met_by: Array) -> Section:
     """`met_by` is the number of users who met each item."""
+    assert statistics
     rows, positives, weekly_positives, weekly_users = statistics
     users, shown, liked = rows.total, rows.values @ rows.counts, positives.values @ positives.counts
     likers = positives.counts[positives.values > 0].sum()
@@ -79,4 +75,8 @@ def _weeks_from(week: int) -> str:
 
 
 def _descending(name: str, counts: Array) -> Series:
-    return Series(name, np.arange(1, len(counts) + 1), np.sort(counts)[::-1])
+    """The counts above 0 by their rank, as the corners of steps, which take no sort."""
+    items = np.bincount(counts.astype(np.int64, copy=False))
+    values = np.flatnonzero(items[1:])[::-1] + 1
+    lasts = items[values].cumsum()
+    return Series(name, np.c_[lasts - items[values] + 1, lasts].ravel(), values.repeat(2))

@@ -20,19 +20,25 @@ from adaptdiv_spark.evaluation.measuring import (
     metric_names,
 )
 from adaptdiv_spark.evaluation.model_search import Variant
+from adaptdiv_spark.evaluation.reach import check_reach
 from adaptdiv_spark.metrics import find
 from adaptdiv_spark.metrics.results import Results
 from adaptdiv_spark.publishing import reports
 from adaptdiv_spark.publishing.publish import check_writable
+from adaptdiv_spark.publishing.reports.measured import evaluation_overview
 from adaptdiv_spark.recommendation import exposure, training
 from adaptdiv_spark.recommendation.exposure import AFTER, BEFORE
 from adaptdiv_spark.recommendation.planning import make_plan
+from adaptdiv_spark.report.display import Displayed
+from adaptdiv_spark.report.page import Table, Verdict
 
 STAGES = ("candidates", "reranked")
 
 
-@dataclass(frozen=True)
-class Evaluation:
+@dataclass(frozen=True, repr=False)
+class Evaluation(Displayed):
+    """What `evaluate` found."""
+
     folder: str
     """Holds `evaluation.json` and `report.html`."""
     metrics: dict[str, Any]
@@ -40,6 +46,10 @@ class Evaluation:
     results: Results
     record: dict[str, Any]
     """What `evaluation.json` holds: also intervals, paired tests and groups of users."""
+    config: Config
+
+    def overview(self) -> tuple[Verdict, list[Table]]:
+        return evaluation_overview(self.results, self.record["models"], self.config)
 
 
 def evaluate(job: Job) -> Evaluation:
@@ -60,8 +70,6 @@ def wants_eild(config: Config, variants: Sequence[Variant] = ()) -> bool:
     eild |= any(find(key).needs == "embeddings" for key in asked)
     for one in configs:
         training.check_libraries(one)
-    if eild:
-        config.item2vec.check()
     return eild
 
 
@@ -83,6 +91,7 @@ def _of_given_lists(job: Job) -> Evaluation:
     eild = wants_eild(config)
     dataset = read_split(job, keep_log=eild or config.needs_embeddings)
     check_lists(dataset)
+    check_reach(dataset)
     entry = Entry(make_plan(dataset, None), None, ["lists"])
     measured = measure(dataset, [entry], metric_names(config, eild))
     return _finish(dataset, measured, {"lists": measured.results.values(0)}, {})
@@ -103,6 +112,7 @@ def _of_models(job: Job) -> Evaluation:
     embeds = eild or any(variant.config.needs_embeddings for variant in everyone)
     dataset = read_split(job, keep_log=embeds or undecided)
     exposure.check_cap(dataset, config)
+    check_reach(dataset)
 
     if undecided:
         validation = dataset.for_validation(keep_log=embeds)
@@ -151,4 +161,5 @@ def _finish(
         "evaluation.json": json.dumps(record, indent=2) + "\n",
         "report.html": reports.evaluation_report(dataset, measured, models),
     }
-    return Evaluation(write_results(job, "evaluations", texts), metrics, measured.results, record)
+    folder = write_results(job, "evaluations", texts)
+    return Evaluation(folder, metrics, measured.results, record, job.config)

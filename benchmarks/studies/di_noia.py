@@ -10,10 +10,11 @@ from adaptdiv_spark.evaluation import model_search
 from adaptdiv_spark.evaluation.measuring import Entry, measure
 from adaptdiv_spark.recommendation import training
 from adaptdiv_spark.recommendation.planning import make_plan
-from adaptdiv_spark.report.results import cell, described, p_value
+from adaptdiv_spark.report.wording import described, p_value
 from adaptdiv_spark.rerank.settings import SettingArrays
 from adaptdiv_spark.workflows.tune import confirm, explore
 from benchmarks.studies.frame import job_of, movielens_config, parser_for, print_markdown
+from benchmarks.studies.marks import cell
 
 METRICS = ["precision", "recall", "ndcg", "ild", "s_recall", "alpha_ndcg"]
 RULES = ["most_accurate", "weighted_mean", "budget"]

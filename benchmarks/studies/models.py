@@ -5,7 +5,7 @@ from adaptdiv_spark.evaluation import model_search
 from adaptdiv_spark.evaluation.measuring import Entry, measure
 from adaptdiv_spark.recommendation import training
 from adaptdiv_spark.recommendation.planning import make_plan
-from adaptdiv_spark.report.results import cell, described
+from adaptdiv_spark.report.wording import described
 from adaptdiv_spark.rerank.settings import SettingArrays
 from benchmarks.studies.frame import (
     cpu_seconds,
@@ -14,6 +14,7 @@ from benchmarks.studies.frame import (
     parser_for,
     print_markdown,
 )
+from benchmarks.studies.marks import cell
 
 METRICS = ["precision", "recall", "ndcg", "ild", "epc", "coverage", "gini_equity"]
 RECENCY = {"half_life_items": [0, 4, 8, 16, 32]}

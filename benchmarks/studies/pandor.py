@@ -17,7 +17,7 @@ from adaptdiv_spark.evaluation.measuring import Entry, measure
 from adaptdiv_spark.recommendation import training
 from adaptdiv_spark.recommendation.planning import make_plan
 from adaptdiv_spark.report.page import number
-from adaptdiv_spark.report.results import described
+from adaptdiv_spark.report.wording import described
 from adaptdiv_spark.rerank.settings import SettingArrays
 from adaptdiv_spark.synthetic import Shop
 from benchmarks.studies.frame import job_of, parser_for, print_markdown

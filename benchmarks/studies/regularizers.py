@@ -5,9 +5,10 @@ from adaptdiv_spark.evaluation import model_search
 from adaptdiv_spark.evaluation.measuring import Entry, measure
 from adaptdiv_spark.recommendation import training
 from adaptdiv_spark.recommendation.planning import make_plan
-from adaptdiv_spark.report.results import cell, described
+from adaptdiv_spark.report.wording import described
 from adaptdiv_spark.rerank.settings import SettingArrays
 from benchmarks.studies.frame import job_of, parser_for, print_markdown
+from benchmarks.studies.marks import cell
 
 METRICS = ["map", "map_hits", "eild", "coverage"]
 GRIDS = {

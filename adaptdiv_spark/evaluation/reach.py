@@ -1,0 +1,117 @@
+"""Which test items a list could hold at all. Accuracy misleads where few are within reach."""
+
+from collections import Counter
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from adaptdiv_spark.arrays import Array
+from adaptdiv_spark.data.block import Block
+from adaptdiv_spark.data.splitting import TrainingPart
+from adaptdiv_spark.errors import InputError
+from adaptdiv_spark.users.grouping import Part, numbers_of
+from adaptdiv_spark.users.rows import Rows
+
+_WORTH_A_NOTE = 0.01
+_HITS_BY_CHANCE = 5
+"""Where items drawn at random would hit so often, hitting none is no bad luck: e^-5 is 0.7%."""
+_CAUSES = {
+    "catalogue": "are outside the catalogue (items), or without one are new to the log",
+    "eligible": "fail rules.eligible",
+    "barred": "were disliked, or are in rules.blocked",
+    "exclude": 'are in the user\'s history (to recommend again, set candidates.exclude = "none")',
+    "among": "are outside the user's history (candidates.among)",
+}
+
+
+class Reach(NamedTuple):
+    """Counts of relevant pairs of user and item."""
+
+    relevant: int
+    out_of_reach: Counter[str]
+    """By the first of `_CAUSES` that applies."""
+    offered: int
+    """Those among the candidates of a file, or in given lists."""
+    by_chance: float
+    """What `offered` would be if as many items were drawn at random."""
+
+
+class _Shared(NamedTuple):
+    item_ids: pa.StringArray
+    in_catalogue: Array
+    eligible: Array
+    exclude: str
+    only_history: bool
+
+
+def check_reach(dataset: TrainingPart) -> None:
+    """Note the share of test items that no list of the config can hold, with the causes.
+
+    Raises if candidates or lists from a file avoid the test items, as they do when their maker
+    has seen them.
+    """
+    job, only_history = dataset.job, dataset.job.config.candidates.among == "history"
+    masks = (dataset.in_catalogue, dataset.eligible)
+    shared = _Shared(dataset.item_ids, *masks, dataset.inputs.exclude, only_history)
+    parts = ("users", "test", "history", "disliked", "blocked", "candidates", "lists")
+    reach: Reach = dataset.blocks.only(*parts).sum(_reach, shared)
+    if given := job.tables.get("evaluate.lists") or job.tables.get("candidates.file"):
+        _check_unseen(dataset, given.name, reach)
+    share = reach.out_of_reach.total() / reach.relevant
+    if share >= _WORTH_A_NOTE and "evaluate.lists" not in job.tables:
+        causes = [f"{n:,} {_CAUSES[cause]}" for cause, n in reach.out_of_reach.most_common() if n]
+        job.notes.append(
+            f"No list could hold {share:.0%} of the {reach.relevant:,} test items, which count as "
+            f"misses: {'; '.join(causes)}."
+        )
+
+
+def _check_unseen(dataset: TrainingPart, name: str, reach: Reach) -> None:
+    cause = (
+        "A model that was trained on the whole log leaves out what users have, test items "
+        "included. Train it on the training part alone, and give the rest as split.test_path."
+    )
+    finding = f"{name} has none of its users' test items."
+    if not reach.offered and reach.by_chance >= _HITS_BY_CHANCE:
+        raise InputError(f"{finding} Chance alone would give {reach.by_chance:,.0f}. {cause}")
+    if not reach.offered:
+        dataset.job.notes.append(f"{finding} {cause}")
+    elif dataset.cut.method != "file":
+        dataset.job.notes.append(
+            f"The test part was cut from the log. Accuracy is right only if {name} was made "
+            "without those rows, which split.test_path makes sure of."
+        )
+
+
+def _reach(block: Block, shared: _Shared) -> Reach:
+    assert block.users
+    test, items = block.test, len(block.test.item_ids)
+    relevant = test.rows.where((block.users.rows.lengths > 0)[test.rows.owners])
+    numbers = numbers_of(test.item_ids, shared.item_ids)[relevant.items]
+
+    def pair_keys(rows: Rows) -> Array:
+        return rows.owners.astype(np.int64) * items + rows.items
+
+    def among(part: Part | None, only_positive: bool = False) -> Array:
+        rows = part.numbered_as(test.item_ids) if part else Rows.empty(0)
+        rows = rows.where(rows.positive) if only_positive else rows
+        return np.isin(pair_keys(relevant), pair_keys(rows))
+
+    nothing = np.zeros(len(numbers), bool)
+    marks = {
+        "catalogue": ~np.r_[shared.in_catalogue, False][numbers],
+        "eligible": ~shared.eligible[numbers],
+        "barred": among(block.disliked) | among(block.blocked),
+        "exclude": nothing
+        if shared.exclude == "none"
+        else among(block.history, shared.exclude == "positive"),
+        "among": ~among(block.history) if shared.only_history else nothing,
+    }
+    causes, within = Counter[str](), ~nothing
+    for cause, marked in marks.items():
+        causes[cause] = int(np.sum(within & marked))
+        within &= ~marked
+    given = block.lists or block.candidates
+    drawn = given.rows.lengths[relevant.owners[within]].sum() if given else 0
+    return Reach(len(numbers), causes, int(among(given).sum()), drawn / shared.in_catalogue.sum())

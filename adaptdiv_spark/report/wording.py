@@ -1,0 +1,115 @@
+"""Metrics and their changes, in the words and digits that every report uses."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from adaptdiv_spark import metrics
+from adaptdiv_spark.metrics.metric import Metric
+from adaptdiv_spark.report.page import Cell, Headline, Tone, number
+
+SIGNIFICANT = 0.05
+_SLIGHT = 0.005
+
+
+class Change(NamedTuple):
+    """One metric, before and after."""
+
+    key: str
+    metric: Metric
+    before: float | None
+    after: float | None
+    margin: float | None = None
+    """Half the 95% interval of after - before, where there is one."""
+
+    @property
+    def relative(self) -> float | None:
+        return self.after / self.before - 1 if self.before and self.after is not None else None
+
+    @property
+    def interval(self) -> tuple[float, float] | None:
+        """Of the relative change."""
+        if self.relative is None or self.margin is None or not self.before:
+            return None
+        reach = self.margin / abs(self.before)
+        return self.relative - reach, self.relative + reach
+
+    @property
+    def tone(self) -> Tone:
+        """None for a change that is slight, or that may be chance."""
+        if self.before is None or self.after is None:
+            return ""
+        moved = self.after - self.before
+        if abs(moved) <= max(self.margin or 0, _SLIGHT * abs(self.before)):
+            return ""
+        return "good" if moved * self.metric.sign > 0 else "bad"
+
+    @property
+    def sentence(self) -> str:
+        name, before, after = self.metric.name, *self.figures
+        if before == after:
+            return f"{name} stayed at {after}."
+        relative = "" if self.relative is None else f" ({self.relative:+.1%})"
+        return f"{name} went from {before} to {after}{relative}."
+
+    @property
+    def figures(self) -> tuple[str, str]:
+        return figure(self.metric, self.before), figure(self.metric, self.after)
+
+    def cell(self) -> Cell:
+        return Cell("" if self.relative is None else f"{self.relative:+.1%}", tone=self.tone)
+
+    def row(self) -> list[object]:
+        return [label(self.key, self.metric), *self.figures, self.cell()]
+
+    def headline(self) -> Headline:
+        moved = f"{self.cell().text} from {self.figures[0]}" if self.before is not None else ""
+        change = Cell(moved.strip(), detail=self.metric.meaning, tone=self.tone)
+        return Headline(Cell(self.metric.name, self.key), self.figures[1], change)
+
+    def sureness(self) -> str:
+        if not self.interval:
+            return ""
+        return f"{self.interval[0]:+.1%} to {self.interval[1]:+.1%}"
+
+
+def label(key: str, metric: Metric | None = None) -> Cell:
+    metric = metric or metrics.find(key)
+    direction = " Lower is better." if metric.lower_is_better else ""
+    return Cell(metric.name, key, metric.meaning + direction)
+
+
+def heading(key: str) -> Cell:
+    """For a column, which has no room for the meaning."""
+    return Cell(metrics.find(key).name, key)
+
+
+def figure(metric: Metric, value: float | None) -> str:
+    if value is None or not metric.is_share:
+        return number(value)
+    return f"{value:.1%}" if value >= 0.1 or not value else f"{value:.{2 + (value < 1e-3)}%}"
+
+
+def what_changed(changed: float | None, changes: Sequence[Change]) -> str:
+    """`changed` is the share of lists that got another item."""
+    sentences = [] if changed is None else [f"{changed:.0%} of lists got at least one other item."]
+    for change in changes:
+        if change.before is None or change.after is None:
+            continue
+        sentences.append(change.sentence)
+        if change.key == "ild" and change.tone == "good":
+            less = 1 - (1 - change.after) / (1 - change.before)
+            sentences.append(f"So two items of a list have {less:.0%} less in common.")
+    return " ".join(sentences)
+
+
+def listed(names: Sequence[str]) -> str:
+    """As in: a, b and c."""
+    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
+
+
+def described(keys: Mapping[str, Any]) -> str:
+    return ", ".join(f"{key} = {value}" for key, value in keys.items())
+
+
+def p_value(p: float) -> str:
+    return "< 0.001" if p < 0.001 else f"{p:.3f}"
