@@ -1,6 +1,5 @@
 """Which test items a list could hold at all. Accuracy misleads where few are within reach."""
 
-from collections import Counter
 from typing import NamedTuple
 
 import numpy as np
@@ -29,7 +28,7 @@ class Reach(NamedTuple):
     """Counts of relevant pairs of user and item."""
 
     relevant: int
-    out_of_reach: Counter[str]
+    out_of_reach: dict[str, int]
     """By the first of `_CAUSES` that applies."""
     offered: int
     """Those among the candidates of a file, or in given lists."""
@@ -58,9 +57,9 @@ def check_reach(dataset: TrainingPart) -> None:
     reach: Reach = dataset.blocks.only(*parts).sum(_reach, shared)
     if given := job.tables.get("evaluate.lists") or job.tables.get("candidates.file"):
         _check_unseen(dataset, given.name, reach)
-    share = reach.out_of_reach.total() / reach.relevant
+    share = sum(reach.out_of_reach.values()) / reach.relevant
     if share >= _WORTH_A_NOTE and "evaluate.lists" not in job.tables:
-        causes = [f"{n:,} {_CAUSES[cause]}" for cause, n in reach.out_of_reach.most_common() if n]
+        causes = [f"{n:,} {_CAUSES[cause]}" for cause, n in reach.out_of_reach.items() if n]
         job.notes.append(
             f"No list could hold {share:.0%} of the {reach.relevant:,} test items, which count as "
             f"misses: {'; '.join(causes)}."
@@ -108,7 +107,7 @@ def _reach(block: Block, shared: _Shared) -> Reach:
         else among(block.history, shared.exclude == "positive"),
         "among": ~among(block.history) if shared.only_history else nothing,
     }
-    causes, within = Counter[str](), ~nothing
+    causes, within = {}, ~nothing
     for cause, marked in marks.items():
         causes[cause] = int(np.sum(within & marked))
         within &= ~marked

@@ -59,13 +59,11 @@ def _verdict(record: Record, changes: Sequence[Change]) -> Verdict:
     details = ", ".join(f"{users[kind]:,} {words}" for kind, words in kinds.items() if users[kind])
     served = f"Served {users['served']:,} users" + (f" ({details})." if details else ".")
     better, worse = ([c for c in changes if c.tone == tone] for tone in ("good", "bad"))
+    gains = dict.fromkeys("more varied" if c.key == "ild" else "more evenly spread" for c in better)
+    findings = [f"Their lists are {listed(list(gains))}."] if better else []
     if worse:
-        finding = f"Re-ranking worsened {listed([c.metric.name.lower() for c in worse])}."
-    elif better:
-        gains = ["more varied" if c.key == "ild" else "spread over more items" for c in better]
-        finding = f"Their lists are {listed(list(dict.fromkeys(gains)))}."
-    else:
-        finding = "Re-ranking changed little."
+        findings.append(f"Worse than before: {listed([c.metric.name.lower() for c in worse])}.")
+    finding = " ".join(findings) or "Re-ranking changed little."
     changed_text = what_changed(changed, [c for c in changes if c.key != "max_share" or c in worse])
     if (new := record.get("list_change")) is not None:
         changed_text += f" {new:.0%} of returning users' items are new since the last run."

@@ -8,7 +8,7 @@ from adaptdiv_spark.metrics.metric import Metric
 from adaptdiv_spark.report.page import Cell, Headline, Tone, number
 
 SIGNIFICANT = 0.05
-_SLIGHT = 0.005
+_SLIGHT = 0.01
 
 
 class Change(NamedTuple):
