@@ -4,7 +4,6 @@ import contextlib
 import ipaddress
 import os
 import shutil
-import socket
 import subprocess
 import sys
 import time
@@ -17,7 +16,8 @@ import pytest
 from pandas.testing import assert_frame_equal
 
 from adaptdiv_spark import api
-from adaptdiv_spark.engine.spark import packaging
+from adaptdiv_spark.commands import package
+from tests.servers import end, free_port
 from tests.shop import published, write_config, write_shop
 
 pytestmark = pytest.mark.slow
@@ -30,7 +30,7 @@ class Cluster:
         venv.create(folder / "bare")
         java = Path(os.environ.get("JAVA_HOME") or Path(shutil.which("java")).resolve().parents[1])
         self.folder, self.stack, self.daemons = folder, stack, []
-        # Other BLAS settings than local mode's would round scores in another way.
+        # Other BLAS settings than this process's would round scores in another way.
         blas = {key: value for key, value in os.environ.items() if "BLAS" in key}
         self.environment = blas | {
             "PATH": f"{folder}/bare/bin:/usr/bin:/bin",
@@ -42,8 +42,7 @@ class Cluster:
             "SPARK_DAEMON_MEMORY": "256m",
             "SPARK_DAEMON_JAVA_OPTS": "-Dspark.master.rest.enabled=false -XX:TieredStopAtLevel=1",
         }
-        with socket.create_server(("127.0.0.1", 0)) as free:
-            port = free.getsockname()[1]
+        port = free_port()
         self.url = f"spark://127.0.0.1:{port}"
         self._daemon("master.Master", "--port", port)
         self._await_master("ALIVE", 1)
@@ -97,14 +96,6 @@ class Cluster:
             time.sleep(0.2)
 
 
-def end(process):
-    with contextlib.suppress(psutil.NoSuchProcess):
-        for member in [process, *process.children(recursive=True)]:
-            with contextlib.suppress(psutil.NoSuchProcess):
-                member.kill()
-    process.wait()
-
-
 @pytest.fixture(scope="module")
 def cluster(tmp_path_factory):
     folder = tmp_path_factory.mktemp("cluster")
@@ -114,11 +105,11 @@ def cluster(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def shop(spark, tmp_path_factory):
-    """A config whose log makes four blocks, and the lists of local mode."""
+def shop(tmp_path_factory):
+    """A config whose log makes four blocks, and the lists of the `process` engine."""
     folder = tmp_path_factory.mktemp("shop")
     config = write_shop(folder, users=5_000, candidates={"als": {"iterations": 6}})
-    assert api.run(spark, config).record["rows"]["interactions"]["kept"] > 100_000
+    assert api.run(None, config).record["rows"]["interactions"]["kept"] > 100_000
     return write_config(folder, config), published(folder / "out")
 
 
@@ -130,7 +121,7 @@ def test_the_cluster_listens_on_loopback_only(cluster):
 
 
 def test_the_preflight_names_what_the_workers_lack(cluster, shop, tmp_path):
-    packaging.write_code(tmp_path / "code.zip")
+    package.write_code(tmp_path / "code.zip")
     settings = {"spark.pyspark.python": "python3", "spark.pyspark.driver.python": sys.executable}
 
     driver = cluster.submit(
@@ -150,15 +141,15 @@ def test_the_package_is_all_that_driver_and_executors_need(cluster, shop, adaptd
     dist, unpacked = cluster.folder / "dist", cluster.folder / "unpacked"
     assert adaptdiv("package", "--output", dist).status == 0
     unpacked.mkdir()
-    subprocess.run(["tar", "xzf", dist / packaging.ENVIRONMENT], cwd=unpacked, check=True)
+    subprocess.run(["tar", "xzf", dist / package.ENVIRONMENT], cwd=unpacked, check=True)
     settings = {
-        "spark.archives": f"{dist / packaging.ENVIRONMENT}#environment",
+        "spark.archives": f"{dist / package.ENVIRONMENT}#environment",
         "spark.pyspark.python": "./environment/python",
         "spark.pyspark.driver.python": unpacked / "python",
     }
 
     driver = cluster.submit(
-        settings, dist / packaging.SCRIPT, "run", config, "--set", f"output.path={tmp_path}"
+        settings, dist / package.SCRIPT, "run", config, "--set", f"output.path={tmp_path}"
     )
     said = driver.stdout.read()
 
@@ -169,7 +160,7 @@ def test_the_package_is_all_that_driver_and_executors_need(cluster, shop, adaptd
 def test_executors_killed_in_training_and_in_scoring_change_no_list(cluster, shop, tmp_path):
     config, local_lists = shop
     settings = {"spark.pyspark.python": sys.executable, "spark.executorEnv.PYTHONPATH": ROOT}
-    packaging.write_code(tmp_path / "code.zip")
+    package.write_code(tmp_path / "code.zip")
     arguments = [ROOT / "jobs/run.py", config, "--set", f"output.path={tmp_path}"]
     delays, said = {"count: done": 1, "profile: done": 0.1}, ""
 

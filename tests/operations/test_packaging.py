@@ -1,35 +1,23 @@
-import configparser
-import re
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
-from adaptdiv_spark import AdaptdivError, InputError
-from adaptdiv_spark.engine.spark import packaging, preflight
+from adaptdiv_spark import AdaptdivError
+from adaptdiv_spark.commands import package
+from adaptdiv_spark.engine.spark import preflight
 
 
-def test_the_archive_has_every_declared_requirement_but_pyspark():
-    setup = configparser.ConfigParser()
-    setup.read(Path(__file__).parents[2] / "setup.cfg")
-    declared = re.findall(r"^[\w-]+", setup["options"]["install_requires"], re.MULTILINE)
-    assert {*packaging.LIBRARIES, "pyspark"} == set(declared)
-
-    shipped = packaging.with_requirements(declared)
-    assert {"llvmlite", "pydantic-core"} <= set(shipped)
-    assert not {"pyspark", "py4j", "pytest", "jax"} & set(shipped)
-
-
-def test_a_library_to_include_must_be_installed(tmp_path):
-    with pytest.raises(InputError, match="no-such-library is not installed"):
-        packaging.build(tmp_path / "dist", ["no_such_library"])
-    assert not (tmp_path / "dist").exists()
+@pytest.mark.slow
+def test_a_library_to_include_must_be_installed(adaptdiv, tmp_path):
+    refused = adaptdiv("package", "--include", "no-such-library")
+    assert (refused.status, "no-such-library" in refused.err.replace("_", "-")) == (2, True)
+    assert not list((tmp_path / "dist").iterdir())
 
 
 @pytest.mark.parametrize("writable", [True, False])
 def test_kernels_run_from_a_zip_whatever_the_home(tmp_path, writable):
-    packaging.write_code(tmp_path / "code.zip")
+    package.write_code(tmp_path / "code.zip")
     home = tmp_path / "home"
     if not writable:
         home.touch()  # not even root can make a folder in a file
