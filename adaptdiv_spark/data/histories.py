@@ -3,19 +3,30 @@
 from dataclasses import replace
 from typing import Literal
 
+from adaptdiv_spark.config.candidates import Candidates
 from adaptdiv_spark.data.block import Block
 from adaptdiv_spark.data.job import Job
 from adaptdiv_spark.errors import InputError
 from adaptdiv_spark.reading.tally import Tally
 from adaptdiv_spark.users.grouping import Part, empty_part
-from adaptdiv_spark.users.history import merge_repeats
+from adaptdiv_spark.users.history import cancel_disliked, merge_repeats
 
 
 def with_history(block: Block, repeats: Literal["sum", "last"], keep_log: bool) -> Block:
     """The block with the `history` and `disliked` of its log."""
     log, nothing = block.log, empty_part(len(block.keys))
-    history = Part(log.item_ids, merge_repeats(log.rows, repeats))
-    return replace(block, history=history, disliked=nothing, log=log if keep_log else nothing)
+    rows, disliked = log.rows, nothing
+    if rows.disliked is not None:
+        dislikes = replace(rows, times=None, disliked=None).where(rows.disliked)
+        disliked = Part(log.item_ids, dislikes.where(dislikes.first_of_repeats()))
+        rows = replace(cancel_disliked(rows, rows.disliked), disliked=None)
+    history = Part(log.item_ids, merge_repeats(rows, repeats))
+    return replace(block, history=history, disliked=disliked, log=log if keep_log else nothing)
+
+
+def minus_one_dislikes(candidates: Candidates) -> bool:
+    """A config that lets what was not liked come back says that -1 is only an impression."""
+    return (candidates.exclude or "all") == "all" and candidates.among != "history"
 
 
 def exclusion(job: Job, tally: Tally) -> Literal["all", "positive", "none"]:

@@ -1,21 +1,25 @@
 """The one shuffle: from tables that have a user column to blocks of users."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from adaptdiv_spark.config.tables import Interactions
+from adaptdiv_spark.config.tables import CandidateTable, Interactions
+from adaptdiv_spark.data import screening
 from adaptdiv_spark.data.block import Block
+from adaptdiv_spark.data.histories import minus_one_dislikes
 from adaptdiv_spark.data.job import Job
 from adaptdiv_spark.data.tables import OpenTable
 from adaptdiv_spark.engine.interface import Blocks, Engine, Feed
 from adaptdiv_spark.engine.summing import add
 from adaptdiv_spark.errors import AdaptdivError
 from adaptdiv_spark.reading.records import LogReader, Reader
+from adaptdiv_spark.reading.scores import check_direction
 from adaptdiv_spark.reading.tally import Tally
 from adaptdiv_spark.users import grouping
 from adaptdiv_spark.users.history import SECONDS_A_DAY
@@ -34,19 +38,23 @@ class Input(NamedTuple):
 
     table: OpenTable
     roles: dict[str, str]
-    read: Callable[[pa.Table, Tally], pa.Table]
+    read: Reader
 
 
 def input_of(job: Job, opened: OpenTable) -> Input:
     table, given = opened.table, (opened.name, opened.key)
+    if isinstance(table, CandidateTable):
+        check_direction(*given, table)
     if not isinstance(table, Interactions):
         return Input(opened, opened.roles(), Reader(*given, table, opened.decimal))
     end = table.as_of.timestamp() if table.as_of else np.inf
     days = table.window_days or np.inf
     start = (table.as_of or job.started).timestamp() - days * SECONDS_A_DAY
-    return Input(
-        opened, opened.roles(), LogReader(*given, table, opened.decimal, True, (start, end))
-    )
+    candidates = job.config.candidates
+    needs_times = table.repeats == "last" or candidates.half_life is not None
+    dislikes = minus_one_dislikes(candidates)
+    reader = LogReader(*given, table, opened.decimal, needs_times, (start, end), dislikes)
+    return Input(opened, opened.roles(), reader)
 
 
 def shuffle(
@@ -54,10 +62,11 @@ def shuffle(
 ) -> tuple[Blocks[Block], dict[str, Tally]]:
     """Read each input into the blocks' field of its name, and raise if any of them is bad."""
     rows = sum(source.table.scan.rows for source in inputs.values())
+    readers = {name: source.read for name, source in inputs.items()}
     while True:
         count = grouping.block_count(rows)
         feeds = [feed for item in inputs.items() for feed in _feeds(engine, *item, count)]
-        blocks = engine.shuffle(feeds, count, partial(_build, list(inputs), finish), Block)
+        blocks = engine.shuffle(feeds, count, partial(_build, readers, finish), Block)
         tallies, errors = blocks.only("tallies", "errors").sum(_findings, None) or _NOTHING
         tallies = {name: tallies.get(name, Tally()) for name in inputs}
         torn = [inputs[name].table for name, tally in tallies.items() if tally.torn]
@@ -94,7 +103,9 @@ def _feeds(engine: Engine, name: str, source: Input, count: int) -> list[Feed]:
     return [reading.feed(deal) for reading in table.scan.start(engine, columns)]
 
 
-def _build(names: Sequence[str], finish: Callable[[Block], Block], pieces: list[Piece]) -> Block:
+def _build(
+    readers: Mapping[str, Reader], finish: Callable[[Block], Block], pieces: list[Piece]
+) -> Block:
     records, errors = defaultdict(list), []
     tallies: dict[str, Tally] = {}
     for name, piece in pieces:
@@ -106,7 +117,12 @@ def _build(names: Sequence[str], finish: Callable[[Block], Block], pieces: list[
             records[name].append(piece)
     ids, keys, found = grouping.group({name: pa.concat_tables(r) for name, r in records.items()})
     parts: dict[str, Any] = dict.fromkeys(_OPTIONAL)
-    parts |= dict.fromkeys([*_ALWAYS, *names], grouping.empty_part(len(ids))) | found
+    parts |= dict.fromkeys([*_ALWAYS, *readers], grouping.empty_part(len(ids))) | found
+    present = {name: part.rows.lengths > 0 for name, part in found.items()}
+    for name, part in found.items():
+        tally = Tally(users=screening.user_ids(ids, name, part.rows, present))
+        parts[name] = replace(part, rows=screening.screened(part.rows, readers[name], tally))
+        tallies = add(tallies, {name: tally})
     statistics = LogStatistics.of(parts["log"].rows)
     return finish(
         Block(

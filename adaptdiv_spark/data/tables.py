@@ -8,7 +8,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from adaptdiv_spark.config.tables import Table
+from adaptdiv_spark.config.tables import CandidateTable, Table
 from adaptdiv_spark.engine.choosing import is_spark_frame
 from adaptdiv_spark.engine.interface import Engine
 from adaptdiv_spark.engine.storage import Entry, Storage
@@ -18,6 +18,7 @@ from adaptdiv_spark.reading.columns import find_columns
 from adaptdiv_spark.reading.file_scan import FileScan
 from adaptdiv_spark.reading.formats import LineFormat, TextFormat
 from adaptdiv_spark.reading.scans import FrameScan, Scan, TableScan
+from adaptdiv_spark.reading.scores import UnnestedScan
 from adaptdiv_spark.reading.tally import Tally
 
 MAX_DRIVER_ROWS = 50_000_000
@@ -97,6 +98,8 @@ def open_table(
         raise InputError(f"The config does not say where [{key}] is. Set {key}.path.")
     if table.query:
         _apply_query(engine, opened, table.query)
+    if isinstance(table, CandidateTable):
+        opened.scan = UnnestedScan.if_nested(opened.scan, table)
     return opened
 
 

@@ -1,5 +1,6 @@
 """Finds the columns that the config names."""
 
+import re
 from collections.abc import Mapping, Sequence
 
 from adaptdiv_spark.errors import InputError
@@ -7,6 +8,11 @@ from adaptdiv_spark.errors import InputError
 
 def folded(name: str) -> str:
     return name.strip().casefold()
+
+
+def words_of(name: str) -> list[str]:
+    """In lower case, whether the name is written `rowNumber`, `row_number` or `Row number`."""
+    return re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold())
 
 
 def find_columns(wanted: Mapping[str, str], present: Sequence[str], table: str) -> dict[str, str]:

@@ -75,7 +75,8 @@ class LogReader(Reader):
     """For the log. A record's value is the row's weight."""
 
     table: Interactions
-    keep_times: bool
+    needs_times: bool
+    """Whether a row without a time is left out. Else its time is NaN."""
     window: tuple[float, float]
     """Rows are kept from the first time to before the second."""
     minus_one_dislikes: bool = True
@@ -91,15 +92,14 @@ class LogReader(Reader):
             found["value"] = np.full(len(raw), log.positive_weight, np.float32)
         if instants is not None:
             sieve.note_times(instants, self.now + _CLOCK_SKEW_SECONDS)
-            if self.keep_times:
-                found["time"] = instants
+            found["time"] = instants
         return found
 
     def _times(self, raw: pa.Table, sieve: "_Sieve") -> Array:
         instants = times.seconds(raw["time"], self.table.time_format, self.column("time"), self.key)
         unread = np.isnan(instants)
         windowed = np.isfinite(self.window).any()
-        if self.keep_times or windowed:
+        if self.needs_times or windowed:
             sieve.drop_nulls("no time", raw["time"])
         elif raw["time"].null_count:
             unread &= raw["time"].is_valid().to_numpy()

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
-from typing import SupportsInt
+from typing import ClassVar, SupportsInt
 
 from adaptdiv_spark.errors import InputError
 
@@ -22,6 +22,27 @@ class Doubt:
         return Doubt(self.signs + other.signs, self.cases + other.cases, message)
 
 
+@dataclass(frozen=True)
+class UserIds:
+    """A table's distinct users, and the odd ones among them: those that may be misspelt."""
+
+    SAMPLE: ClassVar[int] = 20_000
+
+    total: int = 0
+    odd: int = 0
+    sample: list[str] = field(default_factory=list)
+    """The odd ids whose hashes come first."""
+    placeholder_rows: Counter[str] = field(default_factory=Counter)
+
+    def __add__(self, other: "UserIds") -> "UserIds":
+        return UserIds(
+            self.total + other.total,
+            self.odd + other.odd,
+            (self.sample + other.sample)[: self.SAMPLE],
+            self.placeholder_rows + other.placeholder_rows,
+        )
+
+
 @dataclass
 class Tally:
     """Adding two pools their counts."""
@@ -37,6 +58,7 @@ class Tally:
     future: int = 0
     """The rows kept whose time is still to come."""
     dislikes: int = 0
+    users: UserIds = UserIds()
     unmatched: dict[str, int] = field(default_factory=dict)
     """Of `users` and of `items`, how many the table that this one is matched to lacks."""
     doubts: dict[str, Doubt] = field(default_factory=dict)
@@ -55,6 +77,11 @@ class Tally:
     def leave_out(self, reason: str, count: SupportsInt) -> None:
         if count:
             self.left_out[reason] += int(count)
+
+    def take_back(self, reason: str, count: SupportsInt) -> None:
+        """Leave out rows that were counted as kept."""
+        self.kept -= int(count)
+        self.leave_out(reason, count)
 
     def malformed(self, problem: str, count: int, examples: list[str]) -> None:
         """`problem` names the cause and the fix."""
@@ -79,6 +106,7 @@ class Tally:
             latest=max(times, default=None),
             future=self.future + other.future,
             dislikes=self.dislikes + other.dislikes,
+            users=self.users + other.users,
             unmatched=self.unmatched | other.unmatched,
             doubts={
                 kind: self.doubts.get(kind, Doubt()) + other.doubts.get(kind, Doubt())

@@ -19,9 +19,9 @@ def read(reader, **columns):
     return reader(raw, tally).to_pydict(), tally
 
 
-def log_reader(window=ALWAYS, keep_times=False, minus_one_dislikes=True, **keys):
+def log_reader(window=ALWAYS, needs_times=False, minus_one_dislikes=True, **keys):
     table = Interactions(**keys)
-    return LogReader("log", "log", table, None, keep_times, window, minus_one_dislikes, now=1000)
+    return LogReader("log", "log", table, None, needs_times, window, minus_one_dislikes, now=1000)
 
 
 def test_every_row_is_kept_or_left_out_for_its_first_fault():
