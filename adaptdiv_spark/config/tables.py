@@ -13,11 +13,11 @@ class Table(Section):
     """The keys that every input table takes."""
 
     path: str | None = Field(None, min_length=1)
-    """A file, folder, glob or URI. Relative paths start at the working directory."""
+    """A file, folder, glob, URI, or Delta or Iceberg table. Relative to the working directory."""
     catalog_table: str | None = None
     """A table of Spark's catalog, in place of `path`."""
-    format: Literal["text", "parquet", "json"] | None = None
-    """By default the file's ending tells: `.parquet`, `.jsonl`, `.json`, or else delimited text."""
+    format: Literal["text", "parquet", "json", "orc"] | None = None
+    """By default the ending tells: `.parquet`, `.orc`, `.jsonl`, `.json`, or else text."""
     query: str | None = None
     """Spark SQL that reshapes the table first. It reads from `source`."""
     separator: str | None = Field(None, min_length=1)
@@ -53,6 +53,9 @@ class Table(Section):
         """The column that each key names, for the keys that are set."""
         keys = ("user", "item", "value", "time", "score", "rank", "feature")
         return {key: name for key in keys if (name := getattr(self, key, None))}
+
+    def id_columns(self) -> list[str]:
+        return [name for key, name in self.named_columns().items() if key in ("user", "item")]
 
 
 class UserTable(Table):

@@ -35,7 +35,7 @@ _KEYS = {
 """The config's key for each field of a block."""
 _RESPELT_SHARE = 0.01
 _PLACEHOLDER_SHARE = 0.05
-_SURE_TO_MEET = 100  # so many items of a log, and of its candidates
+_SURE_TO_MEET = 100  # items of a log and of a table beside it, where there is no catalogue
 _SHARED_SHARE = 0.02
 _YEAR_1973 = 1e8
 
@@ -76,18 +76,20 @@ def check_dataset(dataset: "Dataset") -> None:
 def _check_match(match: _Match, name: str) -> None:
     kind, other = match.kind, match.other
     fix = f"Write them alike, or convert them with {match.key.replace(_TEST, _LOG)}.query."
+    if match.none_match:
+        theirs, ours = match.examples[:3].to_pylist(), match.other_examples[:3]
+        if match.pair:
+            theirs, ours = [match.pair[0]], [match.pair[1]]
+        raise InputError(
+            f"No {kind} id of {name} is in {other}. The first has ids such as {theirs}, the second "
+            f"{ours}. Check both {kind} columns. {fix}"
+        )
     # One blocked pair that fails to match is an item served against the rules.
     if match.pair and (match.respelt_share >= _RESPELT_SHARE or match.key == _BLOCKED):
         where = "it also has" if other == name else f"{other} has"
         raise InputError(
             f"{name} spells {kind} ids in a way that does not match: it has {match.pair[0]!r} "
             f"where {where} {match.pair[1]!r}. {fix}"
-        )
-    if match.none_match:
-        raise InputError(
-            f"No {kind} id of {name} is in {other}. The first has ids such as "
-            f"{match.examples[:3].to_pylist()}, the second {match.other_examples[:3]}. Check "
-            f"both {kind} columns. {fix}"
         )
 
 
@@ -136,8 +138,9 @@ def _item_matches(dataset: "Dataset") -> Iterator[_Match]:
             standard = _without_floats(logged) if key == _LOG else logged
         odd = outside if standard is listed else numbers_of(ids, standard) < 0
         found, pair = spellings.respelt(ids.filter(odd), standard)
-        if key == _CANDIDATES and min(len(ids), len(standard)) >= _SURE_TO_MEET:
-            outside = odd
+        may_differ = not has_catalogue and key in (_CANDIDATES, _TEST, _LISTS)
+        if may_differ and min(len(ids), len(logged)) >= _SURE_TO_MEET:
+            may_differ, outside = False, odd
         if outside.any():
             job.tallies[key].unmatched["items"] = int(outside.sum())
         if key == _BLOCKED:  # an item that has left the catalogue may stay on the list
@@ -146,7 +149,7 @@ def _item_matches(dataset: "Dataset") -> Iterator[_Match]:
             "item",
             key,
             catalogue,
-            bool(outside.all()),
+            bool(outside.all()) and not may_differ,
             ids.filter(outside),
             standard[:3].to_pylist(),
             max(found.sum() / len(ids), rows[odd][found].sum() / rows.sum()),

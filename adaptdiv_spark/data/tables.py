@@ -17,6 +17,7 @@ from adaptdiv_spark.reading import cells
 from adaptdiv_spark.reading.columns import find_columns
 from adaptdiv_spark.reading.file_scan import FileScan
 from adaptdiv_spark.reading.formats import LineFormat, TextFormat
+from adaptdiv_spark.reading.listing import lake_kind
 from adaptdiv_spark.reading.scans import FrameScan, Scan, TableScan
 from adaptdiv_spark.reading.scores import UnnestedScan
 from adaptdiv_spark.reading.tally import Tally
@@ -130,11 +131,29 @@ def _catalog_table(engine: Engine, key: str, table: Table, name: str) -> OpenTab
 def _files(engine: Engine, key: str, table: Table, path: str, names: Sequence[str]) -> OpenTable:
     wanted = [*table.named_columns().values(), *names, *re.findall(r"\w+", table.query or "")]
     placed = table.model_copy(update={"path": engine.storage.path_for_nearby(path)})
+    if kind := engine.storage.nearby(partial(lake_kind, path=placed.path)):
+        return _lake_table(engine, key, table, path, kind)
     scan = engine.storage.nearby(lambda storage: FileScan.of(storage, key, placed, wanted))
     # Semicolons come from places where a point groups thousands.
     unclear = isinstance(scan.format, TextFormat) and scan.format.first.separator == ";"
     decimal = table.decimal or ("?" if unclear else None)
     return OpenTable(path, key, table, scan, decimal, [file.entry for file in scan.files])
+
+
+def _lake_table(engine: Engine, key: str, table: Table, path: str, kind: str) -> OpenTable:
+    """A snapshot's files never change, so none is watched."""
+    from adaptdiv_spark.reading.lake import snapshot_scan
+
+    storage = engine.storage
+    scan: Scan
+    if engine.name != "process" and (
+        found := engine.frames(key).lake_folder(kind, storage.absolute(path))
+    ):
+        scan, snapshot = _frame_scan(engine, found[0]), found[1]
+    else:
+        resolve = partial(snapshot_scan, kind=kind, path=storage.path_for_nearby(path))
+        scan, snapshot = storage.nearby(resolve)
+    return OpenTable(path, key, table, scan, table.decimal, snapshot=snapshot)
 
 
 def _apply_query(engine: Engine, opened: OpenTable, query: str) -> None:

@@ -1,7 +1,6 @@
 """The bytes of a text file, unpacked as its ending says, in chunks of whole lines."""
 
 import io
-import struct
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
@@ -84,22 +83,35 @@ def _deflate(file: Stored, chunk_bytes: int) -> Iterator[bytes]:
 
 def _hadoop_blocks(codec: str, file: Stored, chunk_bytes: int) -> Iterator[bytes]:
     """Spark's snappy and lz4: each block gives its unpacked size, then its packed size."""
-    while header := file.read(8):
-        if header == bytes(4):  # an empty block ends some files
-            return
-        if len(header) < 8:
-            raise OSError("the last block is cut short")
-        size, packed_size = struct.unpack(">ii", header)
-        if not (0 < size < 2**27 and 0 < packed_size < 2**27):
-            raise OSError(f"these are not Hadoop's blocks of {codec}")
-        yield pa.Codec(codec).decompress(file.read(packed_size), size, asbytes=True)
+
+    def length() -> int:
+        written = file.read(4) or b""
+        if len(written) < 4 or (size := int.from_bytes(written)) >= 2**27:
+            raise OSError(f"these are not Hadoop's blocks of {codec}, or the last is cut short")
+        return size
+
+    end = file.seek(0, io.SEEK_END)
+    file.seek(0)
+    while file.tell() < end:
+        if size := length():
+            yield pa.Codec(codec).decompress(file.read(length()), size, asbytes=True)
+
+
+def _lz4(file: Stored, chunk_bytes: int) -> Iterator[bytes]:
+    """The `lz4` program writes frames, and Hadoop blocks of its own."""
+    is_frame = file.read(4) == b"\x04\x22\x4d\x18"
+    file.seek(0)
+    if is_frame:
+        return _by_arrow("lz4", file, chunk_bytes)
+    return _hadoop_blocks("lz4_raw", file, chunk_bytes)
 
 
 _UNPACKERS: dict[str, Callable[[Stored, int], Iterator[bytes]]] = {
     ".gz": partial(_by_arrow, "gzip"),
     ".bz2": partial(_by_arrow, "bz2"),
     ".zst": partial(_by_arrow, "zstd"),
+    ".zstd": partial(_by_arrow, "zstd"),
     ".deflate": _deflate,
     ".snappy": partial(_hadoop_blocks, "snappy"),
-    ".lz4": partial(_hadoop_blocks, "lz4_raw"),
+    ".lz4": _lz4,
 }

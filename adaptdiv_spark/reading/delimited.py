@@ -243,8 +243,7 @@ def _other_header(cells: Sequence[str], layout: Layout) -> InputError:
 
 
 def _holds_ids(layout: Layout) -> Array:
-    named = layout.table.named_columns()
-    ids = {folded(named[role]) for role in ("user", "item") if role in named}
+    ids = set(map(folded, layout.table.id_columns()))
     return np.array([folded(name) in ids for name in layout.columns])
 
 

@@ -23,6 +23,8 @@ from adaptdiv_spark.reading.tally import Tally
 _ENDINGS = {".parquet": "parquet", ".pq": "parquet", ".orc": "orc"} | dict.fromkeys(
     [".json", ".jsonl", ".ndjson"], "json"
 )
+_FOOTED = ("parquet", "orc")
+"""Their files have a footer, even without rows."""
 _MOST_SAMPLES = 16
 _SMALLEST_SPLIT_BYTES = 2**21
 _LARGEST_SPLIT_BYTES = 2**27
@@ -43,6 +45,9 @@ class FileScan(Scan):
         """The files at the table's path. `wanted` are column names by which to know a header."""
         assert table.path
         listed = data_files(storage, table.path)
+        for file in listed:
+            if not file.entry.size and (table.format or _format_of(file.entry.path)) in _FOOTED:
+                raise InputError(f"{file.name} is empty, so was cut short. Restore or remove it.")
         if not (files := [file for file in listed if file.entry.size]):
             found = "is empty" if listed or storage.exists(table.path) else "does not exist"
             raise InputError(f"{table.path} {found}. Check {key}.path.")

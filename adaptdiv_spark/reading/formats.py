@@ -1,5 +1,6 @@
 """The formats of files. Each finds a table's columns from a few files, and then reads any."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -29,11 +30,20 @@ from adaptdiv_spark.reading.tally import Tally
 _CHUNK_ROWS = 2**17
 _SAMPLE_BYTES = 2**15
 _SIGNATURES = {
-    b"PAR1": 'Parquet. Set {key}.format = "parquet"',
-    b"ORC\n": 'ORC. Set {key}.format = "orc"',
-    b"\x1f\x8b": "gzip. End its name in .gz",
-    b"\x28\xb5\x2f\xfd": "zstd. End its name in .zst",
-    b"PK\x03\x04": "a workbook or a zip. Save the table as CSV",
+    rb"PAR1[\x00-\x1f]": 'Parquet. Set {key}.format = "parquet"',
+    rb"ORC[\x00-\x1f]": 'ORC. Set {key}.format = "orc"',
+    rb"\x1f\x8b": "gzip. End its name in .gz",
+    rb"\x28\xb5\x2f\xfd": "zstd. End its name in .zst",
+    rb"BZh\d1AY&SY": "bzip2. End its name in .bz2",
+    rb"\x04\x22\x4d\x18": "LZ4. End its name in .lz4",
+    rb"\xfd7zXZ": "xz. Unpack it",
+    rb"7z\xbc\xaf|Rar!\x1a|.{257}ustar[\x00 ]": "an archive. Unpack it",
+    rb"\xff\x06\x00\x00sNaPpY": "framed Snappy. Unpack it",
+    rb"PK\x03\x04|\xd0\xcf\x11\xe0": "a workbook or a zip. Save the table as CSV",
+    rb"Obj\x01": "Avro. Write it as Parquet, or name it as a catalog_table",
+    rb"ARROW1|FEA1|\xff\xff\xff\xff": "Arrow or Feather. Write it as Parquet",
+    rb"SQLite format 3": "an SQLite database. Export the table as CSV",
+    rb"\x80[\x02-\x05]|\x93NUMPY|\x89HDF": "a pickle, NumPy or HDF5 file. Write it as Parquet",
 }
 
 
@@ -162,12 +172,14 @@ class JsonFormat(LineFormat):
     schema: pa.Schema
 
     @classmethod
-    def of(cls, storage: Storage, sample: Sequence[DataFile], *_: Any) -> "JsonFormat":
+    def of(
+        cls, storage: Storage, sample: Sequence[DataFile], key: str, _: Table, wanted: Sequence[str]
+    ) -> "JsonFormat":
         heads = []
         for file in sample:
             with opened(storage, file) as stored:
                 heads.append(next(whole_lines(unpacked(stored, file.entry.path)), b""))
-        return cls(json_lines.schema_of(heads, sample[0].name))
+        return cls(json_lines.schema_of(heads, sample[0].name, wanted))
 
     def parse(
         self,
@@ -188,19 +200,30 @@ class ColumnarFormat(Format):
     schema: pa.Schema
     fills_missing: bool
     """Whether a column that a file lacks is null there, and no error."""
+    ids: Sequence[str] = ()
+    """The columns of ids. A float there may have lost digits, so it is never cast."""
     name = ""
+    by_ids = False
+    """Whether columns are known by their ids in the file, which Spark does not pass on."""
 
     @classmethod
     def of(
         cls, storage: Storage, sample: Sequence[DataFile], key: str, table: Table, _: Sequence[str]
     ) -> "ColumnarFormat":
         kinds: dict[str, pa.DataType] = {}
+        ids = [] if table.query else table.id_columns()
         for file in sample:
             with opened(storage, file) as stored:
-                for column in cls.schema_of(stored):
+                for column in (own := cls.schema_of(stored)):
                     kind = decoded(column.type)
-                    kinds[column.name] = _wider(kinds.get(column.name, kind), kind)
-        return cls(pa.schema(kinds), bool(table.query))
+                    name = next(iter(spelt_as(list(kinds), [column.name])), column.name)
+                    name = column.name if name in own.names else name
+                    before = kinds.get(name, kind)
+                    if spelt_as([name], ids) and cells.is_id(before) != cells.is_id(kind):
+                        kinds[name] = before if cells.is_id(before) else kind
+                    else:
+                        kinds[name] = _wider(before, kind)
+        return cls(pa.schema(kinds), bool(table.query), spelt_as(list(kinds), ids))
 
     @staticmethod
     @abstractmethod
@@ -219,16 +242,33 @@ class ColumnarFormat(Format):
         for batch in self.batches(stored, split, columns):
             yield self.conformed(pa.table(batch), split.file, columns)
 
+    def stored_name(self, name: str, stored: pa.Schema) -> str | None:
+        """What a file with this schema calls the table's column."""
+        return next(iter(spelt_as(stored.names, [name])), None)
+
+    def stored_names(self, columns: Sequence[str], stored: pa.Schema) -> list[str]:
+        """At least one, so that rows can be counted."""
+        found = [own for name in columns if (own := self.stored_name(name, stored))]
+        return found or stored.names[:1]
+
+    def absent(self, name: str, file: DataFile, rows: int) -> pa.Array:
+        """The column for a file that lacks it."""
+        if not self.fills_missing:
+            raise InputError(f"{file.name} has no column {name!r}. Add it, or move the file.")
+        return pa.nulls(rows)
+
     def conformed(self, rows: pa.Table, file: DataFile, columns: Sequence[str]) -> pa.Table:
         """A file's rows with the table's columns and types."""
         found = {}
         for name in columns:
-            kind, own = self.schema.field(name).type, spelt_as(rows.column_names, [name])
-            if not (own or self.fills_missing):
-                raise InputError(f"{file.name} has no column {name!r}. Add it, or move the file.")
-            column = rows[own[0]] if own else pa.nulls(len(rows), kind)
+            kind, own = self.schema.field(name).type, self.stored_name(name, rows.schema)
+            column = rows[own] if own else self.absent(name, file, len(rows))
             try:
-                if _family(decoded(column.type)) not in (_family(kind), pa.null()):
+                written = decoded(column.type)
+                fits = _family(written) == _family(kind)
+                if written != pa.null() and not (
+                    fits and (name not in self.ids or cells.is_id(written))
+                ):
                     raise pa.ArrowInvalid
                 found[name] = column.cast(kind, safe=not pa.types.is_temporal(kind))
             except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
@@ -248,7 +288,7 @@ class ParquetFormat(ColumnarFormat):
 
     def batches(self, stored: Stored, split: FileSplit, columns: Sequence[str]) -> Iterator[Any]:
         file = _parquet(stored)
-        own = spelt_as(file.schema_arrow.names, columns)
+        own = self.stored_names(columns, file.schema_arrow)
         for group in _groups_of(split, file.num_row_groups):
             yield from file.iter_batches(_CHUNK_ROWS, [group], own, use_threads=False)
 
@@ -265,7 +305,7 @@ class OrcFormat(ColumnarFormat):
 
     def batches(self, stored: Stored, split: FileSplit, columns: Sequence[str]) -> Iterator[Any]:
         file = _orc(stored)
-        own = spelt_as(file.schema.names, columns)
+        own = self.stored_names(columns, file.schema)
         return (file.read_stripe(stripe, own) for stripe in _groups_of(split, file.nstripes))
 
     def rows_a_byte(self, stored: Stored, file: DataFile, place: int) -> float:
@@ -316,8 +356,13 @@ def spelt_as(present: Sequence[str], columns: Sequence[str]) -> list[str]:
 
 def _layout(head: bytes, file: DataFile, key: str, table: Table, wanted: Sequence[str]) -> Layout:
     for signature, advice in _SIGNATURES.items():
-        if head.startswith(signature):
+        if re.match(signature, head, re.DOTALL):
             raise InputError(f"{file.name} is not text, but {advice.format(key=key)}.")
+    if b"\0" in head[:1024] and table.encoding == "utf-8":
+        raise InputError(
+            f"{file.name} holds zero bytes, so is a binary file or not UTF-8. Write the table as "
+            f'CSV or Parquet or, if it is UTF-16 text, set {key}.encoding = "utf-16".'
+        )
     return find_layout(head, file.name, key, table, wanted)
 
 
@@ -339,12 +384,9 @@ def _wider(first: pa.DataType, second: pa.DataType) -> pa.DataType:
 
 def _family(kind: pa.DataType) -> Any:
     """Types of one family differ only in width or unit."""
-    for belongs in (
-        cells.is_text,
-        pa.types.is_integer,
-        pa.types.is_floating,
-        pa.types.is_timestamp,
-    ):
+    if kind == pa.null():
+        return kind
+    for belongs in (cells.is_text, pa.types.is_boolean, cells.is_number, pa.types.is_timestamp):
         if belongs(kind):
             return belongs
     return pa.types.is_nested if pa.types.is_nested(kind) else kind
@@ -353,7 +395,7 @@ def _family(kind: pa.DataType) -> Any:
 def _parquet(stored: Stored) -> Any:
     import pyarrow.parquet as pq
 
-    return pq.ParquetFile(stored, page_checksum_verification=True)
+    return pq.ParquetFile(stored, page_checksum_verification=True, coerce_int96_timestamp_unit="us")
 
 
 def _orc(stored: Stored) -> Any:

@@ -25,7 +25,6 @@ from adaptdiv_spark.reading.formats import (
     head_of,
     naming_damage,
     opened,
-    spelt_as,
 )
 from adaptdiv_spark.reading.listing import DataFile
 from adaptdiv_spark.reading.scans import Reading, gathered
@@ -45,12 +44,16 @@ def readings_of(scan: FileScan, engine: Engine, columns: Sequence[str]) -> list[
             whole.append(path)
             continue
         with opened(engine.storage, file) as stored:
-            if isinstance(form, ColumnarFormat) and _spark_reads(own := form.schema_of(stored)):
+            if (
+                isinstance(form, ColumnarFormat)
+                and not form.by_ids
+                and _spark_reads(own := form.schema_of(stored))
+            ):
                 by_schema[own].append(path)
             elif (
                 isinstance(form, LineFormat)
                 and form.splits_at_newlines
-                and ending_of(path) != ".zst"
+                and ending_of(path) not in (".zst", ".zstd")
             ):
                 heads[path] = head_of(stored, file)
             else:
@@ -65,7 +68,7 @@ def readings_of(scan: FileScan, engine: Engine, columns: Sequence[str]) -> list[
     for schema, paths in by_schema.items():
         assert isinstance(form, ColumnarFormat)
         rows = frames.columnar(
-            form.name, paths, spelt_as(schema.names, scan.stored_columns(columns))
+            form.name, paths, form.stored_names(scan.stored_columns(columns), schema)
         )
         readings.append(Reading(rows, partial(_of_columns, scan, columns)))
     return readings

@@ -17,10 +17,10 @@ PLACEHOLDERS = sorted(
 """What programs write where they have no id."""
 
 _LOOSENINGS = (
+    (r"^\{?(\w{8})-(\w{4})-(\w{4})-(\w{4})-(\w{12})\}?$", r"\1\2\3\4\5"),
     (r"^(-?\d+)[.,]0+$", r"\1"),
     (r"^\+?0*(\d)", r"\1"),
     (r"^(\d{1,3}),(\d{3})$", r"\1\2"),
-    (r"^\{?(\w{8})-(\w{4})-(\w{4})-(\w{4})-(\w{12})\}?$", r"\1\2\3\4\5"),
 )
 _AMBIGUOUS_SHARE = 0.1
 

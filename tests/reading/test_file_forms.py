@@ -6,7 +6,6 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
 
 from adaptdiv_spark import InputError, load_config
@@ -16,6 +15,7 @@ from adaptdiv_spark.data.inputs import read_inputs
 from adaptdiv_spark.data.job import Job
 from adaptdiv_spark.engine.arrow_storage import ArrowStorage
 from adaptdiv_spark.reading import file_scan, hadoop_files
+from tests.reading.conftest import write
 
 HEADER = ["user", "item", "stars", "at"]
 ROWS = [
@@ -36,15 +36,6 @@ def with_column(place, cells):
         HEADER,
         *([*row[:place], cell, *row[place + 1 :]] for row, cell in zip(ROWS, cells, strict=True)),
     ]
-
-
-def write(files):
-    for name, content in files.items():
-        Path(name).parent.mkdir(parents=True, exist_ok=True)
-        if isinstance(content, pa.Table):
-            pq.write_table(content, name)
-        else:
-            Path(name).write_bytes(content.encode() if isinstance(content, str) else content)
 
 
 @pytest.fixture
