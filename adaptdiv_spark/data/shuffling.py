@@ -1,7 +1,7 @@
 """The one shuffle: from tables that have a user column to blocks of users."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from adaptdiv_spark.config.tables import CandidateTable, Interactions
-from adaptdiv_spark.data import screening
+from adaptdiv_spark.data import published, screening
 from adaptdiv_spark.data.block import Block
 from adaptdiv_spark.data.histories import minus_one_dislikes
 from adaptdiv_spark.data.job import Job
@@ -25,7 +25,7 @@ from adaptdiv_spark.users import grouping
 from adaptdiv_spark.users.history import SECONDS_A_DAY
 from adaptdiv_spark.users.statistics import LogStatistics
 
-Piece = tuple[str, pa.Table | Tally | AdaptdivError]
+Piece = tuple[str, pa.Table | published.Showings | Tally | AdaptdivError]
 """With the name of the block's field that it is for."""
 
 _NOTHING: tuple[dict[str, Tally], list[AdaptdivError]] = ({}, [])
@@ -58,14 +58,22 @@ def input_of(job: Job, opened: OpenTable) -> Input:
 
 
 def shuffle(
-    engine: Engine, inputs: Mapping[str, Input], finish: Callable[[Block], Block]
+    engine: Engine,
+    inputs: Mapping[str, Input],
+    finish: Callable[[Block], Block],
+    runs: Sequence[published.Published] = (),
+    weight: float = 1,
 ) -> tuple[Blocks[Block], dict[str, Tally]]:
-    """Read each input into the blocks' field of its name, and raise if any of them is bad."""
+    """Read each input into the blocks' field of its name, and raise if any of them is bad.
+
+    The lists of `runs` go to `shown`. A row counts `weight` times towards the number of blocks.
+    """
     rows = sum(source.table.scan.rows for source in inputs.values())
     readers = {name: source.read for name, source in inputs.items()}
     while True:
-        count = grouping.block_count(rows)
+        count = grouping.block_count(int(rows * weight))
         feeds = [feed for item in inputs.items() for feed in _feeds(engine, *item, count)]
+        feeds += published.feeds_of(engine, runs, count)
         blocks = engine.shuffle(feeds, count, partial(_build, readers, finish), Block)
         tallies, errors = blocks.only("tallies", "errors").sum(_findings, None) or _NOTHING
         tallies = {name: tallies.get(name, Tally()) for name in inputs}
@@ -80,7 +88,7 @@ def shuffle(
             # The rows of files were estimated. Blocks must follow from the data, not from its
             # form, so an estimate that gave another number of blocks means reading again.
             rows = sum(tally.rows for tally in tallies.values())
-            if grouping.block_count(rows) == count:
+            if grouping.block_count(int(rows * weight)) == count:
                 return blocks, tallies
         blocks.release()
 
@@ -106,13 +114,15 @@ def _feeds(engine: Engine, name: str, source: Input, count: int) -> list[Feed]:
 def _build(
     readers: Mapping[str, Reader], finish: Callable[[Block], Block], pieces: list[Piece]
 ) -> Block:
-    records, errors = defaultdict(list), []
+    records, errors, showings = defaultdict(list), [], []
     tallies: dict[str, Tally] = {}
     for name, piece in pieces:
         if isinstance(piece, Tally):
             tallies = add(tallies, {name: piece})
         elif isinstance(piece, AdaptdivError):
             errors.append(piece)
+        elif isinstance(piece, published.Showings):
+            showings.append(piece)
         else:
             records[name].append(piece)
     ids, keys, found = grouping.group({name: pa.concat_tables(r) for name, r in records.items()})
@@ -123,6 +133,8 @@ def _build(
         tally = Tally(users=screening.user_ids(ids, name, part.rows, present))
         parts[name] = replace(part, rows=screening.screened(part.rows, readers[name], tally))
         tallies = add(tallies, {name: tally})
+    if showings:
+        parts["shown"] = published.joined(showings, keys)
     statistics = LogStatistics.of(parts["log"].rows)
     return finish(
         Block(

@@ -44,15 +44,19 @@ def block_count(rows: int) -> int:
     return 2 ** int(np.ceil(np.log2(wanted)))
 
 
+def homes_of(keys: Array, blocks: int) -> Array:
+    """Each user's block. The top bits of their key decide."""
+    return ((keys >> np.uint64(48)) * np.uint64(blocks) >> np.uint64(16)).astype(np.uint16)
+
+
 def deal(tables: Iterable[pa.Table], blocks: int) -> Iterator[tuple[int, pa.Table]]:
-    """Pieces of each block's share of the records. The top bits of the user's hash decide.
+    """Pieces of each block's share of the records.
 
     Each batch is sorted by block as it arrives, while it is still in the processor's cache.
     """
     shares, waiting = defaultdict(list), 0
     for batch in (batch for table in tables for batch in table.to_batches()):
-        keys = hash_ids(batch["user"])
-        homes = ((keys >> np.uint64(48)) * np.uint64(blocks) >> np.uint64(16)).astype(np.uint16)
+        homes = homes_of(hash_ids(batch["user"]), blocks)
         by_home, starts = (
             batch.take(np.argsort(homes, kind="stable")),
             starts_of(np.bincount(homes)),

@@ -9,7 +9,7 @@ from adaptdiv_spark.data.dataset import Dataset
 from adaptdiv_spark.data.inputs import read_inputs
 from adaptdiv_spark.data.job import Job
 from adaptdiv_spark.publishing import gates
-from adaptdiv_spark.publishing.publish import check_destination, last_run
+from adaptdiv_spark.publishing.publish import check_destination
 from adaptdiv_spark.recommendation import exposure, training
 from adaptdiv_spark.users.history import Users
 from adaptdiv_spark.users.profiles import Histogram, profiles_of
@@ -57,7 +57,7 @@ def checked_dataset(job: Job, *, trains: bool, publishes: bool) -> Dataset:
     if trains and job.config.candidates.trainer:
         training.check_learnable(dataset)
     if publishes:
-        gates.enforce(job.config.gates, gates.measure_input(job, last_run(job)))
+        gates.check_input(dataset)
     return dataset
 
 
