@@ -102,15 +102,16 @@ def mean_similarity(attribute: Attribute, seed: int) -> float:
         centre = attribute.vectors[having].mean(axis=0, dtype=np.float64)
         return float(1 + centre @ centre) / 2
     keys = having.astype(np.uint64) if attribute.keys is None else attribute.keys[having]
-    holds = attribute.holds[having[sample_of(keys, seed, EXACT_MEAN_ITEMS)]]
+    holds = attribute.holds[having[sample_of(keys, seed, EXACT_MEAN_ITEMS)]].astype(bool)
     sampled = holds.shape[0]
     # Items with the same values are compared once.
-    hashes = np.add.reduceat(mix(holds.indices.astype(np.uint64), 1), holds.indptr[:-1])
+    of_values = mix(np.arange(holds.shape[1], dtype=np.uint64), 1)
+    hashes = np.add.reduceat(of_values[holds.indices], holds.indptr[:-1])
     _, firsts, copies = np.unique(hashes, return_index=True, return_counts=True)
     by_item = holds[firsts]
     by_value = by_item.tocsc()
     runs = (by_item.indptr, by_item.indices, by_value.indptr, by_value.indices)
-    starts, values, holder_starts, holders = (run.astype(np.int64) for run in runs)
+    starts, values, holder_starts, holders = (run.astype(np.int32, copy=False) for run in runs)
     sizes, overlap = np.diff(starts).astype(float), np.zeros(len(firsts))
     unlike = _sum_of_jaccard(starts, values, holder_starts, holders, sizes, copies * 1.0, overlap)
     between_two = (2 * unlike + copies @ (copies - 1)) / (sampled * (sampled - 1))

@@ -38,7 +38,8 @@ GRAMMAR = {
     ),
     "T": (
         "word;word;'a';'007';\"A\"",
-        "lower({T});upper({T});trim({T});coalesce({T}, {T});IF({B}, {T}, NULL);least({T}, {T});"
+        # Never nested: Spark's optimiser takes lower(upper(x)) for lower(x).
+        "lower(word);upper(word);trim({T});coalesce({T}, {T});IF({B}, {T}, NULL);least({T}, {T});"
         "CAST(big AS STRING);nullif({T}, 'a')",
     ),
     "B": (
