@@ -31,9 +31,7 @@ def ours(config):
     with Job(None, config) as job:
         validation = read_split(job, keep_log=True, cold=False).for_validation(keep_log=False)
         plan = make_plan(validation, training.fit(validation))
-        SettingScorer(
-            validation, plan, config.tune
-        ).baseline()  # compiles the kernels, once for good
+        assert SettingScorer(validation, plan, config.tune).baseline.any()  # compiles the kernels
         start = cpu_seconds()
         outcome = explore(validation, plan, config)
         seconds, settings = cpu_seconds() - start, len(outcome.trials.settings)

@@ -8,8 +8,9 @@ from adaptdiv_spark.rerank.exposure import Exposure
 from adaptdiv_spark.rerank.settings import Rerank
 from adaptdiv_spark.tuning.frontier import frontier, hypervolume
 from adaptdiv_spark.tuning.grid import exposures_of, grids_of
+from adaptdiv_spark.tuning.outcome import Outcome
 from adaptdiv_spark.tuning.picks import pick
-from adaptdiv_spark.tuning.search import SHARE_OF_GRID, search, with_exposure
+from adaptdiv_spark.tuning.search import Setting, Trials, search, with_exposure
 
 points = st.lists(st.tuples(st.integers(0, 6), st.integers(0, 6)), min_size=1, max_size=25)
 
@@ -43,22 +44,46 @@ def test_each_rule_picks_its_setting(keys, row):
     scores = np.array(
         [[0.5, 0.2], [0.51, 0.21], [0.495, 0.3], [0.46, 0.5], [0.42, 0.56], [0.1, 0.6]]
     )
-    assert pick(scores, np.zeros(6), 0.5, Tune(**keys)) == row
+    assert pick(scores, np.zeros(6), scores[0], Tune(**keys)) == row
 
 
 @pytest.mark.parametrize(("caution", "row"), [(0, 3), (1, 2), (2, 1), (5, 0)])
 def test_the_budget_leaves_room_for_each_settings_own_error(caution, row):
     scores = np.array([[0.5, 0.2], [0.499, 0.3], [0.503, 0.4], [0.496, 0.5]])
     errors = np.array([0, 0.001, 0.006, 0.006])
-    assert pick(scores, errors, 0.5, Tune(caution=caution)) == row
+    assert pick(scores, errors, scores[0], Tune(caution=caution)) == row
 
 
 def test_a_budget_that_nothing_meets_picks_the_most_accurate():
-    assert pick(np.array([[0.1, 0.9], [0.3, 0.1]]), np.zeros(2), 0.5, Tune()) == 1
+    assert pick(np.array([[0.1, 0.9], [0.3, 0.1]]), np.zeros(2), np.array([0.5, 0.1]), Tune()) == 1
+
+
+def test_a_loss_that_buys_nothing_gives_way_to_no_change():
+    scores = np.array([[0.5, 0.8], [0.497, 0.804], [0.4, 0.9]])
+    assert pick(scores, np.zeros(3), scores[0], Tune()) == 0
+    scores[1, 1] = 0.82
+    assert pick(scores, np.zeros(3), scores[0], Tune()) == 1
+
+
+@pytest.mark.parametrize(
+    ("adapted", "family"),
+    [
+        ([0.499, 0.33, 0.002, 1], "mmr plain"),  # plain MMR has 0.497 there, which is within error
+        ([0.503, 0.33, 0.002, 1], "mmr quadrant"),
+        ([0.52, 0.301, 0.002, 1], "mmr plain"),  # hardly more diverse
+        ([0.503, 0.33, 0.002, 0], "mmr plain"),  # narrows the catalogue
+    ],
+)
+def test_the_simpler_family_wins_unless_another_is_clearly_better(adapted, family):
+    settings = [Setting(Rerank(adaptation=name)) for name in ["quadrant"] * 2 + ["none"] * 3]
+    same = [0.5, 0.2, 0, 1]
+    figures = np.array([same, adapted, same, [0.5, 0.3, 0.002, 1], [0.49, 0.4, 0.002, 1]])
+    outcome = Outcome(Trials(settings, figures), figures[0, :2], np.ones(2), 100, 100)
+    assert next(iter(outcome.picks(Tune()))) == family
 
 
 def test_the_grid_is_the_papers():
-    plain, quadrant, _ = grids_of(Tune(methods=["xquad_product"]), Rerank(count=5))
+    plain, quadrant, _ = grids_of(Tune(methods=["xquad_product"]), Rerank(count=5), Exposure())
     assert (len(plain.points), len(np.unique(quadrant.points, axis=0))) == (21, 21 * 1_771)
     for row in range(0, len(quadrant.points), 997):
         rerank = Rerank(**quadrant.rerank(row).model_dump())
@@ -69,18 +94,19 @@ def test_the_grid_is_the_papers():
 def landscape(tried):
     """Each quadrant gives up accuracy at its own rate, and exposure control costs some more."""
     rows = [
-        (s.rerank.relevance_weight, s.exposure.strength, *s.rerank.quadrant_weights) for s in tried
+        (s.rerank.relevance_weight, s.exposure.strength or 0, *s.rerank.quadrant_weights)
+        for s in tried
     ]
     relevance, strength, weights = np.split(np.array(rows), [1, 2], axis=1)
     push = (1 - relevance) * weights / ((1 - relevance) * weights + relevance + 1e-9)
     scores = np.c_[1 - push**2 @ [0.3, 0.2, 0.1, 0.03], push @ [0.2, 0.1, 0.3, 0.2]]
-    return np.c_[scores + strength * [-0.1, 0.1], np.zeros(len(rows))]
+    return np.c_[scores + strength * [-0.1, 0.1], np.zeros(len(rows)), np.ones(len(rows))]
 
 
 def test_a_twentieth_of_the_grid_reaches_its_hypervolume():
-    grids = grids_of(Tune(methods=["mmr"], adaptations=["quadrant"]), Rerank())
-    whole, found = (search(grids, landscape, share, seed=0) for share in (1, SHARE_OF_GRID))
-    assert len(set(found.settings)) == len(found.settings) == len(whole.settings) // 20
+    grids = grids_of(Tune(methods=["mmr"], adaptations=["quadrant"]), Rerank(), Exposure())
+    whole, found = (search(grids, landscape, budget, seed=0) for budget in (np.inf, 1_800))
+    assert len(set(found.settings)) == len(found.settings) == 1_800
     worst = whole.scores.min(axis=0)
     assert hypervolume(found.scores, worst) >= 0.99 * hypervolume(whole.scores, worst)
     np.testing.assert_allclose(found.figures, landscape(found.settings))
@@ -88,7 +114,7 @@ def test_a_twentieth_of_the_grid_reaches_its_hypervolume():
 
 def test_under_a_cap_only_priced_settings_can_be_picked():
     tune = Tune(step=0.25, diversity="coverage")
-    free = search(grids_of(tune, Rerank()), landscape, SHARE_OF_GRID, seed=0)
+    free = search(grids_of(tune, Rerank(), Exposure()), landscape, 150, seed=0)
     capped = with_exposure(free, exposures_of(tune, Exposure(max_share=0.1)), landscape)
     assert {setting.exposure.max_share for setting in capped.settings} == {0.1}
     open_ = with_exposure(free, exposures_of(tune, Exposure()), landscape)

@@ -12,10 +12,13 @@ from adaptdiv_spark.evaluation.measuring import Entry, measure
 from adaptdiv_spark.evaluation.setting_scorer import SettingScorer
 from adaptdiv_spark.recommendation import training
 from adaptdiv_spark.recommendation.planning import make_plan
+from adaptdiv_spark.rerank.exposure import Exposure
 from adaptdiv_spark.rerank.settings import Rerank, SettingArrays
 from adaptdiv_spark.tuning.search import Setting
 from tests.shop import record_of, write_config, write_shop
 from tests.test_evaluate import write_cut_shop
+
+QUICK = {"step": 0.5, "methods": ["mmr"], "adaptations": ["none"], "models": []}
 
 
 def test_the_pick_keeps_to_the_budget_and_its_config_runs(adaptdiv, tmp_path):
@@ -23,17 +26,15 @@ def test_the_pick_keeps_to_the_budget_and_its_config_runs(adaptdiv, tmp_path):
     [folder] = tmp_path.glob("out/tunings/*")
     assert f"adaptdiv run {folder}/tuned.toml" in done.out
     assert not (tmp_path / "out/LATEST").exists()
-    assert "Frontiers" in (folder / "report.html").read_text()
+    assert "validation part" in (folder / "report.html").read_text()
 
     record = json.loads((folder / "tuning.json").read_text())
     validation = record["validation"]
     (family, picked), *others = validation["picks"].items()
     floor = 0.99 * validation["candidates"]["precision"]
-    points = [point for points in validation["frontiers"].values() for point in points]
-    safe = [
-        point for point in points if point["precision"] - 1.65 * point["standard_error"] >= floor
-    ]
-    assert picked["ild"] >= max(point["ild"] for point in safe)
+    own = [picked, *validation["frontiers"][family]]
+    safe = [point for point in own if point["precision"] - 1.65 * point["standard_error"] >= floor]
+    assert 1.01 * picked["ild"] >= max(point["ild"] for point in safe)
     assert picked["precision"] - 1.65 * picked["standard_error"] >= floor
     assert len(others) == 5
 
@@ -43,6 +44,31 @@ def test_the_pick_keeps_to_the_budget_and_its_config_runs(adaptdiv, tmp_path):
     assert adaptdiv("run", folder / "tuned.toml").status == 0
     rerank = record_of(tmp_path / "out")["config"]["rerank"]
     assert rerank["relevance_weight"] == picked["relevance_weight"]
+
+
+def test_the_date_of_one_job_stays_out_of_the_tuned_config(adaptdiv, tmp_path):
+    config = write_config(tmp_path, write_shop(tmp_path, tune=QUICK))
+    dates = ["--as-of", "2100-01-01", "--set", "interactions.as_of=2100-01-01"]
+    assert adaptdiv("tune", config, *dates, "--set", "rerank.count=5").status == 0
+    [folder] = tmp_path.glob("out/tunings/*")
+    tuned = load_config(folder / "tuned.toml")
+    assert (tuned.interactions.as_of, tuned.rerank.count) == (None, 5)
+
+
+def test_a_clearly_better_model_is_chosen_and_written_out(tmp_path):
+    config = write_shop(tmp_path, users=900, tune=QUICK | {"models": ["popularity"]})
+    config["candidates"]["model"] = "random"
+    tuning = tune(None, config)
+    assert [trial.model for trial in tuning.outcome.models] == ["popularity", "random"]
+    assert load_config(Path(tuning.folder, "tuned.toml")).candidates.model == "popularity"
+
+
+def test_the_pick_is_confirmed_within_the_cap_and_keeps_the_spread(tmp_path):
+    config = write_shop(tmp_path, tune=QUICK | {"max_loss": 1}, exposure={"max_share": 0.15})
+    tuning = tune(None, config)
+    results = tuning.results
+    assert results.value("max_share", 0) > 0.2 > 0.165 >= results.value("max_share", 1)
+    assert results.value("gini_equity", 1) >= results.value("gini_equity", 0)
 
 
 def test_the_test_part_has_no_say_in_the_pick(tmp_path):
@@ -87,4 +113,5 @@ def test_the_search_scores_a_setting_as_evaluate_does(tmp_path):
         for name, sign in (("miscalibration", -1), ("gini_equity", 1)):
             score = SettingScorer(dataset, plan, Tune(accuracy="ndcg", diversity=name))
             expected = [[results.value("ndcg", n), sign * results.value(name, n)] for n in range(3)]
-            np.testing.assert_allclose(score(list(map(Setting, reranks))), np.c_[expected, errors])
+            found = score([Setting(rerank, Exposure(strength=0)) for rerank in reranks])
+            np.testing.assert_allclose(found[:, :3], np.c_[expected, errors])

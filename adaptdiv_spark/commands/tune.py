@@ -3,23 +3,16 @@
 from argparse import Namespace
 
 from adaptdiv_spark.commands import job_of
-from adaptdiv_spark.commands.printing import print_table
+from adaptdiv_spark.commands.printing import print_overview, print_remarks, say
+from adaptdiv_spark.config import load_config
 
 
 def main(options: Namespace) -> None:
+    lasting = [one for one in options.set if one.partition("=")[0].strip() != "interactions.as_of"]
     with job_of(options) as job:
-        from adaptdiv_spark.publishing.reports import tuning_table
         from adaptdiv_spark.workflows.tune import tune
 
-        tuning = tune(job)
-    outcome, table = tuning.outcome, tuning_table(tuning.results, tuning.outcome, job.config.tune)
-    print(
-        f"Tried {len(outcome.trials.settings):,} settings on {outcome.users:,} of "
-        f"{outcome.tested_users:,} users with a relevant validation item."
-    )
-    print(f"{table.title}, on the test part:")
-    print_table([table.header, *table.rows])
-    print(table.note)
-    for note in tuning.record["notes"]:
-        print(f"Note: {note}")
-    print(f"Report: {tuning.folder}/report.html\nNext: adaptdiv run {tuning.folder}/tuned.toml")
+        tuning = tune(job, load_config(options.config, lasting))
+    print_overview(*tuning.overview())
+    print_remarks(tuning.record)
+    say(f"Report: {tuning.folder}/report.html", f"Next: adaptdiv run {tuning.folder}/tuned.toml")

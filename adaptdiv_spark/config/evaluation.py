@@ -68,9 +68,3 @@ class Evaluate(Section):
     @classmethod
     def _known_metrics(cls, keys: list[str]) -> list[str]:
         return [checked(key) for key in keys]
-
-
-def one_of(name: str, known: list[str]) -> str:
-    if name not in known:
-        raise ValueError(f"choose among {', '.join(known)}")
-    return name

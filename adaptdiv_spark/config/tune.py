@@ -1,11 +1,11 @@
 """The settings of `tune`."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, field_validator
 
 from adaptdiv_spark import metrics
-from adaptdiv_spark.config.evaluation import one_of
+from adaptdiv_spark.models import Trainers
 from adaptdiv_spark.rerank.settings import Adaptation
 from adaptdiv_spark.section import Section
 
@@ -29,12 +29,18 @@ class Tune(Section):
     the losses as measured, and then often passes the budget on new rows."""
     accuracy_weight: float = Field(0.5, ge=0, le=1)
     """For `weighted_mean`, on both metrics scaled to [0, 1] over the frontier."""
+    models: list[str] | None = None
+    """The models to choose among, each with its main settings. By default the config's own, and
+    also `als` and `graph` if it names none. With `[]`, the model stays as the config has it."""
     methods: list[TunedMethod] = Field(["mmr", "xquad"], min_length=1)
     """The objectives to try. `mmr_max` and `xquad_product` stand for `rerank.redundancy`."""
     adaptations: list[Adaptation] = Field(["none", "quadrant", "fuzzy"], min_length=1)
     """Each is tried with each method."""
     search: Literal["frontier", "grid"] = "frontier"
-    """`grid` tries every setting. `frontier` tries a twentieth, close to the best so far."""
+    """`grid` tries every setting. `frontier` tries some, close to the best so far."""
+    max_settings: int | None = Field(None, ge=10)
+    """How many settings of each family `frontier` tries. By default 60 to 1,800: the fewer, the
+    more users there are."""
     step: float = Field(0.05, ge=0.02, le=1)
     """The grid's step, for λ and for the four weights, which sum to 1."""
     novelty_weights: list[Annotated[float, Field(ge=0)]] | None = Field(None, min_length=1)
@@ -51,12 +57,19 @@ class Tune(Section):
     @field_validator("accuracy")
     @classmethod
     def _of_accuracy(cls, name: str) -> str:
-        return one_of(name, list(metrics.ACCURACY))
+        return metrics.checked(name, "hits")
 
     @field_validator("diversity")
     @classmethod
     def _of_diversity(cls, name: str) -> str:
-        return one_of(name, [*metrics.DIVERSITY, *metrics.AGGREGATE])
+        return metrics.checked(name, "lists", "exposure")
+
+    @field_validator("models")
+    @classmethod
+    def _known_models(cls, names: list[str] | None) -> list[str] | None:
+        if set(names or ()) - Trainers.model_fields.keys():
+            raise ValueError(f"choose among {', '.join(Trainers.model_fields)}")
+        return names
 
     @field_validator("step")
     @classmethod
@@ -64,9 +77,3 @@ class Tune(Section):
         if abs(round(1 / step) * step - 1) > 1e-6:
             raise ValueError("1 must be a multiple of it, as of 0.05, 0.1 or 0.25")
         return step
-
-    @model_validator(mode="after")
-    def _rule_fits_the_metric(self) -> Self:
-        if self.pick == "harmonic_mean" and self.diversity in metrics.LOWER_IS_BETTER:
-            raise ValueError(f"{self.diversity} should fall, so choose another rule for pick")
-        return self

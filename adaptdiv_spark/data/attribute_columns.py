@@ -32,7 +32,10 @@ class Pairs(NamedTuple):
         rows = numbers_of(self.owners, owners)
         values = self.values.filter(rows >= 0)
         distinct = values.unique().sort()
-        entries = (np.ones(len(values), np.float32), (rows[rows >= 0], numbers_of(values, distinct)))
+        entries = (
+            np.ones(len(values), np.float32),
+            (rows[rows >= 0], numbers_of(values, distinct)),
+        )
         return sparse.csr_matrix(entries, (len(owners), len(distinct))).sign(), distinct
 
 

@@ -1,7 +1,8 @@
 """Scores settings by the thousand, on a sample of users whose candidates are computed once."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -22,15 +23,18 @@ from adaptdiv_spark.hashing import uniform
 from adaptdiv_spark.metrics.inference import Moments
 from adaptdiv_spark.metrics.list_batch import ItemStats, ListBatch
 from adaptdiv_spark.recommendation.planning import USER_BATCH_PARTS, served_users, user_batch_of
-from adaptdiv_spark.rerank.exposure import Exposure, with_prices
+from adaptdiv_spark.recommendation.samples import PriceSample
+from adaptdiv_spark.rerank.exposure import OWN_ORDER, Spread, with_prices
 from adaptdiv_spark.rerank.pools import Pool
 from adaptdiv_spark.rerank.reranker import Plan, Reranker, UserBatch
 from adaptdiv_spark.rerank.settings import SettingArrays
 from adaptdiv_spark.tuning.search import Setting
 from adaptdiv_spark.users.rows import Rows
 
-_SETTINGS_A_PASS = 2**13
-_EXPOSURES_A_PASS = 2**21
+_EXPOSURES_A_PASS = 2**22
+
+_Draw = tuple[Plan, pa.StringArray, float]
+"""With the share of the tested users who are in the sample."""
 
 
 class _Shared(NamedTuple):
@@ -49,61 +53,76 @@ class _Sampled:
     relevant: Rows
 
 
+def accuracy_by_user(dataset: TrainingPart, plan: Plan, tune: Tune) -> Array:
+    """Of the candidates' own order, for the users of the sample."""
+    plan = replace(plan, depth=plan.rerank.count)
+    item_stats = item_stats_of(dataset, plan, [tune.accuracy])
+    shared = _Shared(plan, item_stats, [tune.accuracy], SettingArrays.of([None]))
+    blocks = dataset.blocks.only("test", *USER_BATCH_PARTS)
+    return np.concatenate([[], *blocks.sum(_accuracy, (_draw(dataset, plan, tune), shared))])
+
+
 class SettingScorer:
     """The sample is of users with a relevant item: the others say nothing of accuracy."""
 
     def __init__(self, dataset: TrainingPart, plan: Plan, tune: Tune) -> None:
         self._job, self._plan, self._names = dataset.job, plan, [tune.accuracy, tune.diversity]
         self._item_stats = item_stats_of(dataset, plan, self._names)
-        shared = (plan, dataset.item_ids, tune.max_users / dataset.sizes.tested_users)
+        self._prices = PriceSample(dataset, plan)
         with dataset.job.stage("candidates"):
             whole = dataset.blocks.only("test", *USER_BATCH_PARTS)
-            self._blocks = whole.derive(_sample, shared, _Sampled)
+            self._blocks = whole.derive(_sample, _draw(dataset, plan, tune), _Sampled)
             self.users: int = self._blocks.only("relevant").sum(
                 lambda block, _: block.relevant.users, None
             )
-        self.signs = np.array([-1 if n in metrics.LOWER_IS_BETTER else 1 for n in self._names])
+        self.signs = np.array([metrics.find(name).sign for name in self._names])
         """+1, or -1 where lower is better. score * sign is the metric."""
         self._begun = 0
 
+    @cached_property
     def baseline(self) -> Array:
         """(2,) the scores of the candidates' own order."""
-        return self._figures(SettingArrays.of([None]))[0, :2]
+        return self._figures(SettingArrays.of([None]))[0][0, :2]
 
     def __call__(self, tried: Sequence[Setting]) -> Array:
-        settings = SettingArrays.of([setting.rerank for setting in tried])
-        exposures = [setting.exposure for setting in tried]
-        if any(exposure.is_on for exposure in exposures):
-            sample = self._blocks.only("batch").sum(lambda block, _: [block.batch], None)
-            settings = _priced(sample, (self._plan, settings, exposures))
-        step = _SETTINGS_A_PASS
-        if self._names[1] in metrics.AGGREGATE:
-            step = max(_EXPOSURES_A_PASS // len(self._plan.eligible), 1)
-        figures = []
+        """(settings, 4), as `Trials.figures`."""
+        step, figures = max(_EXPOSURES_A_PASS // len(self._plan.eligible), 1), []
         for first in range(0, len(tried), step):
-            some = settings.take(slice(first, first + step))
-            self._begun += len(some.objective)
+            reranks, exposures = zip(*tried[first : first + step], strict=True)
+            self._begun += len(reranks)
             self._job.progress.detail = f"{self._begun:,} settings begun"
-            figures.append(self._figures(some))
+            found, spreads = self._figures(
+                with_prices(SettingArrays.of(reranks), exposures, self._prices)
+            )
+            allowed = [
+                not exposure.keeps_spread or spread.reaches(self._floor)
+                for exposure, spread in zip(exposures, spreads, strict=True)
+            ]
+            figures.append(np.c_[found, allowed])
         return np.vstack(figures)
 
-    def _figures(self, settings: SettingArrays) -> Array:
+    @cached_property
+    def _floor(self) -> Spread:
+        return Spread(*map(min, *self._figures(SettingArrays.of([None, OWN_ORDER]))[1]))
+
+    def _figures(self, settings: SettingArrays) -> tuple[Array, list[Spread]]:
         shared = _Shared(self._plan, self._item_stats, self._names, settings)
-        before, change, diversity = self._blocks.sum(_sums, shared)
-        scores = np.c_[before.mean + change.mean, self._diversity(*diversity)] * self.signs
-        return np.nan_to_num(np.c_[scores, change.standard_error])
-
-    def _diversity(self, *sums: Array) -> Array:
-        if self._names[1] not in metrics.AGGREGATE:
-            return Moments(*sums).mean
-        of_all, by_setting = metrics.AGGREGATE[self._names[1]], zip(*sums, strict=True)
-        return np.array(
-            [of_all(exposure, lists, self._item_stats) for exposure, lists in by_setting]
-        )
+        before, change, moments, exposures, lists = self._blocks.sum(_sums, shared)
+        metric, diversity = metrics.find(self._names[1]), moments.mean
+        if metric.of == "exposure":
+            by_setting = zip(exposures, lists, strict=True)
+            diversity = [metric.function(*sums, self._item_stats) for sums in by_setting]
+        scores = np.c_[before.mean + change.mean, diversity] * self.signs
+        spreads = [Spread.of(exposure, self._plan.in_catalogue) for exposure in exposures]
+        return np.nan_to_num(np.c_[scores, change.standard_error]), spreads
 
 
-def _sample(block: Block, shared: tuple[Plan, pa.StringArray, float]) -> _Sampled:
-    plan, item_ids, share = shared
+def _draw(dataset: TrainingPart, plan: Plan, tune: Tune) -> _Draw:
+    return plan, dataset.item_ids, tune.max_users / dataset.sizes.tested_users
+
+
+def _sample(block: Block, draw: _Draw) -> _Sampled:
+    plan, item_ids, share = draw
     users, relevant = served_users(block), relevant_of(block, item_ids)
     drawn = uniform(block.keys[users], plan.seed + 2) < share
     users = users[drawn & (relevant.lengths[users] > 0)]
@@ -112,40 +131,41 @@ def _sample(block: Block, shared: tuple[Plan, pa.StringArray, float]) -> _Sample
     return _Sampled(batch, pools, relevant.take(users))
 
 
-def _priced(
-    sample: list[UserBatch], shared: tuple[Plan, SettingArrays, list[Exposure]]
-) -> SettingArrays:
-    reranker = Reranker(shared[0], UserBatch.stack(sample))
-    return with_prices(reranker, list(reranker.first_pools()), *shared[1:])
+def _judged(
+    block: _Sampled, reranker: Reranker, settings: SettingArrays, item_stats: ItemStats
+) -> ListBatch:
+    made = reranker.lists(settings, block.pools)
+    return list_batch_of(item_stats, reranker, [made], block.relevant)
 
 
-def _sums(block: _Sampled, shared: _Shared) -> tuple[Moments, Moments, tuple[Array, ...]] | None:
-    """The candidates' accuracy, each setting's change of it, and each setting's diversity.
+def _accuracy(block: Block, given: tuple[_Draw, _Shared]) -> list[Array]:
+    sampled, (plan, item_stats, [name], settings) = _sample(block, given[0]), given[1]
+    if not sampled.relevant.users:
+        return []
+    lists = _judged(sampled, Reranker(plan, sampled.batch), settings, item_stats)
+    return [metrics.per_list(name, lists)[:, 0]]
 
-    The last is `Moments` too, or else exposures and counts of lists.
-    """
+
+def _sums(
+    block: _Sampled, shared: _Shared
+) -> tuple[Moments, Moments, Moments, Array, Array] | None:
+    """The candidates' accuracy. Then by setting: its change, diversity, exposure and lists."""
     if not (users := block.relevant.users):
         return None
-    reranker, (accuracy, diversity) = Reranker(shared.plan, block.batch), shared.names
-
-    def judge(settings: SettingArrays) -> ListBatch:
-        made = reranker.lists(settings, block.pools)
-        return list_batch_of(shared.item_stats, reranker, [made], block.relevant)
-
-    before, step = (
-        metrics.per_list(accuracy, judge(SettingArrays.of([None]))),
-        LISTS_AT_ONCE // users + 1,
+    plan, item_stats, (accuracy, diversity), settings = shared
+    reranker, step = Reranker(plan, block.batch), LISTS_AT_ONCE // users + 1
+    before = metrics.per_list(
+        accuracy, _judged(block, reranker, SettingArrays.of([None]), item_stats)
     )
-    changes: list[Moments] = []
-    diversities: list[tuple[Array, ...]] = []
-    for first in range(0, len(shared.settings.objective), step):
-        lists = judge(shared.settings.take(slice(first, first + step)))
-        changes.append(Moments.of(metrics.per_list(accuracy, lists) - before))
-        if diversity in metrics.AGGREGATE:
-            diversities.append((lists.exposure(), np.count_nonzero(lists.sizes, axis=0)))
-        else:
-            diversities.append(Moments.of(metrics.per_list(diversity, lists)))
-    return Moments.of(before), Moments(*_joined(changes)), _joined(diversities)
+    turns = []
+    for first in range(0, len(settings.objective), step):
+        lists = _judged(block, reranker, settings.take(slice(first, first + step)), item_stats)
+        change = Moments.of(metrics.per_list(accuracy, lists) - before)
+        by_list = metrics.find(diversity).of == "lists"
+        moments = Moments.of(metrics.per_list(diversity, lists)) if by_list else change
+        turns.append((change, moments, (lists.exposure(), np.count_nonzero(lists.sizes, axis=0))))
+    changes, diversities, shown = map(_joined, zip(*turns, strict=True))
+    return Moments.of(before), Moments(*changes), Moments(*diversities), shown[0], shown[1]
 
 
 def _joined(turns: Sequence[tuple[Array, ...]]) -> tuple[Array, ...]:

@@ -192,9 +192,3 @@ def _imported(key: str) -> Metric:
     if not isinstance(found, Metric):
         raise InputError(f"{key} is no metric. Name a function or an adaptdiv_spark.Metric.")
     return found
-
-
-ACCURACY = {key: one.function for key, one in METRICS.items() if one.of == "hits"}
-DIVERSITY = {key: one.function for key, one in METRICS.items() if one.of == "lists"}
-AGGREGATE = {key: one.function for key, one in METRICS.items() if one.of == "exposure"}
-LOWER_IS_BETTER = {key for key, one in METRICS.items() if one.lower_is_better}

@@ -8,8 +8,6 @@ from datetime import UTC, datetime
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from adaptdiv_spark.arrays import Array
 from adaptdiv_spark.config.output import Output
 from adaptdiv_spark.data.job import Job, new_id
@@ -22,7 +20,7 @@ from adaptdiv_spark.publishing.models import describe_model, save_model
 from adaptdiv_spark.publishing.records import RECORD, RUN_FORMAT, Run, parts_of
 from adaptdiv_spark.publishing.reports import run_report
 from adaptdiv_spark.publishing.retention import delete_old_runs
-from adaptdiv_spark.recommendation.exposure import AFTER
+from adaptdiv_spark.recommendation.exposure import saved_prices
 from adaptdiv_spark.recommendation.lists import Recommendations
 
 log = logging.getLogger("adaptdiv")
@@ -127,8 +125,8 @@ def _write_run(result: Recommendations, folder: str) -> dict[str, Any]:
     record = _checked_record(result, lists, sample)
     files = {list_change.SAMPLE: list_change.to_bytes(sample)}
     files["report.html"] = run_report(result).encode()
-    if job.config.exposure.is_on:
-        files["prices.json"] = json.dumps(_prices(result)).encode()
+    if prices := saved_prices(result.settings, result.dataset.item_ids):
+        files["prices.json"] = json.dumps(prices).encode()
     for name, data in files.items():
         job.storage.write(f"{folder}/{name}", data)
     return record
@@ -163,10 +161,3 @@ def _checked_record(result: Recommendations, lists: str, sample: Array) -> dict[
 
 def _fatigue_runs(job: Job) -> int:
     return getattr(job.config, "fatigue_runs", 0)
-
-
-def _prices(result: Recommendations) -> dict[str, Any]:
-    prices = result.settings.prices[AFTER]
-    priced = np.flatnonzero(prices)
-    by_item = zip(result.dataset.item_ids.take(priced).to_pylist(), prices[priced], strict=True)
-    return {"noise": result.settings.noise[AFTER], "prices": dict(by_item)}

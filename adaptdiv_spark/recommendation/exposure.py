@@ -1,60 +1,51 @@
-"""Learns the prices of exposure control on a sample of users, and holds lists to the cap."""
+"""Sets the prices of exposure control, and holds everybody's lists to what the config promises."""
 
 from collections.abc import Callable
-from itertools import count
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
 
 from adaptdiv_spark.arrays import Array
 from adaptdiv_spark.config import Config
-from adaptdiv_spark.data.block import Block
 from adaptdiv_spark.data.dataset import Dataset
 from adaptdiv_spark.errors import InputError
-from adaptdiv_spark.hashing import uniform
-from adaptdiv_spark.recommendation.planning import USER_BATCH_PARTS, served_users, user_batch_of
+from adaptdiv_spark.recommendation.samples import PriceSample, users_to_serve
 from adaptdiv_spark.rerank.exposure import (
+    OWN_ORDER,
     TOLERANCE,
-    Exposure,
-    sample_size,
-    step_to_cap,
+    Spread,
+    Tolls,
+    Widening,
+    stacked,
     with_prices,
 )
-from adaptdiv_spark.rerank.reranker import Plan, Reranker, UserBatch
+from adaptdiv_spark.rerank.reranker import Plan
 from adaptdiv_spark.rerank.settings import SettingArrays
-
-Shared = tuple[Plan, pa.StringArray, float, SettingArrays, list[Exposure]]
+from adaptdiv_spark.users.grouping import numbers_of
 
 Made = TypeVar("Made")
 
 BEFORE, AFTER = 0, 1
-"""The rows of `before_and_after`."""
-_MOST_CORRECTIONS = 4
+"""The rows of the settings that `settle` makes lists with."""
+
+_MOST_TRIES = 12
+_MOST_SAMPLE_STEPS = 100
+_MOST_WIDE_STEPS = 6
+_LISTS_AT_THE_CAP = 2_500  # an item's share is then known to 2%
+_WIDE_SHARE = 1 / 8
 
 
 def check_cap(dataset: Dataset, config: Config) -> None:
     """Refuse, before any training, a cap that no lists could meet."""
     cap, length, items = config.exposure.max_share, config.rerank.count, int(dataset.eligible.sum())
-    least = max(min(length, items) / items, 1 / _users_to_serve(dataset))
+    least = max(min(length, items) / items, 1 / users_to_serve(dataset))
     if cap and cap < least:
         raise InputError(
             f"exposure.max_share = {cap:g} cannot be met: with lists of {length} from {items:,} "
-            f"items for {_users_to_serve(dataset):,} users, some item is in {least:.3g} of the "
+            f"items for {users_to_serve(dataset):,} users, some item is in {least:.3g} of the "
             "lists. Raise it above that."
         )
-
-
-def before_and_after(dataset: Dataset, plan: Plan, config: Config) -> SettingArrays:
-    """Two settings: the candidates' own order, and the config's re-ranking with its prices."""
-    settings = SettingArrays.of([None, config.rerank])
-    if not config.exposure.is_on:
-        return settings
-    check_cap(dataset, config)
-    share = sample_size(config.exposure) / _users_to_serve(dataset)
-    shared = (plan, dataset.item_ids, share, settings, [Exposure(), config.exposure])
-    with dataset.job.stage("price"):
-        return _learn(dataset.blocks.only(*USER_BATCH_PARTS).sum(_sample, shared), shared)
 
 
 def settle(
@@ -63,55 +54,117 @@ def settle(
     config: Config,
     make: Callable[[SettingArrays], tuple[Made, Array, int]],
 ) -> tuple[SettingArrays, Made]:
-    """Learn prices, and make everybody's lists again until they keep to the config's limits.
+    """Set prices, and make everybody's lists again until they keep the cap and the spread.
 
-    `make` gets the settings of `before_and_after`. It gives its own result, each item's exposure
-    under both settings as (2, items), and the number of users with a list.
+    `make` gets two settings: the candidates' own order, and the config's re-ranking with its
+    prices. It gives its own result, each item's exposure under both as (2, items), and the number
+    of users with a list.
     """
-    settings = before_and_after(dataset, plan, config)
-    for attempt in count():
-        made, exposure, lists = make(settings)
+    check_cap(dataset, config)
+    wanted, sample = config.exposure, PriceSample(dataset, plan)
+    cap, floor = wanted.max_share or np.inf, _Floor(sample, plan)
+    tolls = Tolls(np.array([cap]), dataset.items)
+    with dataset.job.stage("price"):
+        setting = with_prices(SettingArrays.of([config.rerank]), [wanted], sample)
+        setting = _within_cap(setting, cap, sample, tolls) if wanted.max_share else setting
+        widening = Widening(plan.eligible, sample.span)
+    sample.release()
+
+    for tries in range(1, _MOST_TRIES + 1):
+        made, exposure, lists = make(_with_before(setting))
         shares = exposure[AFTER] / max(lists, 1)
-        if not (better := corrected(dataset, config, settings, shares, attempt)):
+        is_over = shares.max() > cap * (1 + TOLERANCE)
+        is_narrow = wanted.keeps_spread and not floor.is_reached(exposure)
+        if not (is_over or is_narrow) or tries == _MOST_TRIES:
             break
-        settings = better
-    return settings, made
+        if is_over:
+            setting = tolls.raised(setting, shares[None])
+        else:
+            setting = widening.moved(setting, exposure[AFTER], floor.own_order(exposure))
 
-
-def corrected(
-    dataset: Dataset, config: Config, settings: SettingArrays, shares: Array, attempt: int
-) -> SettingArrays | None:
-    """New prices if all users' lists, with these shares of each item, pass the cap. Else None."""
-    cap = config.exposure.max_share
-    if not cap or shares.max() <= cap * (1 + TOLERANCE):
-        return None
-    if attempt == _MOST_CORRECTIONS:
+    if is_over:
         [title] = dataset.titles(np.argsort(shares)[-1:])
         raise InputError(
             f"exposure.max_share = {cap:g} cannot be met: {title!r} stays in {shares.max():.3g} "
             "of the lists, as users have too few other items. Raise exposure.max_share or "
             "candidates.count, or loosen the rules."
         )
-    prices = settings.prices.copy()
-    prices[AFTER] += step_to_cap(shares, cap, settings.noise[AFTER]) * (shares > cap)
-    return settings._replace(prices=prices)
+    if is_narrow and floor.own_order(exposure).max() <= cap * (1 + TOLERANCE) * lists:
+        dataset.job.notes.append(
+            "No prices kept re-ranking from narrowing the catalogue, so the lists are in the "
+            "candidates' order. Set exposure.strength = 0 to re-rank all the same."
+        )
+        setting = SettingArrays.of([OWN_ORDER])
+        made = make(_with_before(setting))[0]
+    return _with_before(setting), made
 
 
-def _users_to_serve(dataset: Dataset) -> int:
-    tables = dataset.table_counts
-    offered = tables.get("candidates")
-    everyone = dataset.users + (offered.users - offered.users_with_history if offered else 0)
-    return tables["users"].users if "users" in tables else everyone
+def saved_prices(settings: SettingArrays, item_ids: pa.StringArray) -> dict[str, Any] | None:
+    """What `settle` has added to the config, ready for JSON."""
+    if not settings.prices.size:
+        varies = settings.objective[AFTER] != settings.objective[BEFORE]
+        return None if varies or settings.novelty_weight[AFTER] else {"own_order": True}
+    prices = settings.prices[AFTER]
+    priced = np.flatnonzero(prices)
+    by_item = zip(item_ids.take(priced).to_pylist(), prices[priced].tolist(), strict=True)
+    return {"noise": float(settings.noise[AFTER]), "prices": dict(by_item)}
 
 
-def _sample(block: Block, shared: Shared) -> list[UserBatch]:
-    plan, item_ids, share, *_ = shared
-    served = served_users(block)
-    sampled = served[uniform(block.keys[served], plan.seed + 1) < share]
-    return [user_batch_of(block, item_ids, sampled)]
+def restored_settings(
+    config: Config, saved: dict[str, Any] | None, item_ids: pa.StringArray
+) -> SettingArrays:
+    """The one setting that a run's lists were made with."""
+    setting = SettingArrays.of([config.rerank])
+    if not saved or "own_order" in saved:
+        return SettingArrays.of([OWN_ORDER]) if saved else setting
+    places = numbers_of(item_ids, pa.array(list(saved["prices"]), pa.string()))
+    prices = np.array([*saved["prices"].values(), 0.0])[places]
+    return setting._replace(prices=prices[None], noise=np.array([saved["noise"]], float))
 
 
-def _learn(sample: list[UserBatch], shared: Shared) -> SettingArrays:
-    plan, _, _, settings, exposures = shared
-    reranker = Reranker(plan, UserBatch.stack(sample))
-    return with_prices(reranker, list(reranker.first_pools()), settings, exposures)
+class _Floor:
+    """The spread that lists must keep. What the shop's own rules take from it is not made up."""
+
+    def __init__(self, sample: PriceSample, plan: Plan) -> None:
+        self._sample, self._in_catalogue = sample, plan.in_catalogue
+        self._is_ruled = bool(plan.rules or plan.reserves or plan.item_side.caps.any())
+        self._ruled: Array | None = None
+
+    def own_order(self, exposure: Array) -> Array:
+        """(items,) the exposure of `OWN_ORDER`. Under rules that takes a pass of its own."""
+        if self._is_ruled and self._ruled is None:
+            self._ruled = self._sample.exposure_among(np.inf, SettingArrays.of([OWN_ORDER]))[0][0]
+        return exposure[BEFORE] if self._ruled is None else self._ruled
+
+    def is_reached(self, exposure: Array) -> bool:
+        before, after = (Spread.of(row, self._in_catalogue) for row in exposure)
+        if after.reaches(before):
+            return True
+        ruled = Spread.of(self.own_order(exposure), self._in_catalogue)
+        return after.reaches(Spread(*map(min, before, ruled)))
+
+
+def _within_cap(
+    setting: SettingArrays, cap: float, sample: PriceSample, tolls: Tolls
+) -> SettingArrays:
+    """Mend learnt prices on enough users that everybody's lists are likely to keep the cap."""
+    users = min(_LISTS_AT_THE_CAP / cap, _WIDE_SHARE * sample.everybody)
+    is_wide = users > sample.users
+    known = min(max(users, sample.users) / sample.everybody, 1)
+    # Shares in a sample are off by chance, and among many items some by three standard errors.
+    error = np.sqrt((1 - known) / (known * sample.everybody * cap))
+    highest = cap * min(1 + TOLERANCE / 2, (1 + TOLERANCE) / (1 + 2.5 * error))
+    for _ in range(_MOST_WIDE_STEPS if is_wide else _MOST_SAMPLE_STEPS):
+        if is_wide:
+            exposure, lists = sample.exposure_among(users, setting)
+            shares = exposure / max(lists[0], 1)
+        else:
+            shares = sample.shares(setting)
+        if shares.max() <= highest:
+            break
+        setting = tolls.raised(setting, shares, highest / cap / (1 + TOLERANCE * 0.8))
+    return setting
+
+
+def _with_before(setting: SettingArrays) -> SettingArrays:
+    return stacked([SettingArrays.of([None]), setting])

@@ -1,33 +1,39 @@
 """Exposure control: a price on each item, which every user's gain for the item falls by.
 
-Prices alone would move identical users together, so each gain also gets seeded Gumbel noise. With
-noise of scale σ, an item's share of the lists falls by a factor e for each σ of price. That gives
-the step towards a cap, σ log(share / cap), as in Sinkhorn's algorithm. The noise starts wide, so
-that prices travel fast, and narrows to where it costs little relevance.
+Default prices follow from how often the candidates' own order shows each item. Those for a cap or
+for a given strength are learnt in steps, from the lists that they lead to.
+
+Prices alone would move identical users together, so learnt prices come with seeded Gumbel noise on
+each gain. With noise of scale σ, an item's share of the lists falls by a factor e for each σ of
+price. That gives the step towards a cap, σ log(share / cap), as in Sinkhorn's algorithm. The noise
+starts wide, so that prices travel fast, and narrows to where it costs little relevance.
 """
 
 from collections.abc import Sequence
-from itertools import cycle
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from pydantic import Field
 
 from adaptdiv_spark.arrays import Array
-from adaptdiv_spark.rerank.pools import Pool
-from adaptdiv_spark.rerank.reranker import Reranker
-from adaptdiv_spark.rerank.settings import SettingArrays
+from adaptdiv_spark.metrics.aggregate import coverage, gini_equity
+from adaptdiv_spark.rerank.settings import Rerank, SettingArrays
 from adaptdiv_spark.section import Section
 
 TOLERANCE = 0.1
 """The share of `max_share` by which an item may pass it."""
+DEFAULT_PRICE = 0.5
+"""What the most shown item pays by default, in units of variety."""
+OWN_ORDER = Rerank(method="none")
+"""The candidates' order under the config's rules."""
 
-_AIM = 0.97  # below the cap, to leave room for what a sample misses
+_AIM = 0.97
 _NOISE = 0.01
 _WIDEST_NOISE = 0.15
-_ROUGH_STEPS = 40
-_FINE_STEPS = 6
-_MOST_CLOSING_STEPS = 150
-_LISTS_AT_THE_CAP = 2_500  # an item's share is then known to 2%
+_STEPS = 40
+_WIDENING = 0.15
+_EVENING = 0.5
+_ROUNDING = 1e-12
 
 
 class Exposure(Section):
@@ -35,17 +41,53 @@ class Exposure(Section):
 
     max_share: float | None = Field(None, gt=0, le=1)
     """No item is in more than this share of the lists, within a tenth of the share."""
-    strength: float = Field(0, ge=0, le=10)
-    """A softer push towards even exposure. `tune` can search it."""
+    strength: float | None = Field(None, ge=0, le=10)
+    """A push towards even exposure, which `tune` can search. Without this key the push is mild,
+    and grows with the weight on variety. Re-ranking then never narrows the catalogue. Only 0 turns
+    that off."""
 
     @property
-    def is_on(self) -> bool:
+    def is_learnt(self) -> bool:
+        """Whether prices take many steps to find."""
         return bool(self.max_share or self.strength)
 
+    @property
+    def keeps_spread(self) -> bool:
+        return self.strength != 0
 
-def sample_size(exposure: Exposure) -> int:
-    """How many users prices are learnt from."""
-    return int(np.clip(_LISTS_AT_THE_CAP / (exposure.max_share or 1), 30_000, 250_000))
+
+class Spread(NamedTuple):
+    """How widely some lists cover the catalogue. Higher is wider."""
+
+    coverage: float
+    gini_equity: float
+    lists_without_top_item: float
+
+    @classmethod
+    def of(cls, exposure: Array, in_catalogue: Array) -> "Spread":
+        """Spreads compare only if they are of the same users' lists."""
+        shown = exposure[in_catalogue]
+        return cls(coverage(shown), gini_equity(shown), -float(shown.max()))
+
+    def reaches(self, floor: "Spread") -> bool:
+        return all(own >= least - _ROUNDING for own, least in zip(self, floor, strict=True))
+
+
+class Sample(Protocol):
+    """The users from whom prices are learnt."""
+
+    in_catalogue: Array
+
+    @property
+    def own_exposure(self) -> Array:
+        """(items,) how much the candidates' own order shows each item."""
+
+    @property
+    def span(self) -> float:
+        """How far a typical user's relevance falls over their candidates."""
+
+    def shares(self, settings: SettingArrays, step: int | None = None) -> Array:
+        """(settings, items): the share of lists with each item. A step may see only some users."""
 
 
 def depth_for(exposure: Exposure, length: int) -> int:
@@ -53,79 +95,112 @@ def depth_for(exposure: Exposure, length: int) -> int:
     return int(np.ceil(1.5 * length / exposure.max_share)) if exposure.max_share else 0
 
 
+def scaled_log(exposure: Array) -> Array:
+    """0 for an item that is never shown, and 1 for the most shown."""
+    return np.log1p(exposure) / np.log1p(max(exposure.max(), 1))
+
+
 def with_prices(
-    reranker: Reranker,
-    pools: Sequence[Pool],
-    settings: SettingArrays,
-    exposures: Sequence[Exposure],
+    settings: SettingArrays, exposures: Sequence[Exposure], sample: Sample
 ) -> SettingArrays:
-    """The settings with prices learnt on the reranker's users, one exposure a setting."""
-    if not any(exposure.is_on for exposure in exposures):
+    """The settings with their prices, one exposure a setting."""
+    by_default = np.array([exposure.strength is None for exposure in exposures])
+    weights = DEFAULT_PRICE * (1 - settings.relevance_weight) * by_default
+    learnt = [row for row, exposure in enumerate(exposures) if exposure.is_learnt]
+    if not (learnt or weights.any()):
         return settings
-    prices, noise = (
-        np.zeros((len(exposures), len(reranker.plan.eligible))),
-        np.zeros(len(exposures)),
-    )
-    for row, exposure in enumerate(exposures):
-        if exposure.is_on and pools:
-            prices[row], noise[row] = _learn(reranker, pools, settings.take([row]), exposure)
-    return settings._replace(prices=prices, noise=noise)
+    base = scaled_log(sample.own_exposure) if weights.any() else np.zeros(len(sample.in_catalogue))
+    settings = settings._replace(prices=np.outer(weights, base), noise=np.zeros(len(exposures)))
+    if learnt:
+        found = _learn(settings.take(learnt), [exposures[row] for row in learnt], sample)
+        settings.prices[learnt], settings.noise[learnt] = found.prices, found.noise
+    return settings
 
 
-def step_to_cap(shares: Array, cap: float, noise: float) -> Array:
-    """The change of price that would bring each item's share to just below the cap."""
-    return noise * np.log(np.maximum(shares / (_AIM * cap), 0.3))
+def stacked(parts: Sequence[SettingArrays]) -> SettingArrays:
+    """All the parts' settings, of which only some may have prices."""
+    items = max(part.prices.shape[1] for part in parts)
+    padded = [
+        part if part.prices.size else part._replace(prices=np.zeros((len(part.prices), items)))
+        for part in parts
+    ]
+    return SettingArrays(*map(np.concatenate, zip(*padded, strict=True)))
 
 
-def _learn(
-    reranker: Reranker, pools: Sequence[Pool], setting: SettingArrays, exposure: Exposure
-) -> tuple[Array, float]:
-    plan, cap = reranker.plan, exposure.max_share
-    unit = _span_of_relevance(pools) * max(setting.relevance_weight[0], 0.2)
-    tolls, soft, recent = (np.zeros(len(plan.eligible)) for _ in range(3))
+class Widening:
+    """Moves one setting's prices until its lists are spread as widely as some others.
 
-    def shares_of(some: Sequence[Pool], noise: float) -> Array:
-        priced = setting._replace(prices=(tolls + soft)[None], noise=np.array([noise]))
-        lists = reranker.lists(priced, some)
-        return lists.exposure(len(tolls))[0] / max(np.count_nonzero(lists.sizes), 1)
+    The item that is shown nth most aims at the exposure of the nth among the others, made
+    more even. Its steps grow while they point the same way, and shrink when they turn.
+    """
 
-    # Rough steps see a part of the sample each. Every part has some pools of every kind.
-    parts = max(1, min(10, sum(len(pool.users) for pool in pools) // 4_000))
-    rough = cycle(
-        [[pool.take(slice(part, None, parts)) for pool in pools] for part in range(parts)]
-    )
-    widths = np.geomspace(_WIDEST_NOISE if cap else _NOISE, _NOISE, _ROUGH_STEPS) * unit
-    for step, noise in enumerate([*widths, *[widths[-1]] * _FINE_STEPS * bool(cap)]):
-        shares = shares_of(next(rough) if step < _ROUGH_STEPS else pools, noise)
-        if cap:
-            tolls = np.maximum(0, tolls + step_to_cap(shares, cap, noise))
-        if exposure.strength and step < _ROUGH_STEPS:
+    def __init__(self, eligible: Array, span: float) -> None:
+        self._items, self._span = np.flatnonzero(eligible), span
+        self._pace, self._last = np.ones(len(self._items)), np.zeros(len(self._items))
+
+    def moved(self, setting: SettingArrays, exposure: Array, others: Array) -> SettingArrays:
+        shown, ladder = exposure[self._items], np.sort(others[self._items])
+        ladder = (1 - _EVENING) * ladder + _EVENING * ladder.mean()
+        # Items that are shown equally share the mean of their rungs.
+        _, groups, sizes = np.unique(shown, return_inverse=True, return_counts=True)
+        targets = (np.add.reduceat(ladder, sizes.cumsum() - sizes) / sizes)[groups]
+        excess = np.log((shown + 2) / (targets + 2))
+        self._pace *= np.choose(np.sign(excess * self._last).astype(int) + 1, [0.5, 1, 1.4])
+        self._pace, self._last, unit = self._pace.clip(0.03, 8), excess, _units(setting, self._span)
+        prices = np.zeros((1, len(exposure))) + (setting.prices if setting.prices.size else 0)
+        prices[0, self._items] += _WIDENING * unit * self._pace * excess
+        return setting._replace(prices=prices, noise=_NOISE * unit)
+
+
+class Tolls:
+    """Moves prices towards caps. Arrays have a row for each setting.
+
+    Users who differ resist a price more than the noise alone would. So an item's steps grow while
+    they point the same way, and shrink again when they turn.
+    """
+
+    def __init__(self, caps: Array, items: int) -> None:
+        """A cap of infinity costs nothing."""
+        self._caps = caps[:, None]
+        self._pace, self._last = np.ones((len(caps), items)), np.zeros((len(caps), items))
+
+    def step(self, shares: Array, noise: Array, aim: float = _AIM) -> Array:
+        """The change of price that would bring each item's share to `aim` times the cap."""
+        excess = np.log(np.maximum(shares / (aim * self._caps), 0.3))
+        steady = np.minimum(excess, self._last) > TOLERANCE / 2
+        self._pace = (self._pace * np.where(steady, 1.5, 0.5)).clip(1, 8)
+        self._last = excess
+        return noise[:, None] * self._pace * excess
+
+    def raised(self, settings: SettingArrays, shares: Array, aim: float = _AIM) -> SettingArrays:
+        """Prices only rise here, as in an auction, which ends even where few users cause jumps."""
+        rises = np.maximum(self.step(shares, settings.noise, aim), 0)
+        return settings._replace(prices=settings.prices + rises)
+
+
+def _learn(settings: SettingArrays, exposures: Sequence[Exposure], sample: Sample) -> SettingArrays:
+    caps = np.array([exposure.max_share or np.inf for exposure in exposures])
+    units, base = _units(settings, sample.span), settings.prices
+    strengths = units * [exposure.strength or 0 for exposure in exposures]
+    widths = units * np.geomspace(np.where(caps < np.inf, _WIDEST_NOISE, _NOISE), _NOISE, _STEPS)
+    tolls, soft, recent = np.zeros((3, *base.shape))
+    mover = Tolls(caps, base.shape[1])
+    for step, noise in enumerate(widths):
+        shares = sample.shares(settings._replace(prices=base + tolls + soft, noise=noise), step)
+        tolls = np.maximum(0, tolls + mover.step(shares, noise))
+        if strengths.any():
             recent += (shares - recent) * 2 / (step + 2)
-            soft += (
-                (exposure.strength * unit * _gini_slope(recent, plan.in_catalogue) - soft)
-                * 2
-                / (step + 2)
-            )
+            slopes = np.array([_gini_slope(row, sample.in_catalogue) for row in recent])
+            soft += (strengths[:, None] * slopes - soft) * 2 / (step + 2)
+    return settings._replace(prices=base + tolls + soft, noise=widths[-1])
 
-    # Few users make shares move in jumps. From here prices only rise, as in an auction.
-    for _ in range(_MOST_CLOSING_STEPS if cap else 0):
-        shares = shares_of(pools, noise)
-        if not cap or shares.max() <= cap * (1 + TOLERANCE / 2):
-            break
-        tolls += step_to_cap(shares, cap, noise) * (shares > cap)
-    return tolls + soft, noise
+
+def _units(settings: SettingArrays, span: float) -> Array:
+    """(settings,) the range of gains that relevance makes."""
+    return span * np.maximum(settings.relevance_weight, 0.2)
 
 
 def _gini_slope(shares: Array, in_catalogue: Array) -> Array:
     """What one more showing of each item costs `gini_equity`: the share of items shown less."""
     ordered = np.sort(shares[in_catalogue])
     return np.searchsorted(ordered, shares) / len(ordered)
-
-
-def _span_of_relevance(pools: Sequence[Pool]) -> float:
-    spans = [
-        pool.scores[:, 0] - pool.scores[np.arange(len(pool.users)), pool.sizes - 1]
-        for pool in pools
-        if not pool.scaled
-    ]
-    return float(np.median(np.concatenate(spans))) or 1.0 if spans else 1.0

@@ -13,7 +13,7 @@ from adaptdiv_spark.rerank.exposure import Exposure
 from adaptdiv_spark.rerank.settings import Adaptation, Rerank
 
 _NOVELTY_WEIGHTS = (0.0, 0.05, 0.1, 0.2, 0.4, 0.8)
-_STRENGTHS = (0.0, 0.1, 0.2, 0.35, 0.6, 1.0, 1.5, 2.5)
+_STRENGTHS = (0.1, 0.2, 0.35, 0.6, 1.0, 1.5, 2.5)
 
 
 @dataclass(frozen=True)
@@ -23,6 +23,8 @@ class Grid:
     steps: int
     novelty_weights: Sequence[float]
     length_discounts: Sequence[float]
+    exposure: Exposure
+    """One whose prices need no learning."""
 
     @cached_property
     def points(self) -> Array:
@@ -48,20 +50,25 @@ class Grid:
         return self.base.model_copy(update=keys | adapted)
 
 
-def grids_of(tune: Tune, rerank: Rerank) -> list[Grid]:
+def grids_of(tune: Tune, rerank: Rerank, exposure: Exposure) -> list[Grid]:
+    free = Exposure(strength=None if exposures_of(tune, exposure)[0].strength is None else 0)
     for_novelty = tune.diversity in ("epc", "long_tail")
     novelty = tune.novelty_weights or (_NOVELTY_WEIGHTS if for_novelty else [rerank.novelty_weight])
     further = sorted(set(novelty)), sorted(set(tune.length_discounts or [rerank.length_discount]))
     return [
-        Grid(_base(rerank, method, adaptation), round(1 / tune.step), *further)
+        Grid(_base(rerank, method, adaptation), round(1 / tune.step), *further, free)
         for method, adaptation in dict.fromkeys(product(tune.methods, tune.adaptations))
     ]
 
 
 def exposures_of(tune: Tune, exposure: Exposure) -> list[Exposure]:
-    for_spread = tune.diversity in ("gini_equity", "coverage")
-    strengths = tune.strengths or (_STRENGTHS if for_spread else [exposure.strength])
-    return [exposure.model_copy(update={"strength": one}) for one in sorted(set(strengths))]
+    """The weakest first."""
+    strengths = [exposure.strength]
+    if tune.strengths:
+        strengths = [*sorted(set(tune.strengths))]
+    elif tune.diversity in ("gini_equity", "coverage"):
+        strengths = [None if exposure.keeps_spread else 0, *_STRENGTHS]
+    return [exposure.model_copy(update={"strength": one}) for one in strengths]
 
 
 def family_of(rerank: Rerank) -> str:

@@ -1,14 +1,30 @@
 """What a search found on the validation part."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from adaptdiv_spark.arrays import Array
 from adaptdiv_spark.config.tune import Tune
 from adaptdiv_spark.tuning.frontier import frontier
 from adaptdiv_spark.tuning.grid import family_of
-from adaptdiv_spark.tuning.picks import pick
+from adaptdiv_spark.tuning.picks import LEAST_GAIN, is_clearly_better, pick
 from adaptdiv_spark.tuning.search import Setting, Trials
+
+_SIMPLEST_FIRST = ("none", "quadrant", "fuzzy")
+
+
+class ModelTrial(NamedTuple):
+    """One model at one point of its grid, by its candidates' own order."""
+
+    model: str
+    keys: dict[str, Any]
+    """What differs from the config."""
+    accuracy: float
+    standard_error: float
+    """Of the difference from the config's own model."""
 
 
 @dataclass(frozen=True)
@@ -17,11 +33,13 @@ class Outcome:
     baseline: Array
     """(2,) the scores of the candidates' own order."""
     signs: Array
-    """(2,) times a score, the metric itself."""
+    """(2,) +1, or -1 where lower is better. score * sign is the metric."""
     users: int
     """The size of the sample."""
     tested_users: int
     """The number that it was drawn from."""
+    models: Sequence[ModelTrial] = ()
+    """The chosen one first. Empty where there was no choice."""
 
     def frontiers(self) -> dict[str, Array]:
         """By family, its frontier's rows of `trials`."""
@@ -30,12 +48,14 @@ class Outcome:
 
     def picks(self, tune: Tune) -> dict[str, int]:
         """By family, a row of `trials`. The pick among all families comes first."""
-        scores, errors, baseline = self.trials.scores, self.trials.errors, self.baseline[0]
-        winner = pick(scores, errors, baseline, tune)
-        picks = {family_of(self.trials.settings[winner].rerank): winner}
-        for family, rows in self.trials.by_family().items():
-            picks.setdefault(family, int(rows[pick(scores[rows], errors[rows], baseline, tune)]))
-        return picks
+        families = self.trials.by_family()
+        picks = {family: self._pick(rows, tune) for family, rows in families.items()}
+        if tune.pick == "budget":
+            winner = self._simplest_good(picks, tune)
+        else:
+            winner = self._pick(np.concatenate(list(families.values())), tune)
+        first = {family_of(self.trials.settings[winner].rerank): winner}
+        return first | picks | first
 
     def record(self, tune: Tune) -> dict[str, Any]:
         """Ready for JSON."""
@@ -52,10 +72,29 @@ class Outcome:
             "users": self.users,
             "users_with_a_relevant_item": self.tested_users,
             "settings": len(self.trials.settings),
+            "models": [trial._asdict() for trial in self.models],
             "candidates": named(self.baseline),
             "picks": {family: point(row) for family, row in self.picks(tune).items()},
             "frontiers": {name: list(map(point, rows)) for name, rows in self.frontiers().items()},
         }
+
+    def _pick(self, rows: Array, tune: Tune) -> int:
+        scores, errors = self.trials.scores[rows], self.trials.errors[rows]
+        return int(rows[pick(scores, errors, self.baseline, tune)])
+
+    def _simplest_good(self, picks: dict[str, int], tune: Tune) -> int:
+        """A later family wins only with more diversity, at a clearly lower cost."""
+        scores, errors, families = self.trials.scores, self.trials.errors, self.trials.by_family()
+        adaptations = {f: self.trials.settings[row].rerank.adaptation for f, row in picks.items()}
+        winner, *others = sorted(picks, key=lambda f: _SIMPLEST_FIRST.index(adaptations[f]))
+        for family in others:
+            row, simpler = picks[family], scores[families[winner]]
+            gain = scores[row, 1] - scores[picks[winner], 1]
+            if gain >= LEAST_GAIN * abs(self.baseline[1]) and is_clearly_better(
+                scores[row], errors[row], simpler, tune.caution
+            ):
+                winner = family
+        return picks[winner]
 
 
 def keys_of(setting: Setting) -> dict[str, Any]:

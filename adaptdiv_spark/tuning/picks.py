@@ -6,16 +6,32 @@ from adaptdiv_spark.arrays import Array
 from adaptdiv_spark.config.tune import Tune
 from adaptdiv_spark.tuning.frontier import frontier
 
+LEAST_GAIN = 0.01
+"""A smaller share of the candidates' diversity is worth no risk to accuracy."""
+
 _ROUNDING = 1e-12
 
 
-def pick(scores: Array, errors: Array, baseline: float, tune: Tune) -> int:
-    """By the config's rule. `baseline` is the accuracy of the candidates' own order."""
+def pick(scores: Array, errors: Array, baseline: Array, tune: Tune) -> int:
+    """By the config's rule. Row 0 changes least, and `baseline` scores the candidates' order."""
     if tune.pick == "budget":
-        return most_diverse_above(*_budget(scores, errors, baseline, tune))
+        cautious, least_accuracy = _budget(scores, errors, baseline[0], tune)
+        row = most_diverse_above(cautious, least_accuracy)
+        buys_nothing = scores[row, 1] - scores[0, 1] < LEAST_GAIN * abs(baseline[1])
+        return 0 if buys_nothing and cautious[0, 0] >= least_accuracy - _ROUNDING else row
     if tune.pick == "harmonic_mean":
         return best_harmonic_mean(scores)
     return best_weighted_mean(scores, 1 if tune.pick == "most_accurate" else tune.accuracy_weight)
+
+
+def is_clearly_better(point: Array, error: float, simpler: Array, caution: float) -> bool:
+    """Whether the `simpler` scores fall short of the point's accuracy, at the point's diversity.
+
+    Between two of them a setting would lie on the line, and beyond them all there is none.
+    """
+    accuracy, diversity = simpler[frontier(simpler)].T
+    rival = np.interp(point[1], diversity, accuracy, right=-np.inf)
+    return bool(point[0] - caution * error > rival + _ROUNDING)
 
 
 def can_keep_budget(scores: Array, errors: Array, baseline: float, tune: Tune) -> bool:

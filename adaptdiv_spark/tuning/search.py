@@ -13,11 +13,10 @@ from adaptdiv_spark.tuning.frontier import frontier
 from adaptdiv_spark.tuning.grid import Grid, family_of
 from adaptdiv_spark.tuning.picks import most_diverse_above
 
-SHARE_OF_GRID = 1 / 20
-
-_FEWEST = 150
+_LISTS_A_SEARCH = 1_500_000
+_FEWEST, _MOST = 60, 1_800
 _RANDOM_SHARE = 0.4
-_ROUNDS = 12
+_ROUNDS = 6
 _LAYERS = 2
 _PRICED_SETTINGS = 32
 _LARGEST_PRICED_LOSS = 0.3
@@ -30,14 +29,14 @@ class Setting(NamedTuple):
 
 
 Score = Callable[[Sequence[Setting]], Array]
-"""Gives (settings, 3), as `Trials.figures`."""
+"""Gives (settings, 4), as `Trials.figures`."""
 
 
 @dataclass(frozen=True)
 class Trials:
     settings: list[Setting]
     figures: Array
-    """(settings, 3): the two `scores`, then `errors`."""
+    """(settings, 4): the two `scores`, `errors`, and 1 if the setting keeps the spread."""
 
     @property
     def scores(self) -> Array:
@@ -53,16 +52,24 @@ class Trials:
         return Trials(self.settings + other.settings, np.vstack([self.figures, other.figures]))
 
     def by_family(self) -> dict[str, Array]:
-        """The rows of each method and adaptation."""
+        """The rows of each method and adaptation that may be picked. The first changes least."""
         names = np.array([family_of(setting.rerank) for setting in self.settings])
-        return {name: np.flatnonzero(names == name) for name in dict.fromkeys(names.tolist())}
+        firsts = np.sort(np.unique(names, return_index=True)[1])
+        allowed = self.figures[:, 3] > 0
+        allowed[firsts] = True
+        return {str(name): np.flatnonzero(allowed & (names == name)) for name in names[firsts]}
 
 
-def search(grids: Sequence[Grid], score: Score, share: float, seed: int) -> Trials:
-    """Try this share of each grid. Each round is one call of `score`, for all grids together."""
+def budget_for(grids: int, users: int) -> int:
+    """How many settings of each grid to try. A search then takes seconds at any size."""
+    return int(np.clip(_LISTS_A_SEARCH / (grids * users), _FEWEST, _MOST))
+
+
+def search(grids: Sequence[Grid], score: Score, budget: float, seed: int) -> Trials:
+    """Try so many settings of each grid. Each round is one call of `score`, for all grids."""
     random = np.random.default_rng(seed)
-    budgets = [min(len(g.points), max(int(share * len(g.points)), _FEWEST)) for g in grids]
-    found = [np.full((len(grid.points), 3), np.nan) for grid in grids]
+    budgets = [int(min(len(grid.points), budget)) for grid in grids]
+    found = [np.full((len(grid.points), 4), np.nan) for grid in grids]
     for spent in np.linspace(_RANDOM_SHARE, 1, _ROUNDS + 1):
         chosen = [
             _next_rows(grid.points, scores, budget, spent, random)
@@ -82,7 +89,7 @@ def with_exposure(free: Trials, exposures: Sequence[Exposure], score: Score) -> 
 
     Prices are learnt anew for each, which costs as much as some hundreds of settings without.
     """
-    controls = [exposure for exposure in exposures if exposure.is_on]
+    controls = [exposure for exposure in exposures if exposure.is_learnt]
     if not controls:
         return free
     losses = np.linspace(0, 1, max(_PRICED_SETTINGS // len(controls) - 1, 1), endpoint=False)
@@ -99,7 +106,8 @@ def with_exposure(free: Trials, exposures: Sequence[Exposure], score: Score) -> 
 
 
 def _settings(grids: Sequence[Grid], rows: Sequence[Array]) -> list[Setting]:
-    return [Setting(g.rerank(row)) for g, some in zip(grids, rows, strict=True) for row in some]
+    chosen = zip(grids, rows, strict=True)
+    return [Setting(grid.rerank(row), grid.exposure) for grid, some in chosen for row in some]
 
 
 def _next_rows(
@@ -111,7 +119,7 @@ def _next_rows(
         return np.flatnonzero(untried)
     priority = random.random(len(points))
     if not untried.all():
-        priority += _distance_from_best(points, scores)
+        priority += np.minimum(_distance_from_best(points, scores), len(points))
     # At λ = 1 the weights have no say, so one such point stands for all.
     priority[points[:, 0] == points[0, 0]] = np.inf
     priority[0] = -np.inf
@@ -124,7 +132,7 @@ def _distance_from_best(points: Array, scores: Array) -> Array:
     """Steps to the nearest point of the frontier. Each layer behind it counts as a step more."""
     from scipy.spatial.distance import cdist
 
-    left, nearest = np.flatnonzero(~np.isnan(scores[:, 0])), np.full(len(points), np.inf)
+    left, nearest = np.flatnonzero(scores[:, 3] > 0), np.full(len(points), np.inf)
     places = points * _STEP_LENGTHS
     for layer in range(_LAYERS):
         best = left[frontier(scores[left])]

@@ -24,6 +24,7 @@ from adaptdiv_spark.publishing.models import load_model
 from adaptdiv_spark.publishing.runs import latest_run
 from adaptdiv_spark.reading import cells
 from adaptdiv_spark.reading.tally import Tally
+from adaptdiv_spark.recommendation.exposure import restored_settings
 from adaptdiv_spark.recommendation.planning import USER_BATCH_PARTS, make_plan, reranker_of
 from adaptdiv_spark.redaction import restored
 from adaptdiv_spark.rerank.greedy import Lists
@@ -115,12 +116,9 @@ def _published_list(job: Job, folder: str, user: str) -> list[str]:
 
 
 def _settings(dataset: Dataset, folder: str) -> SettingArrays:
-    settings = SettingArrays.of([dataset.job.config.rerank])
-    if not dataset.job.config.exposure.is_on:
-        return settings
-    saved = json.loads(dataset.job.storage.read(f"{folder}/prices.json"))
-    prices = [saved["prices"].get(item, 0.0) for item in dataset.item_ids.to_pylist()]
-    return settings._replace(prices=np.array([prices]), noise=np.array([saved["noise"]]))
+    storage, path = dataset.job.storage, f"{folder}/prices.json"
+    saved = json.loads(storage.read(path)) if storage.exists(path) else None
+    return restored_settings(dataset.job.config, saved, dataset.item_ids)
 
 
 def _trace(block: Block, shared: tuple[Plan, pa.StringArray, SettingArrays, str]) -> _Trace | None:

@@ -25,6 +25,13 @@ def parser_for(purpose, data=True):
     return parser
 
 
+AS_IN_THE_PAPERS = [
+    "exposure.strength=0",
+    "tune.max_settings=1800",
+]
+"""The studies' own settings, whatever the defaults are."""
+
+
 def movielens_config(data):
     """With directors and actors where their file is present."""
     has_cast = (data / "ml-1m/movies_extrainfos.dat").exists()
@@ -35,7 +42,7 @@ def movielens_config(data):
 def job_of(name, data, overrides=(), **sections):
     """A job on conf/<name>.toml, whose data/ is the given folder."""
     text = (CONF / f"{name}.toml").read_text().replace('"data/', f'"{Path(data).as_posix()}/')
-    config = load_config(tomllib.loads(text) | sections, overrides)
+    config = load_config(tomllib.loads(text) | sections, [*AS_IN_THE_PAPERS, *overrides])
     with Job(None, config) as job:
         yield job
 

@@ -4,9 +4,3 @@ from adaptdiv_spark.publishing.reports.measured import evaluation_report, tuning
 from adaptdiv_spark.publishing.reports.run import run_report
 
 __all__ = ["evaluation_report", "run_report", "tuning_report"]
-
-
-def tuning_table(results, outcome, tune):  # type: ignore[no-untyped-def]  # noqa: ANN001, ANN202
-    from adaptdiv_spark.publishing.reports.measured import tuning_overview
-
-    return tuning_overview(results, outcome, tune)[1][0]

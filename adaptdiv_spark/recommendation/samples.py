@@ -1,0 +1,175 @@
+"""Seeded samples of the users, left in their blocks, and what their lists show of each item."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from adaptdiv_spark.arrays import Array
+from adaptdiv_spark.data.block import Block
+from adaptdiv_spark.data.dataset import Dataset
+from adaptdiv_spark.engine.interface import Blocks
+from adaptdiv_spark.recommendation.planning import USER_BATCH_PARTS, served_users, user_batch_of
+from adaptdiv_spark.rerank.pools import Pool
+from adaptdiv_spark.rerank.reranker import Plan, Reranker, UserBatch
+from adaptdiv_spark.rerank.settings import SettingArrays
+
+_FEWEST_COUNTED = 10_000
+_FURTHER_COUNTED = 1 / 64
+_COUNTED_LENGTHS = 3
+_MOST_KEPT_USERS = 30_000
+_MOST_KEPT_CANDIDATES = 2**24
+_USERS_A_STEP = 4_000
+_LISTS_AT_ONCE = 2**16
+_SPREAD_BITS = np.uint64(3)
+
+
+class _Draw(NamedTuple):
+    plan: Plan
+    item_ids: pa.StringArray
+    share: float
+
+
+@dataclass(frozen=True, slots=True)
+class _Kept:
+    """One block's users of the sample, with their candidates."""
+
+    batch: UserBatch | None
+    pools: list[Pool]
+
+
+def users_to_serve(dataset: Dataset) -> int:
+    tables = dataset.table_counts
+    offered = tables.get("candidates")
+    everyone = dataset.users + (offered.users - offered.users_with_history if offered else 0)
+    return tables["users"].users if "users" in tables else everyone
+
+
+class PriceSample:
+    """The `Sample` of a dataset. Only sums by item reach the driver."""
+
+    def __init__(self, dataset: Dataset, plan: Plan) -> None:
+        self._dataset, self._plan, self.in_catalogue = dataset, plan, plan.in_catalogue
+        self._blocks, self.everybody = (
+            dataset.blocks.only(*USER_BATCH_PARTS),
+            users_to_serve(dataset),
+        )
+        self.users = min(self.everybody, _MOST_KEPT_USERS, _MOST_KEPT_CANDIDATES // plan.depth)
+        """About so many users' candidates are kept, once `shares` is asked for."""
+
+    @cached_property
+    def own_exposure(self) -> Array:
+        length = self._plan.rerank.count
+        plan = replace(self._plan, depth=min(_COUNTED_LENGTHS * length, self._plan.depth))
+        draw = self._draw(_FEWEST_COUNTED + _FURTHER_COUNTED * self.everybody, plan)
+        found = self._blocks.sum(_own_exposure, draw)
+        return np.zeros(len(plan.eligible)) if found is None else found
+
+    @cached_property
+    def span(self) -> float:
+        if self._plan.rerank.scaling == "minmax":
+            return 1.0
+        logs, users = self._kept.only("pools").sum(_log_spans, None)
+        return float(np.exp(logs / max(users, 1)))
+
+    def shares(self, settings: SettingArrays, step: int | None = None) -> Array:
+        parts = 1 if step is None else max(self.users // _USERS_A_STEP, 1)
+        rows = slice((step or 0) % parts, None, parts)
+        return self._shares(self._kept.sum(_kept_exposure, (self._plan, settings, rows)), settings)
+
+    def exposure_among(self, users: float, settings: SettingArrays) -> tuple[Array, Array]:
+        """(settings, items) and (settings,) lists, for so many users, who are scored anew."""
+        found = self._blocks.sum(_fresh_exposure, (self._draw(users, self._plan), settings))
+        return found or _nothing(self._plan, settings)
+
+    def release(self) -> None:
+        if "_kept" in vars(self):
+            self._kept.release()
+
+    @cached_property
+    def _kept(self) -> Blocks[_Kept]:
+        return self._blocks.derive(_keep, self._draw(self.users, self._plan), _Kept)
+
+    def _draw(self, users: float, plan: Plan) -> _Draw:
+        return _Draw(plan, self._dataset.item_ids, users / max(self.everybody, 1))
+
+    def _shares(self, found: tuple[Array, Array] | None, settings: SettingArrays) -> Array:
+        exposure, lists = found or _nothing(self._plan, settings)
+        return exposure / np.maximum(lists, 1)[:, None]
+
+
+def _drawn(block: Block, share: float) -> Array:
+    """A key's top bits choose its block, so a small sample lies in a few of the blocks."""
+    served = served_users(block)
+    return served[(block.keys[served] << _SPREAD_BITS) / 2.0**64 <= share]
+
+
+def _own_exposure(block: Block, draw: _Draw) -> Array | None:
+    """A candidate counts less the further it is from the list, so that a swap changes little.
+
+    Wholly popular lists do not count: no price moves them unless it comes with noise.
+    """
+    plan = draw.plan
+    if not len(users := _drawn(block, draw.share)):
+        return None
+    weights = 1 / (1 + (np.arange(plan.depth) / plan.rerank.count) ** 4)
+    items, counts = [np.empty(0, np.int32)], [np.empty(0)]
+    for pool in Reranker(plan, user_batch_of(block, draw.item_ids, users)).first_pools():
+        if not pool.popular:
+            rows, places = np.nonzero(np.arange(plan.depth) < pool.sizes[:, None])
+            items.append(pool.items[rows, places])
+            counts.append(weights[places])
+    return np.bincount(np.concatenate(items), np.concatenate(counts), len(plan.eligible))
+
+
+def _keep(block: Block, draw: _Draw) -> _Kept:
+    if not len(users := _drawn(block, draw.share)):
+        return _Kept(None, [])
+    batch = user_batch_of(block, draw.item_ids, users)
+    return _Kept(batch, list(Reranker(draw.plan, batch).first_pools()))
+
+
+def _log_spans(kept: _Kept, _: None) -> tuple[float, int]:
+    spans = [
+        pool.scores[:, 0] - pool.scores[np.arange(len(pool.users)), pool.sizes - 1]
+        for pool in kept.pools
+        if not pool.scaled
+    ]
+    found = np.concatenate([[0], *spans])
+    return float(np.log(found[found > 0]).sum()), int(np.sum(found > 0))
+
+
+def _kept_exposure(
+    kept: _Kept, shared: tuple[Plan, SettingArrays, slice]
+) -> tuple[Array, Array] | None:
+    plan, settings, rows = shared
+    pools = kept.pools if rows.step == 1 else (pool.take(rows) for pool in kept.pools)
+    return kept.batch and _exposure(Reranker(plan, kept.batch), settings, pools)
+
+
+def _fresh_exposure(
+    block: Block, shared: tuple[_Draw, SettingArrays]
+) -> tuple[Array, Array] | None:
+    (plan, item_ids, share), settings = shared
+    if not len(users := _drawn(block, share)):
+        return None
+    everyone, (exposure, lists) = user_batch_of(block, item_ids, users), _nothing(plan, settings)
+    for some in np.array_split(np.arange(len(users)), len(users) // _LISTS_AT_ONCE + 1):
+        shown, made = _exposure(Reranker(plan, everyone.take(some)), settings, None)
+        exposure, lists = exposure + shown, lists + made
+    return exposure, lists
+
+
+def _exposure(
+    reranker: Reranker, settings: SettingArrays, pools: Iterable[Pool] | None
+) -> tuple[Array, Array]:
+    lists = reranker.lists(settings, pools)
+    return lists.exposure(len(reranker.plan.eligible)), np.count_nonzero(lists.sizes, axis=0)
+
+
+def _nothing(plan: Plan, settings: SettingArrays) -> tuple[Array, Array]:
+    count = len(settings.objective)
+    return np.zeros((count, len(plan.eligible)), int), np.zeros(count, int)
