@@ -103,7 +103,7 @@ def aisle_log():
 
 
 def lists_of(session, log, folder, **rerank):
-    config = {"candidates": {"model": "item_knn"}, "rerank": rerank}
+    config = {"candidates": {"model": "item_knn"}, "rerank": rerank, "exposure": {"strength": 0}}
     api.run(session, config | {"output": {"path": str(folder)}}, interactions=log)
     return published(folder)
 
