@@ -123,7 +123,10 @@ class Frames:
             self._engine.resources.callback(self._drop_view, view)
             statement = text.strip().rstrip(";")
             result = Frame(
-                self._spark.sql(f"WITH source AS (FROM {view}) SELECT * FROM ({statement}\n)"), key
+                self._spark.sql(
+                    f"WITH source AS (SELECT * FROM {view}) SELECT * FROM ({statement}\n)"
+                ),
+                key,
             )
             result.rows.schema  # noqa: B018 (Connect checks the query only when asked for this)
         return result
