@@ -8,9 +8,11 @@ from hypothesis import strategies as st
 from pyspark.ml.recommendation import ALS
 
 import adaptdiv_spark as adaptdiv
-from adaptdiv_spark.models import least_squares
-from adaptdiv_spark.models.als import Als, equations_of_block
+from adaptdiv_spark.models import als, item_steps
+from adaptdiv_spark.models.als import Als
+from adaptdiv_spark.models.least_squares import solve_users
 from adaptdiv_spark.synthetic import Shop
+from adaptdiv_spark.testing.in_memory import InMemory, clicks, users_of
 from adaptdiv_spark.users.history import Users
 from tests import formulas
 from tests.shop import write_shop
@@ -34,23 +36,55 @@ def assert_close(found, expected):
 
 @settings(max_examples=10)
 @given(
-    seed=st.integers(0, 2**32), alpha=st.sampled_from([0, 1, 10]), factors=st.sampled_from([32, 5])
+    seed=st.integers(0, 2**32),
+    alpha=st.sampled_from([0, 1, 10]),
+    factors=st.sampled_from([32, 5, 70]),
 )
 def test_both_half_steps_solve_the_stated_equations(seed, alpha, factors):
     random = np.random.default_rng(seed)
     histories = [*random_histories(random), {3: -1.0}, {}]
-    model = Als(alpha=alpha).model_of(random.normal(size=(40, factors)), np.ones(40, bool))
+    trainer = Als(alpha=alpha, regularization=0.1)
+    model = trainer.model_of(random.normal(size=(40, factors)), np.ones(40, bool))
     users, items = Users(None, rows_of(histories)), model.item_factors.astype(float)
 
     expected = np.array([formulas.als_factors(items, history, 0.1, alpha) for history in histories])
-    found = model.encode(users)
+    found = model.encode(users).astype(float)
     assert_close(model.score(found), expected @ items.T)
 
     by_item = [{u: h[item] for u, h in enumerate(histories) if item in h} for item in range(40)]
     ridges = 0.1 * np.array([sum(r > 0 for r in column.values()) for column in by_item])
-    solved = least_squares.solve_items(*equations_of_block(users, (model, np.arange(40))), ridges)
-    stated = np.array([formulas.als_factors(found.astype(float), c, 0.1, alpha) for c in by_item])
+    terms = model.terms(users.history)
+    solutions = solve_users(terms, terms.own_factors(model.item_factors), model.strengths)
+    places = terms.items.astype(np.int32)
+    sums = item_steps.equations(item_steps.ItemTerms.of(terms), places, 40, solutions, factors)
+    solved = item_steps.solve_equations(sums, found.T @ found, ridges)
+    stated = np.array([formulas.als_factors(found, c, 0.1, alpha) for c in by_item])
     assert_close(found @ solved.T, found @ stated.T)
+
+
+@pytest.mark.parametrize("exact_items", [0, 10])
+@pytest.mark.parametrize("factors", [3, 40])
+def test_steps_along_slopes_lower_the_loss_and_end_at_the_exact_solution(
+    exact_items, factors, monkeypatch
+):
+    monkeypatch.setattr(als, "EQUATION_BYTES", exact_items * item_steps.equation_bytes(factors))
+    weights = np.subtract(*clicks(300))
+    weights = weights[:, (weights > 0).any(axis=0)]
+    data, likes = InMemory(users_of(weights), weights.shape[1]), weights > 0
+
+    def fit(iterations):
+        model = Als(factors=factors, iterations=iterations).fit(data)
+        return model.encode(data.everyone).astype(float), model.item_factors.astype(float)
+
+    def loss(users, items):
+        sizes = likes.sum(axis=1) @ users**2 + likes.sum(axis=0) @ items**2
+        return np.sum((1 + 3 * abs(weights)) * (likes - users @ items.T) ** 2) + 0.3 * sizes.sum()
+
+    assert (np.diff([loss(*fit(iterations)) for iterations in range(1, 7)]) < 0).all()
+    users, items = fit(150)
+    columns = [{u: r for u, r in enumerate(column) if r} for column in weights.T]
+    stated = np.array([formulas.als_factors(users, column, 0.3, 3) for column in columns])
+    np.testing.assert_allclose(users @ items.T, users @ stated.T, atol=0.02)
 
 
 def test_a_half_step_equals_that_of_pyspark_ml(spark):
@@ -58,14 +92,18 @@ def test_a_half_step_equals_that_of_pyspark_ml(spark):
     rows = [
         (user, item, r) for user, history in enumerate(histories) for item, r in history.items()
     ]
-    als = ALS(implicitPrefs=True, rank=32, maxIter=1, numUserBlocks=1, numItemBlocks=1, seed=1)
+    spark_als = ALS(
+        implicitPrefs=True, rank=32, maxIter=1, numUserBlocks=1, numItemBlocks=1, seed=1
+    )
     # Its last half-step solves the users from the item factors that it returns.
-    fitted = als.fit(spark.createDataFrame(pd.DataFrame(rows, columns=["user", "item", "rating"])))
+    fitted = spark_als.fit(
+        spark.createDataFrame(pd.DataFrame(rows, columns=["user", "item", "rating"]))
+    )
     users, items = (
         np.stack(side.toPandas().sort_values("id")["features"])
         for side in (fitted.userFactors, fitted.itemFactors)
     )
-    model = Als().model_of(items, np.ones(40, bool))
+    model = Als(alpha=1, regularization=0.1).model_of(items, np.ones(40, bool))
     assert_close(model.score(model.encode(Users(None, rows_of(histories)))), users @ items.T)
 
 
@@ -86,8 +124,8 @@ def test_both_trainers_are_as_accurate_on_held_out_rows(spark, tmp_path):
 
 @pytest.mark.slow
 def test_pyspark_ml_survives_100_iterations_and_leaves_no_checkpoints(spark, tmp_path):
-    als = {"trainer": "spark_ml", "iterations": 100, "factors": 5}
-    trained = adaptdiv.train(spark, write_shop(tmp_path, candidates={"als": als}))
+    keys = {"trainer": "spark_ml", "iterations": 100, "factors": 5}
+    trained = adaptdiv.train(spark, write_shop(tmp_path, candidates={"als": keys}))
     assert np.isfinite(trained.model.item_factors).all()
     assert trained.model.item_factors.any()
     assert spark.sparkContext.getCheckpointDir() is None

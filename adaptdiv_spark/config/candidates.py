@@ -1,12 +1,13 @@
 """Where candidates come from."""
 
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, ValidationError, field_validator, model_validator
 
 from adaptdiv_spark.config.tables import CandidateTable
 from adaptdiv_spark.models import Trainers
 from adaptdiv_spark.models.interface import Trainer
+from adaptdiv_spark.models.naming import import_trainer, is_outside
 
 MAX_CANDIDATES = 5_000
 
@@ -14,8 +15,11 @@ MAX_CANDIDATES = 5_000
 class Candidates(Trainers):
     """Where each user's candidates come from."""
 
-    model: str = "als"
-    """One of the models below, or `file`."""
+    model: str = "blend"
+    """One of the models below, `file`, or your own as `"package.module:Name"`. With a
+    `[candidates.als]` table the default is `als`."""
+    settings: dict[str, Any] = {}
+    """The settings of your own model."""
     count: int = Field(200, ge=1, le=MAX_CANDIDATES)
     """How many candidates each list is picked from."""
     exclude: Literal["all", "positive", "none"] | None = None
@@ -29,27 +33,42 @@ class Candidates(Trainers):
     file: CandidateTable | None = None
     """The table that `model = "file"` reads."""
 
+    @model_validator(mode="before")
+    @classmethod
+    def _als_by_its_table(cls, keys: Any) -> Any:
+        has_table = isinstance(keys, dict) and "als" in keys and not keys.get("file")
+        return {"model": "als", **keys} if has_table else keys
+
     @field_validator("model")
     @classmethod
     def _known_model(cls, name: str) -> str:
-        if name != "file" and name not in Trainers.model_fields:
-            raise ValueError(f"choose one of {', '.join(Trainers.model_fields)}, file")
+        if name != "file":
+            import_trainer(name)
         return name
 
     @model_validator(mode="after")
     def _fit_the_model(self) -> Self:
         if self.file and "model" not in self.model_fields_set:
             raise ValueError('[candidates.file] is read only with model = "file"; set the model')
+        if self.settings and not is_outside(self.model):
+            raise ValueError(f"settings is for your own model; use [candidates.{self.model}]")
+        try:
+            trainer = self.trainer
+        except ValidationError as error:
+            faults = (f"{'.'.join(map(str, one['loc']))}: {one['msg']}" for one in error.errors())
+            raise ValueError(f"the settings of {self.model}: {'; '.join(faults)}") from None
         if self.half_life_days and self.half_life_items:
             raise ValueError("set either half_life_days or half_life_items, not both")
-        if self.half_life and not (self.trainer and self.trainer.scores_from_history):
+        if self.half_life and not (trainer and trainer.scores_from_history):
             raise ValueError(f"{self.model} does not score from a history; remove the half-life")
-        if self.among == "history" and not self.trainer:
+        if self.among == "history" and not trainer:
             raise ValueError('among = "history" is for models; filter the file with its query')
         return self
 
     @property
     def trainer(self) -> Trainer | None:
+        if is_outside(self.model):
+            return import_trainer(self.model)(**self.settings)
         return None if self.model == "file" else getattr(self, self.model)
 
     @property

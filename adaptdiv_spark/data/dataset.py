@@ -18,6 +18,7 @@ from adaptdiv_spark.data.inputs import Inputs
 from adaptdiv_spark.data.job import Job
 from adaptdiv_spark.engine.interface import Blocks, BlockTable
 from adaptdiv_spark.hashing import hash_ids
+from adaptdiv_spark.models.feedback import bounded
 from adaptdiv_spark.models.interface import Kept, Shared, Total, Value
 from adaptdiv_spark.users.grouping import numbers_of
 from adaptdiv_spark.users.history import Users
@@ -101,7 +102,7 @@ class Dataset:
         """Numbered once, for the many passes of training."""
         histories = self.blocks.only("keys", "history")
         return KeptValues(
-            histories.derive(lambda b, ids: _Held(users_of(b, ids)), self.item_ids, _Held)
+            histories.derive(lambda b, ids: _Held(_bounded_users(b, ids)), self.item_ids, _Held)
         )
 
     def sum(self, work: Callable[[Users, Shared], Total], shared: Shared) -> Total:
@@ -158,6 +159,11 @@ class Dataset:
 
 def users_of(block: Block, item_ids: pa.StringArray) -> Users:
     return Users(block.keys, block.history.numbered_as(item_ids))
+
+
+def _bounded_users(block: Block, item_ids: pa.StringArray) -> Users:
+    users = users_of(block, item_ids)
+    return Users(users.keys, bounded(users.history))
 
 
 def _first_key(users: Users) -> int:

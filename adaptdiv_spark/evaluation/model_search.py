@@ -14,6 +14,7 @@ from adaptdiv_spark.data.dataset import Dataset
 from adaptdiv_spark.errors import InputError
 from adaptdiv_spark.evaluation.measuring import Entry, measure
 from adaptdiv_spark.models import Trainers
+from adaptdiv_spark.models.naming import is_outside
 from adaptdiv_spark.models.saving import TrainedModel
 from adaptdiv_spark.recommendation import training
 from adaptdiv_spark.rerank.reranker import Plan
@@ -34,16 +35,21 @@ class Variant(NamedTuple):
 
 def variants_of(config: Config) -> dict[str, list[Variant]]:
     """By model, every point of its grids as a valid config. Nothing is read yet."""
-    models = config.evaluate.models or [config.candidates.model]
+    named = "model" in config.candidates.model_fields_set
+    unlisted = [] if named else list(config.evaluate.grids)
+    models = config.evaluate.models or unlisted or [config.candidates.model]
     for model in [*config.evaluate.models, *config.evaluate.grids]:
-        if model not in Trainers.model_fields or not config.candidates.trainer:
+        if (
+            not (model in Trainers.model_fields or is_outside(model))
+            or not config.candidates.trainer
+        ):
             raise InputError(
                 f"[evaluate] names {model!r} beside candidates.model = {config.candidates.model!r}."
-                f" Both must be among {', '.join(Trainers.model_fields)}."
+                f" Both must be among {', '.join(Trainers.model_fields)}, or your own."
             )
     return {
         model: [
-            _variant(config, model, dict(zip(grid, values, strict=True)))
+            variant_of(config, model, dict(zip(grid, values, strict=True)))
             for grid in config.evaluate.grids.get(model) or [{}]
             for values in product(*grid.values())
         ]
@@ -82,19 +88,23 @@ def best_of(tried: Sequence[Variant], names: Sequence[str]) -> Variant:
     return max(tried, key=lambda one: harmonic_mean([max(one.scores.get(n, 0), 0) for n in names]))
 
 
-def _variant(config: Config, model: str, keys: dict[str, Any]) -> Variant:
+def variant_of(config: Config, model: str, keys: dict[str, Any]) -> Variant:
+    """The config with another model, and with some of its settings or a half-life changed."""
     tree = tree_of(config)
     candidates = tree["candidates"] = tree.get("candidates", {}) | {"model": model}
-    trainer = getattr(config.candidates, model) if model != "file" else None
-    if (trainer and not trainer.scores_from_history) or keys.keys() & _HALF_LIVES:
-        for key in _HALF_LIVES:
-            candidates.pop(key, None)
+    if model != config.candidates.model:
+        candidates.pop("settings", None)
+    half_life = {key: candidates.pop(key) for key in _HALF_LIVES if key in candidates}
     for key, value in keys.items():
         if key in _HALF_LIVES:
             candidates[key] = value or None
         else:
-            candidates.setdefault(model, {})[key] = value
+            candidates.setdefault("settings" if is_outside(model) else model, {})[key] = value
     try:
-        return Variant(keys, load_config(tree))
+        varied = load_config(tree)
+        trainer = varied.candidates.trainer
+        if half_life and trainer and trainer.scores_from_history and not keys.keys() & _HALF_LIVES:
+            varied = load_config(tree | {"candidates": candidates | half_life})
     except InputError as error:
         raise InputError(f"{error}\nThis comes from evaluate.grids.{model}.") from None
+    return Variant(keys, varied)

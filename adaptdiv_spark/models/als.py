@@ -8,102 +8,167 @@ and an item's likewise. Only item factors are kept: a user's are solved from the
 """
 
 from dataclasses import dataclass
-from typing import ClassVar, Literal
+from typing import ClassVar, Literal, NamedTuple
 
 import numpy as np
 from pydantic import Field
 
+from adaptdiv_spark import hashing
 from adaptdiv_spark.arrays import Array
 from adaptdiv_spark.errors import InputError
-from adaptdiv_spark.models import least_squares
-from adaptdiv_spark.models.feedback import renumbering
-from adaptdiv_spark.models.interface import ALL, Model, Trainer, TrainingData
+from adaptdiv_spark.models import item_steps
+from adaptdiv_spark.models.draws import starting_factors
+from adaptdiv_spark.models.feedback import liked, renumbering
+from adaptdiv_spark.models.interface import Grid, Kept, Model, Trainer, TrainingData
+from adaptdiv_spark.models.item_factors import ItemFactorsModel, diagonalised
+from adaptdiv_spark.models.item_steps import ItemTerms, Slopes
+from adaptdiv_spark.models.least_squares import Terms, solve_users
 from adaptdiv_spark.users.history import Users
 from adaptdiv_spark.users.rows import Rows
 
+MAX_FACTOR_BYTES = 2**30
+MAX_CONFIDENCE = 1e6
+"""Beyond this, float32 loses a user's other rows beside this one."""
+EQUATION_BYTES = 2**22
+"""The items with the most users are solved exactly, as long as their equations fit in this."""
+_LIGHT_LOAD = 0.1
+"""An item whose s of `item_steps` should be below this gains nothing from being solved exactly."""
+_TRAINING_TOLERANCE = 0.02
+
 
 @dataclass(frozen=True)
-class AlsModel(Model):
-    item_factors: Array
-    """(items, factors), rotated so that YᵀY is diagonal. Rotation changes no score."""
-    strengths: Array
-    """(factors,) that diagonal."""
-    regularization: float
+class AlsModel(ItemFactorsModel):
     alpha: float
 
-    def encode(self, users: Users) -> Array:
-        history = users.history.where(self.known.take(users.history.items))
-        confidences, targets = _terms(history, self.alpha)
-        ridges = self.regularization * history.where(history.values > 0).lengths
-        return least_squares.solve_users(
-            history, confidences, targets, self.item_factors, self.strengths, ridges
-        )
-
-    def score(self, encoded: Array, items: slice = ALL) -> Array:
-        return encoded @ self.item_factors[items].T
+    def terms(self, history: Rows) -> Terms:
+        return _terms(history, self.regularization, self.alpha)
 
 
 class Als(Trainer):
-    """Implicit alternating least squares, trained on Spark."""
+    """Implicit alternating least squares."""
 
     model_type: ClassVar[type[Model]] = AlsModel
     scores_from_history: ClassVar[bool] = True
+    grid: ClassVar[list[Grid]] = [
+        {"alpha": [alpha], "regularization": [alpha / 10]} for alpha in (1, 3, 10, 30)
+    ]
 
-    factors: int = Field(32, ge=1, le=512)
+    factors: int = Field(64, ge=1, le=512)
     """The length of each factor vector."""
     iterations: int = Field(10, ge=1)
     """Passes over the log."""
-    regularization: float = Field(0.1, gt=0)
+    regularization: float = Field(0.3, gt=0)
     """The L2 penalty, for each item of a user and each user of an item."""
-    alpha: float = Field(1, ge=0)
+    alpha: float = Field(3, ge=0)
     """The confidence that one unit of weight adds."""
     trainer: Literal["auto", "blocks", "spark_ml"] = "auto"
-    """`auto` sums item equations over blocks while they fit in 128 MB, then uses `pyspark.ml`."""
+    """`auto` and `blocks` train on any engine. `spark_ml` uses `pyspark.ml`, and is slower."""
+
+    def check_size(self, data: TrainingData) -> None:
+        if 4 * data.items * self.factors > MAX_FACTOR_BYTES:
+            raise InputError(
+                f"{self.factors} factors for each of {data.items:,} items pass the limit of "
+                f"{MAX_FACTOR_BYTES / 2**30:.0f} GB on a model. Lower candidates.als.factors."
+            )
 
     def fit(self, data: TrainingData) -> AlsModel:
-        known = data.counts.weighted > 0
-        fits = least_squares.equations_fit(int(known.sum()), self.factors)
-        if self.trainer == "blocks" and not fits:
-            raise InputError(
-                f"The equations of {known.sum():,} items with {self.factors} factors are too large "
-                'to sum over blocks. Set candidates.als.trainer = "auto", or use fewer factors.'
-            )
-        if self.trainer == "spark_ml" or not fits:
-            settings = self.model_dump(exclude={"trainer"})
-            return self.model_of(data.fit_spark_als(**settings), known)
+        if self.trainer != "spark_ml":
+            return self.fit_on(data, data)
+        factors = data.fit_spark_als(**self.model_dump(exclude={"trainer"}))
+        return self.model_of(factors, data.counts.weighted > 0)
 
-        # Items that nobody weighs above 0 have no factors, and take no room in the equations.
-        numbers = renumbering(known)
-        factors = np.random.default_rng(data.seed).normal(size=(known.sum(), self.factors))
-        factors /= np.linalg.norm(factors, axis=1, keepdims=True)
+    def fit_on(self, histories: Kept[Users] | TrainingData, data: TrainingData) -> AlsModel:
+        """`histories` are those of `data`, perhaps with other weights of the same signs."""
+        # Items that nobody weighs above 0 have no factors, and take no part.
+        known = data.counts.weighted > 0
+        counts, keys = data.counts.weighted[known], hashing.mix(data.item_keys[known], data.seed)
+        blocks = histories.keep(_block_of, (renumbering(known), self.regularization, self.alpha))
+        exact = self._exact_items(*blocks.sum(_loads, len(keys)), keys)
+        ridges = self.regularization * counts.astype(np.float64)
+
+        factors = starting_factors(keys, counts, self.factors)
+        gram = np.eye(self.factors)
         for iteration in range(self.iterations):
-            model = self.model_of(factors, known[known])
-            equations, gram = data.sum(equations_of_block, (model, numbers))
-            ridges = self.regularization * data.counts.weighted[known]
-            factors = least_squares.solve_items(equations, gram, ridges)
+            factors, strengths, basis = diagonalised(factors)
+            # The users' gram is only known after the pass, so leverages are taken with the last.
+            whitening = _whitening(basis.T @ gram @ basis)
+            state = _State(factors, strengths, whitening, exact, from_zero=iteration == 0)
+            equations, slopes, gram = blocks.sum(_item_sums, state)
+            margin = np.linalg.norm(np.linalg.solve(_whitening(gram), whitening), -2) ** -2
+            if state.from_zero:
+                factors[:] = 0
+            item_steps.step_along(slopes, gram, margin, ridges, factors)
+            factors[exact] = item_steps.solve_equations(equations, gram, ridges[exact])
             data.progress(iteration + 1, self.iterations)
-        return self.model_of(factors[numbers] * known[:, None], known)
+        blocks.release()
+        everyone = np.zeros((data.items, self.factors), np.float32)
+        everyone[known] = factors
+        return self.model_of(everyone, known)
 
     def model_of(self, item_factors: Array, known: Array) -> AlsModel:
-        item_factors = item_factors.astype(np.float64)
-        strengths, basis = np.linalg.eigh(item_factors.T @ item_factors)
-        rotated = (item_factors @ basis).astype(np.float32)
-        strengths = np.maximum(strengths, 0).astype(np.float32)
+        rotated, strengths, _ = diagonalised(item_factors)
         return AlsModel(known, rotated, strengths, self.regularization, self.alpha)
 
+    def _exact_items(self, confidences: Array, users: int, keys: Array) -> Array:
+        """The items whose equations are summed whole, ascending."""
+        # Users' leverages add up to the number of factors.
+        heavy = np.flatnonzero(confidences * self.factors > _LIGHT_LOAD * users)
+        heaviest = heavy[np.lexsort((keys[heavy], -confidences[heavy]))]
+        return np.sort(heaviest[: EQUATION_BYTES // item_steps.equation_bytes(self.factors)])
 
-def _terms(history: Rows, alpha: float) -> tuple[Array, Array]:
-    """Each row's coefficient on the left and on the right of the equation."""
-    confidences = np.float32(alpha) * np.abs(history.values)
-    return confidences, (1 + confidences) * (history.values > 0)
+
+class _State(NamedTuple):
+    """What a pass needs of the items."""
+
+    factors: Array
+    strengths: Array
+    whitening: Array
+    """A user's leverage is the squared length of their factors times this."""
+    exact: Array
+    from_zero: bool
+    """Whether items step from 0, so that nothing stays of their random start."""
 
 
-def equations_of_block(users: Users, shared: tuple[AlsModel, Array]) -> tuple[Array, Array]:
-    """Solve the block's users, and give their share of the item equations and of XᵀX."""
-    model, numbers = shared
+def _terms(history: Rows, regularization: float, alpha: float) -> Terms:
+    confidences = np.minimum(alpha * np.abs(history.values, dtype=np.float64), MAX_CONFIDENCE)
+    targets = (1 + confidences) * (history.values > 0)
+    return Terms.of(history, confidences, targets, regularization * liked(history).lengths)
+
+
+def _block_of(users: Users, shared: tuple[Array, float, float]) -> tuple[Terms, ItemTerms]:
+    numbers, *settings = shared
     history = users.history.where(users.history.values != 0).renumbered(numbers)
-    user_factors = model.encode(Users(users.keys, history))
-    equations = least_squares.item_equations(
-        history, *_terms(history, model.alpha), user_factors, len(model.known)
-    )
-    return equations, (user_factors.T @ user_factors).astype(np.float64)
+    if not (learners := liked(history).lengths > 0).all():
+        history = history.take(np.flatnonzero(learners))
+    terms = _terms(history, *settings)
+    return terms, ItemTerms.of(terms)
+
+
+def _loads(block: tuple[Terms, ItemTerms], items: int) -> tuple[Array, int]:
+    """Each item's sum of confidences, and the number of users."""
+    terms = block[0]
+    return np.bincount(terms.items[terms.columns], terms.confidences, items), len(terms.ridges)
+
+
+def _item_sums(block: tuple[Terms, ItemTerms], state: _State) -> tuple[Array, Slopes, Array]:
+    """Solve the block's users, and give their share of the items' sums and of XᵀX."""
+    (terms, by_item), factors = block, len(state.strengths)
+    own = terms.own_factors(state.factors)
+    users = solve_users(terms, own, state.strengths, _TRAINING_TOLERANCE)
+    places = np.full(len(state.factors), -1, np.int32)
+    places[state.exact] = np.arange(len(state.exact))
+    places = places[terms.items]
+    equations = item_steps.equations(by_item, places, len(state.exact), users, factors)
+
+    others, unpadded = np.flatnonzero(places < 0), users[:, :factors]
+    whitened = unpadded[: len(users) if len(others) else 0] @ state.whitening.astype(np.float32)
+    if state.from_zero:
+        own[:] = 0
+    rows = item_steps.slopes(by_item, others, users, own, np.einsum("uk,uk->u", whitened, whitened))
+    return equations, Slopes(terms.items[others], rows), (unpadded.T @ unpadded).astype(np.float64)
+
+
+def _whitening(gram: Array) -> Array:
+    """W with W Wᵀ = gram⁻¹. Directions that no user has are given a little weight."""
+    strengths, basis = np.linalg.eigh(gram)
+    return basis / np.sqrt(np.maximum(strengths, 1e-5 * strengths[-1] + 1e-30))

@@ -7,13 +7,15 @@ import numpy as np
 
 from adaptdiv_spark import hashing
 from adaptdiv_spark.arrays import Array
-from adaptdiv_spark.models.interface import ALL, Model, Trainer, TrainingData
+from adaptdiv_spark.models.interface import ALL, Items, Model, Trainer, TrainingData
 from adaptdiv_spark.users.history import Users
 
 
 @dataclass(frozen=True)
 class RandomModel(Model):
     seed: int
+    item_keys: Array | None = None
+    """(items,) uint64. Without them, the draws follow the items' numbers."""
 
     def serves(self, users: Users) -> Array:
         return np.ones(len(users.keys), bool)
@@ -21,9 +23,14 @@ class RandomModel(Model):
     def encode(self, users: Users) -> Array:
         return hashing.mix(users.keys, self.seed)
 
-    def score(self, encoded: Array, items: slice = ALL) -> Array:
-        numbers = np.arange(*items.indices(len(self.known)))
-        return hashing.uniform(encoded[:, None], numbers).astype(np.float32)
+    def score(self, encoded: Array, items: Items = ALL) -> Array:
+        keys = np.arange(len(self.known)) if self.item_keys is None else self.item_keys
+        return hashing.uniform(encoded[:, None], keys[items]).astype(np.float32)
+
+    def validate(self) -> None:
+        super().validate()
+        if self.item_keys is not None and np.shape(self.item_keys) != self.known.shape:
+            raise ValueError("item_keys lacks a key for each item")
 
 
 class Random(Trainer):
@@ -32,13 +39,14 @@ class Random(Trainer):
     model_type: ClassVar[type[Model]] = RandomModel
 
     def fit(self, data: TrainingData) -> RandomModel:
-        return RandomModel(np.ones(data.items, bool), data.seed)
+        return RandomModel(np.ones(data.items, bool), data.seed, data.item_keys)
 
 
 @dataclass(frozen=True)
 class PopularityModel(Model):
+    shapes: ClassVar[dict[str, str]] = {"counts": "float32 items"}
+
     counts: Array
-    """(items,) float32."""
 
     def serves(self, users: Users) -> Array:
         return np.ones(len(users.keys), bool)
@@ -46,7 +54,7 @@ class PopularityModel(Model):
     def encode(self, users: Users) -> Array:
         return users.keys
 
-    def score(self, encoded: Array, items: slice = ALL) -> Array:
+    def score(self, encoded: Array, items: Items = ALL) -> Array:
         return np.tile(self.counts[items], (len(encoded), 1))
 
 

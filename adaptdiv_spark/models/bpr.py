@@ -30,9 +30,12 @@ class Bpr(OneMachineTrainer):
     def check(self) -> None:
         require_extra("cornac", ["cornac"], self.name)
 
+    def model_bytes(self, data: TrainingData) -> int:
+        return UserVectorModel.size(data, self.factors)
+
     def fit(self, data: TrainingData) -> UserVectorModel:
         known = data.counts.weighted > 0
-        users = self.collect(data, known, UserVectorModel.size(data, self.factors))
+        users = self.collect(data, known)
 
         import cornac
 

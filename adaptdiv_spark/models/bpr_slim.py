@@ -35,9 +35,12 @@ class BprSlim(OneMachineTrainer):
     regularization: float = Field(0.01, ge=0, le=1)
     """The L2 penalty on the weights that a step touches."""
 
+    def model_bytes(self, data: TrainingData) -> int:
+        return DenseWeightsModel.size(data)
+
     def fit(self, data: TrainingData) -> DenseWeightsModel:
         known = data.counts.weighted > 0
-        likes = liked(self.collect(data, known, DenseWeightsModel.size(data)).history)
+        likes = liked(self.collect(data, known).history)
         items = int(known.sum())
         weights_into = np.zeros((items, items), np.float32)
         random = np.random.default_rng(data.seed)

@@ -10,10 +10,14 @@ from typing import ClassVar
 import numpy as np
 from pydantic import Field
 
-from adaptdiv_spark.models.feedback import likes_matrix
-from adaptdiv_spark.models.interface import Model, TrainingData
+from adaptdiv_spark.arrays import Array
+from adaptdiv_spark.errors import InputError
+from adaptdiv_spark.kernel import kernel
+from adaptdiv_spark.models.feedback import liked
+from adaptdiv_spark.models.interface import Grid, Model, TrainingData
 from adaptdiv_spark.models.item_weights import DenseWeightsModel
 from adaptdiv_spark.models.one_machine import OneMachineTrainer
+from adaptdiv_spark.users.history import Users
 
 
 class Ease(OneMachineTrainer):
@@ -22,19 +26,52 @@ class Ease(OneMachineTrainer):
     name: ClassVar[str] = "ease"
     model_type: ClassVar[type[Model]] = DenseWeightsModel
     scores_from_history: ClassVar[bool] = True
+    grid: ClassVar[list[Grid]] = [{"regularization": [100, 300, 1000]}]
 
     regularization: float = Field(1000, gt=0)
     """The L2 penalty on the weights."""
 
-    def fit(self, data: TrainingData) -> DenseWeightsModel:
-        from scipy.linalg import inv
+    def model_bytes(self, data: TrainingData) -> int:
+        return DenseWeightsModel.size(data)
 
+    def fit(self, data: TrainingData) -> DenseWeightsModel:
         known = data.counts.weighted > 0
-        history = self.collect(data, known, DenseWeightsModel.size(data)).history
-        likes = likes_matrix(history, int(known.sum()))
-        gram = (likes.T @ likes).toarray().astype(np.float64)
-        gram[np.diag_indices_from(gram)] += self.regularization
-        weights = inv(gram, overwrite_a=True, check_finite=False)
-        weights /= -weights.diagonal()
-        np.fill_diagonal(weights, 0)
-        return DenseWeightsModel.of(known, weights)
+        gram = gram_of(self.collect(data, known), np.arange(known.sum()))
+        return DenseWeightsModel.of(known, weights_of(gram, self.regularization))
+
+
+def gram_of(users: Users, numbers: Array) -> Array:
+    """The lower triangle of XᵀX as int32. `numbers` ascends, and is -1 for an item left out."""
+    likes = liked(users.history).renumbered(numbers)
+    gram = np.zeros((numbers.max() + 1,) * 2, np.int32)
+    _count_pairs(np.array(likes.starts), likes.items.view(np.uint32), gram)
+    return gram
+
+
+def weights_of(gram: Array, regularization: float) -> Array:
+    """W, from `gram_of`."""
+    from scipy.linalg import lapack
+
+    matrix = gram.astype(np.float64)
+    matrix[np.diag_indices_from(matrix)] += regularization
+    # LAPACK reads by column, so it finds an upper triangle in the transpose, and works in place.
+    factor, failed = lapack.dpotrf(matrix.T, overwrite_a=True)
+    if failed:
+        raise InputError("EASE cannot be solved. Raise candidates.ease.regularization.")
+    inverse = lapack.dpotri(factor, overwrite_c=True)[0].T
+    scales = -1 / inverse.diagonal()
+    np.fill_diagonal(inverse, 0)
+    weights = inverse.astype(np.float32)
+    weights += weights.T
+    weights *= scales
+    return weights
+
+
+@kernel
+def _count_pairs(starts: Array, items: Array, gram: Array) -> None:
+    for user in range(len(starts) - 1):
+        own = items[starts[user] : starts[user + 1]]
+        for place, item in enumerate(own):
+            counts = gram[item]
+            for other in own[: place + 1]:
+                counts[other] += 1

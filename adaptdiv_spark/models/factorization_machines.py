@@ -38,6 +38,9 @@ class _Machine(OneMachineTrainer):
     def check(self) -> None:
         require_extra("lightfm", ["lightfm"], self.name)
 
+    def model_bytes(self, data: TrainingData) -> int:
+        return UserVectorModel.size(data, self.factors)
+
     def fit_with(
         self, data: TrainingData, loss: str, attributes: sparse.csr_matrix
     ) -> UserVectorModel:
@@ -48,7 +51,7 @@ class _Machine(OneMachineTrainer):
         seen = data.counts.seen > 0
         attributes = attributes[:, attributes[seen].getnnz(axis=0) > 0]
         known = seen | (attributes.getnnz(axis=1) > 0)
-        users = self.collect(data, seen, UserVectorModel.size(data, self.factors))
+        users = self.collect(data, seen)
         identities = sparse.identity(data.items, format="csr")[:, seen]
         features = sparse.hstack([identities, attributes], format="csr", dtype=np.float32)
 

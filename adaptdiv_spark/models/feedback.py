@@ -8,6 +8,8 @@ from adaptdiv_spark.errors import InputError
 from adaptdiv_spark.models.interface import TrainingData
 from adaptdiv_spark.users.rows import Rows
 
+MAX_WEIGHT = 1e12
+
 
 def require_feedback(data: TrainingData, model: str) -> None:
     """Raise an `InputError` if nobody likes anything."""
@@ -16,6 +18,11 @@ def require_feedback(data: TrainingData, model: str) -> None:
             f"No row of the log weighs above 0, so {model} has nothing to learn from. "
             "Check interactions.value and interactions.positive_from."
         )
+
+
+def bounded(history: Rows) -> Rows:
+    """With weights that no float32 sum of them overflows on."""
+    return history.with_values(history.values.clip(-MAX_WEIGHT, MAX_WEIGHT))
 
 
 def renumbering(marked: Array) -> Array:

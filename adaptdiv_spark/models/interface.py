@@ -2,21 +2,26 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any, ClassVar, Protocol, TypeVar
+from dataclasses import dataclass, fields
+from typing import Any, ClassVar, NamedTuple, Protocol, TypeVar
 
+import numpy as np
 from scipy import sparse
 
 from adaptdiv_spark.arrays import Array
 from adaptdiv_spark.section import Section
 from adaptdiv_spark.users.history import Users
+from adaptdiv_spark.users.rows import Rows
 
 Shared = TypeVar("Shared")
 Total = TypeVar("Total")
 Value = TypeVar("Value")
 Value_co = TypeVar("Value_co", covariant=True)
 
+Items = slice | Array
+"""A stretch of items, or their ascending numbers."""
 ALL = slice(None)
+Grid = dict[str, list[Any]]
 
 
 @dataclass(frozen=True)
@@ -45,11 +50,13 @@ class Kept(Protocol[Value_co]):
 
 
 class TrainingData(Protocol):
-    """The histories to learn from, in blocks on the executors. `fit` runs on the driver."""
+    """The histories to learn from, in blocks on the engine. `fit` runs on the driver."""
 
     seed: int
     items: int
     """The number of items in the log or the catalogue. Histories number them from 0."""
+    item_keys: Array
+    """(items,) uint64 hashes of their ids. Random draws should follow these, not the numbers."""
     users: int
     counts: ItemCounts
     """`counts.seen.sum()` is the number of history rows."""
@@ -81,9 +88,21 @@ class TrainingData(Protocol):
         """Tell the user how many iterations are done."""
 
 
+class Parts(NamedTuple):
+    """Some users' scores as a sum of two terms, of which either may be missing."""
+
+    vectors: Array | None
+    """(users, width) float32, to be multiplied by `Model.vectors`."""
+    extras: Rows | None
+    """float32 values for a few items of each user, in any order. Alone, they are all there is."""
+
+
 @dataclass(frozen=True)
 class Model(ABC):
     """A fitted model. Its fields are arrays and plain numbers: they are saved and broadcast."""
+
+    shapes: ClassVar[dict[str, str]] = {"known": "bool items"}
+    """The type and the axes of array fields, for `validate`. Those of base classes count too."""
 
     known: Array
     """(items,) bool: the items that the model can score. No other item becomes a candidate."""
@@ -98,11 +117,42 @@ class Model(ABC):
         """One row for each served user, in an array or a sparse matrix. Called once a block."""
 
     @abstractmethod
-    def score(self, encoded: Any, items: slice = ALL) -> Array:
+    def score(self, encoded: Any, items: Items = ALL) -> Array:
         """A new, C-ordered (users, items) float32 array for a few hundred rows of `encode`.
 
         Higher is better. Every score is finite. A large catalogue is scored a stretch at a time.
         """
+
+    def parts(self, encoded: Any) -> Parts | None:
+        """The same scores in a form whose best items can be found without scoring them all."""
+        return None
+
+    def vectors(self) -> Array | None:
+        """(items, width) float32, for a model whose `parts` have vectors."""
+        return None
+
+    def contributions(self, user: Users, items: Array) -> Array | None:
+        """(items, rows): each history row's share of one user's scores, where they are a sum."""
+        return None
+
+    def validate(self) -> None:
+        """Raise a `ValueError` unless the fields are finite and fit each other."""
+        for field in fields(self):
+            value = np.asarray(getattr(self, field.name))
+            if value.dtype.kind == "f" and not np.isfinite(value).all():
+                raise ValueError(f"{field.name} is not finite")
+            if field.type in (int, float) and (value.ndim or value.dtype.kind not in "iuf"):
+                raise ValueError(f"{field.name} is not a number")
+        lengths: dict[str, int] = {}
+        for base in reversed(type(self).__mro__):
+            for name, shape in vars(base).get("shapes", {}).items():
+                array, (kind, *axes) = getattr(self, name), shape.split()
+                if not isinstance(array, np.ndarray) or array.dtype != kind:
+                    raise ValueError(f"{name} is not an array of {kind}")
+                named = zip(axes, array.shape, strict=False)
+                expected = tuple(lengths.setdefault(*axis) for axis in named)
+                if array.ndim != len(axes) or array.shape != expected:
+                    raise ValueError(f"{name} has the shape {array.shape}, not {' by '.join(axes)}")
 
 
 class Trainer(Section, ABC):
@@ -112,6 +162,8 @@ class Trainer(Section, ABC):
     """What `fit` returns."""
     scores_from_history: ClassVar[bool] = False
     """Whether scores follow the weights of today's history, so that a half-life has an effect."""
+    grid: ClassVar[list[Grid]] = []
+    """The main settings for `tune` to try: every combination within each of these tables."""
 
     @property
     def needs_embeddings(self) -> bool:
@@ -120,6 +172,10 @@ class Trainer(Section, ABC):
 
     def check(self) -> None:
         """Raise an `InputError` if a library that `fit` needs is missing. Runs before reading."""
+        return
+
+    def check_size(self, data: TrainingData) -> None:
+        """Raise an `InputError` if the counts are past a limit. Runs before any model trains."""
         return
 
     @abstractmethod

@@ -1,5 +1,6 @@
 """The size limits of the models that train on the driver."""
 
+from abc import abstractmethod
 from typing import ClassVar
 
 import numpy as np
@@ -21,24 +22,27 @@ class OneMachineTrainer(Trainer):
     """The value of `candidates.model`, for messages."""
     max_rows: ClassVar[int] = 20_000_000
 
-    def collect(self, data: TrainingData, items: Array, model_bytes: int) -> Users:
-        """The users who weigh an item above 0, with the marked `items` numbered from 0.
+    @abstractmethod
+    def model_bytes(self, data: TrainingData) -> int:
+        """The most that the fitted model can take."""
 
-        Data past a limit is refused before any of it moves.
-        """
+    def check_size(self, data: TrainingData) -> None:
         rows = int(data.counts.seen.sum())
-        instead = 'Set candidates.model = "als", which trains on Spark'
+        instead = 'Set candidates.model = "blend" or "als", which have no such limit'
         if rows > self.max_rows:
             raise InputError(
                 f"{self.name} trains on one machine, with a limit of {self.max_rows:,} pairs of a "
                 f"user and an item, and the log has {rows:,}. {instead}, or train on a sample."
             )
-        if model_bytes > MAX_MODEL_BYTES:
+        if (model_bytes := self.model_bytes(data)) > MAX_MODEL_BYTES:
             raise InputError(
                 f"{self.name} would take {model_bytes / 1e6:,.0f} MB for {data.users:,} users and "
                 f"{data.items:,} items, past the limit of {MAX_MODEL_BYTES / 1e6:,.0f} MB. "
                 f"{instead}, or train on fewer users or items."
             )
+
+    def collect(self, data: TrainingData, items: Array) -> Users:
+        """The users who weigh an item above 0, with the marked `items` numbered from 0."""
         require_feedback(data, self.name)
         users = data.collect()
         users = users.take(np.flatnonzero(liked(users.history).lengths))

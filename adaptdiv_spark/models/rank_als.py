@@ -9,42 +9,40 @@ Only differences between items count, so Q is kept at mean 0. Each half step the
 that `least_squares` solves. Only item factors are kept: a user's are solved from their history.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
 from pydantic import Field, model_validator
 
+from adaptdiv_spark import hashing
 from adaptdiv_spark.arrays import Array
 from adaptdiv_spark.errors import InputError
-from adaptdiv_spark.models import least_squares
+from adaptdiv_spark.models import item_steps
 from adaptdiv_spark.models.diversity_terms import DistanceForm
+from adaptdiv_spark.models.draws import starting_factors
 from adaptdiv_spark.models.feedback import liked, renumbering, require_feedback
-from adaptdiv_spark.models.interface import ALL, Model, Trainer, TrainingData
+from adaptdiv_spark.models.interface import Model, Trainer, TrainingData
+from adaptdiv_spark.models.item_factors import ItemFactorsModel
+from adaptdiv_spark.models.least_squares import Terms, solve_users
 from adaptdiv_spark.users.history import Users
 from adaptdiv_spark.users.rows import Rows
 
+MAX_EQUATION_BYTES = 128 * 2**20
+
 
 @dataclass(frozen=True)
-class RankAlsModel(Model):
-    item_factors: Array
-    """(items, factors), rotated so that the matrix common to all users' equations is diagonal."""
-    strengths: Array
-    """(factors,) that diagonal."""
-    regularization: float
-
-    def encode(self, users: Users) -> Array:
-        likes = liked(users.history.where(self.known.take(users.history.items)))
-        terms = _terms(likes, int(self.known.sum()))
-        ridges = np.full(likes.users, self.regularization)
-        return least_squares.solve_users(likes, *terms, self.item_factors, self.strengths, ridges)
-
-    def score(self, encoded: Array, items: slice = ALL) -> Array:
-        return encoded @ self.item_factors[items].T
+class RankAlsModel(ItemFactorsModel):
+    def terms(self, history: Rows) -> Terms:
+        """A row's confidence is its c. Rows that weigh 0 or less count for nothing."""
+        weights, owners, items = np.maximum(history.values, 0), history.owners, self.known.sum()
+        shares = weights / np.maximum(np.bincount(owners, weights, history.users), 1e-300)[owners]
+        targets = shares * (1 - liked(history).lengths[owners] / items) + (weights > 0) / items
+        return Terms.of(history, shares, targets, np.full(history.users, self.regularization))
 
 
 class RankAls(Trainer):
-    """Alternating least squares on the differences between a user's items, trained on Spark."""
+    """Alternating least squares on the differences between a user's items."""
 
     model_type: ClassVar[type[Model]] = RankAlsModel
     scores_from_history: ClassVar[bool] = True
@@ -79,20 +77,23 @@ class RankAls(Trainer):
     def needs_embeddings(self) -> bool:
         return self.regularizer != "none"
 
-    def fit(self, data: TrainingData) -> RankAlsModel:
-        known = data.counts.weighted > 0
-        items = int(known.sum())
-        if not least_squares.equations_fit(items, self.factors):
+    def check_size(self, data: TrainingData) -> None:
+        items = np.count_nonzero(data.counts.weighted)
+        if items * item_steps.equation_bytes(self.factors) > MAX_EQUATION_BYTES:
             raise InputError(
                 f"The equations of {items:,} items with {self.factors} factors pass the limit of "
                 'rank_als. Lower candidates.rank_als.factors, or set candidates.model = "als".'
             )
+
+    def fit(self, data: TrainingData) -> RankAlsModel:
+        known = data.counts.weighted > 0
         require_feedback(data, "rank_als")
         distances = None
         if self.needs_embeddings:
             distances = DistanceForm.of(data.embeddings()[known], self.regularizer != "dq")
 
-        factors = np.random.default_rng(data.seed).normal(0, 0.1, (items, self.factors))
+        keys, counts = hashing.mix(data.item_keys[known], data.seed), data.counts.weighted[known]
+        factors = starting_factors(keys, counts, self.factors) * np.sqrt(self.factors) / 10
         model = self._model_of(factors, known, distances)
         for iteration in range(self.iterations):
             sums = _Sums(*data.sum(_sums, model))
@@ -114,16 +115,15 @@ class RankAls(Trainer):
         """
         items = len(factors)
         gram, ridge = sums.gram / items, self.regularization * sums.users / items
-        right_sides = sums.equations[:, -self.factors :]
-        right_sides += sums.pull / items
+        pushes = np.tile(sums.pull / items, (items, 1))
         if distances is not None:
             metric = gram if self.regularizer == "plap_dq" else ridge * np.eye(self.factors)
-            right_sides -= self.slope(factors, distances) @ metric
+            pushes -= self.slope(factors, distances) @ metric
             if self._convex:
                 # The old gradient alone would overshoot. This charges a move the term's curvature.
-                right_sides += self.strength * factors @ metric
+                pushes += self.strength * factors @ metric
                 gram = gram + self.strength * metric
-        return least_squares.solve_items(sums.equations, gram, np.full(items, ridge))
+        return item_steps.solve_equations(sums.equations, gram, np.full(items, ridge), pushes)
 
     def _model_of(
         self, factors: Array, known: Array, distances: DistanceForm | None
@@ -150,22 +150,15 @@ class _Sums(NamedTuple):
     users: int
 
 
-def _terms(likes: Rows, items: int) -> tuple[Array, Array]:
-    """Each row's coefficient on the left (c) and on the right of the equation."""
-    owners = likes.owners
-    shares = likes.values / np.bincount(owners, likes.values, likes.users)[owners]
-    targets = shares * (1 - likes.lengths[owners] / items) + 1 / items
-    return shares.astype(np.float32), targets.astype(np.float32)
-
-
 def _sums(users: Users, model: RankAlsModel) -> tuple[Array, Array, Array, int]:
-    user_factors = model.encode(users)
-    item_factors = model.item_factors[model.known]
-    items = len(item_factors)
-    likes = liked(users.history).renumbered(renumbering(model.known))
-    shares, targets = _terms(likes, items)
-    equations = least_squares.item_equations(likes, shares, targets, user_factors, items)
-    centres = replace(likes, values=shares).matrix(items) @ item_factors
+    likes, (items, factors) = liked(users.history), model.item_factors.shape
+    terms = model.terms(likes)
+    solutions = solve_users(terms, terms.own_factors(model.item_factors), model.strengths)
+    places = renumbering(model.known)[terms.items].astype(np.int32)
+    by_item, count = item_steps.ItemTerms.of(terms), int(model.known.sum())
+    equations = item_steps.equations(by_item, places, count, solutions, factors)
+    user_factors = solutions[:, :factors]
+    centres = likes.with_values(terms.confidences).matrix(items) @ model.item_factors
     errors = np.einsum("uk,uk->u", user_factors, centres) - 1
     gram, pull = user_factors.T @ user_factors, errors @ user_factors
     learners = int(np.count_nonzero(likes.lengths))

@@ -12,7 +12,7 @@ from pydantic import Field
 from adaptdiv_spark.arrays import Array
 from adaptdiv_spark.extras import require_extra
 from adaptdiv_spark.models.feedback import draw_pairs
-from adaptdiv_spark.models.interface import ALL, Model, TrainingData
+from adaptdiv_spark.models.interface import ALL, Items, Model, TrainingData
 from adaptdiv_spark.models.one_machine import OneMachineTrainer
 from adaptdiv_spark.models.user_vectors import UserVectorModel
 
@@ -24,14 +24,20 @@ _STEPS_AN_EPOCH = 100
 
 @dataclass(frozen=True)
 class RecNetModel(UserVectorModel):
-    hidden: Array
-    """(units, factors) float32."""
-    biases: Array
-    """(units,) float32."""
-    output: Array
-    """(units,) float32."""
+    shapes: ClassVar[dict[str, str]] = {
+        "hidden": "float32 units width",
+        "biases": "float32 units",
+        "output": "float32 units",
+    }
 
-    def score(self, encoded: Array, items: slice = ALL) -> Array:
+    hidden: Array
+    biases: Array
+    output: Array
+
+    def parts(self, encoded: Array) -> None:
+        return None
+
+    def score(self, encoded: Array, items: Items = ALL) -> Array:
         # A unit's input is (hidden ⊙ U_u) · V_i, so all units and items are one matrix product.
         # relu(x + b) = max(x, -b) + b then saves a pass over them.
         units, vectors = len(self.output), self.item_vectors[items]
@@ -75,9 +81,12 @@ class RecNet(OneMachineTrainer):
     def check(self) -> None:
         require_extra("jax", ["jax", "optax"], self.name)
 
+    def model_bytes(self, data: TrainingData) -> int:
+        return RecNetModel.size(data, self.factors)
+
     def fit(self, data: TrainingData) -> RecNetModel:
         known = data.counts.seen > 0
-        users = self.collect(data, known, RecNetModel.size(data, self.factors))
+        users = self.collect(data, known)
 
         from adaptdiv_spark.models import recnet_training as training
 

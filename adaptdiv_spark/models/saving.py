@@ -1,19 +1,19 @@
 """A trained model on disk: JSON and NumPy arrays, versioned, with nothing pickled."""
 
 import json
-import zipfile
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from adaptdiv_spark import __version__
 from adaptdiv_spark.arrays import Array
 from adaptdiv_spark.errors import InputError
-from adaptdiv_spark.models import Trainers
 from adaptdiv_spark.models.interface import Model
+from adaptdiv_spark.models.naming import is_outside, loaded_trainer
 
 FORMAT = 1
 MANIFEST = "model.json"
@@ -31,6 +31,24 @@ class TrainedModel:
     model: Model
     embeddings: Array | None = None
     """Item2Vec's vectors, if the job that trained the model used them."""
+    folder: str | None = None
+    """Where it was read from, if it was saved."""
+
+    def validate(self) -> None:
+        """Raise a `ValueError` unless all parts are finite and fit each other."""
+        self.model.validate()
+        ids, embeddings = self.item_ids, self.embeddings
+        if len(ids) != len(self.model.known) or not len(ids):
+            raise ValueError(f"{len(ids):,} ids are given for {len(self.model.known):,} items")
+        if ids.null_count or not pc.less(ids[:-1], ids[1:]).to_numpy(zero_copy_only=False).all():
+            raise ValueError("the ids of the items do not ascend")
+        if embeddings is not None and not (
+            embeddings.dtype.kind == "f"
+            and embeddings.ndim == 2
+            and len(embeddings) == len(ids)
+            and np.isfinite(embeddings).all()
+        ):
+            raise ValueError("the embeddings are not one finite vector an item")
 
 
 def write_model(trained: TrainedModel, folder: Path) -> None:
@@ -59,17 +77,28 @@ def read_model(folder: Path, shown: str) -> TrainedModel:
                 f"{manifest.get('adaptdiv')}, which this version, {__version__}, cannot read. "
                 "Upgrade adaptdiv, or train again."
             )
-        if (name := manifest["model"]) not in Trainers.model_fields:
-            raise InputError(
-                f"{shown} holds a model of the kind {name!r}, which adaptdiv {__version__} does "
-                "not have. Upgrade adaptdiv, or train again."
-            )
+        name, settings = manifest["model"], dict(manifest["settings"])
+        if not (trainer := loaded_trainer(name)):
+            raise InputError(f"{shown} holds a model of the kind {name!r}, {_why_unknown(name)}")
         with np.load(folder / "arrays.npz", allow_pickle=False) as stored:
-            arrays = dict(stored)
+            arrays = {key: np.asarray(array, order="C") for key, array in stored.items()}
         embeddings = arrays.pop(_EMBEDDINGS, None)
-        model = getattr(Trainers(), name).model_type(**arrays, **manifest["constants"])
+        model = trainer.model_type(**arrays, **manifest["constants"])
         item_ids = pa.array(json.loads((folder / "items.json").read_text()), pa.string())
-    except (OSError, ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile) as error:
+        trained = TrainedModel(name, settings, item_ids, model, embeddings, shown)
+        trained.validate()
+    except InputError:
+        raise
+    except Exception as error:  # zipfile, NumPy and Arrow each have many errors for damaged bytes
         cause = error.strerror if isinstance(error, OSError) else error
         raise InputError(f"{shown} is not a whole saved model ({cause}). Train again.") from None
-    return TrainedModel(name, manifest["settings"], item_ids, model, embeddings)
+    return trained
+
+
+def _why_unknown(name: str) -> str:
+    if is_outside(name):
+        return (
+            "and only a config may name code to import. If you trust that code, set "
+            f'candidates.model = "{name}"; in Python, import it first.'
+        )
+    return f"which adaptdiv {__version__} does not have. Upgrade adaptdiv, or train again."

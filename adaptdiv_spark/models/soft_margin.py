@@ -35,9 +35,12 @@ class SoftMargin(OneMachineTrainer):
     regularization: float = Field(0.04, ge=0, le=1)
     """The L2 penalty on the factors that a step touches."""
 
+    def model_bytes(self, data: TrainingData) -> int:
+        return UserVectorModel.size(data, self.factors)
+
     def fit(self, data: TrainingData) -> UserVectorModel:
         known = data.counts.weighted > 0
-        users = self.collect(data, known, UserVectorModel.size(data, self.factors))
+        users = self.collect(data, known)
         items, random = int(known.sum()), np.random.default_rng(data.seed)
         user_vectors, item_vectors = (
             random.standard_normal((count, self.factors), np.float32) / 100

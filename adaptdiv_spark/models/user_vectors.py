@@ -1,14 +1,14 @@
 """The fitted form of every model that learns a vector for each user."""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import ClassVar, Self
 
 import numpy as np
 
 from adaptdiv_spark.arrays import Array
 from adaptdiv_spark.errors import InputError
 from adaptdiv_spark.models.feedback import liked
-from adaptdiv_spark.models.interface import ALL, Model, TrainingData
+from adaptdiv_spark.models.interface import ALL, Items, Model, Parts, TrainingData
 from adaptdiv_spark.users.history import Users
 from adaptdiv_spark.users.rows import Rows
 
@@ -22,6 +22,13 @@ _FOLD_IN_USERS = 100_000
 @dataclass(frozen=True)
 class UserVectorModel(Model):
     """A score is the product of a user's vector and an item's."""
+
+    shapes: ClassVar[dict[str, str]] = {
+        "keys": "uint64 users",
+        "user_vectors": "float32 users width",
+        "item_vectors": "float32 items width",
+        "fold_in": "float32 items width",
+    }
 
     keys: Array
     """(users,) the sorted keys of the users that training saw."""
@@ -79,8 +86,19 @@ class UserVectorModel(Model):
         vectors[new] = _mean_over_likes(history, self.fold_in)
         return vectors
 
-    def score(self, encoded: Array, items: slice = ALL) -> Array:
+    def score(self, encoded: Array, items: Items = ALL) -> Array:
         return encoded @ self.item_vectors[items].T
+
+    def parts(self, encoded: Array) -> Parts | None:
+        return Parts(encoded, None)
+
+    def vectors(self) -> Array:
+        return self.item_vectors
+
+    def validate(self) -> None:
+        super().validate()
+        if not len(self.keys):
+            raise ValueError("keys is empty")
 
 
 def _mean_over_likes(history: Rows, vectors: Array) -> Array:

@@ -1,7 +1,7 @@
-"""A float32 vector for numba kernels that lives in registers, with +, -, *, / and `dot`.
+"""32 float32 numbers that a numba kernel keeps in registers, with +, -, *, / and `total`.
 
 Loops over arrays keep every intermediate vector in memory, which makes a least squares step several
-times slower. The length is part of the type: pass it as a tuple of that length, a `Width`.
+times slower. Longer vectors are padded and taken `LANES` at a time, so one kernel serves them all.
 """
 
 import operator
@@ -15,68 +15,70 @@ from numba.extending import lower_builtin, models, register_model, type_callable
 
 from adaptdiv_spark.kernel import instruction
 
-Width = tuple[int, ...]
+LANES = 32
 
 _FLOAT = ir.FloatType()
+_VECTOR = ir.VectorType(_FLOAT, LANES)
 _FLAGS = ("reassoc", "contract", "nsz")
 
 
-class Vector(types.Type):
-    def __init__(self, length: int) -> None:
-        self.lanes = ir.VectorType(_FLOAT, length)
-        super().__init__(f"Vector{length}")
+class _VectorType(types.Type):
+    pass
 
 
-@register_model(Vector)
+_vector = _VectorType("Vector")
+
+
+@register_model(_VectorType)
 class _InRegisters(models.PrimitiveModel):
-    def __init__(self, manager: Any, vector: Vector) -> None:
-        super().__init__(manager, vector, vector.lanes)
+    def __init__(self, manager: Any, kind: _VectorType) -> None:
+        super().__init__(manager, kind, _VECTOR)
+
+
+def padded(length: int) -> int:
+    """The next multiple of `LANES`."""
+    return length + -length % LANES
 
 
 @instruction
-def load(_typing: Any, array: Any, width: Any) -> Any:
-    """The first numbers of a contiguous float32 array."""
-    vector = Vector(len(width))
+def load(_typing: Any, array: Any, first: Any) -> Any:
+    """The numbers of a contiguous float32 array from place `first` on, counted across rows."""
 
     def emit(context: Any, builder: Any, _signature: Any, values: Any) -> Any:
-        address = _address(context, builder, array, values[0], vector)
-        return builder.load(address, align=4, typ=vector.lanes)
+        return builder.load(_address(context, builder, array, *values), align=4, typ=_VECTOR)
 
-    return (vector(array, width), emit) if array.dtype == types.float32 else None
+    return (_vector(array, types.intp), emit) if array.dtype == types.float32 else None
 
 
 @instruction
-def store(_typing: Any, array: Any, vector: Any) -> Any:
-    """Write over the first numbers of a contiguous float32 array."""
+def store(_typing: Any, array: Any, first: Any, vector: Any) -> Any:
+    """The reverse of `load`."""
 
     def emit(context: Any, builder: Any, _signature: Any, values: Any) -> None:
-        builder.store(values[1], _address(context, builder, array, values[0], vector), align=4)
+        builder.store(values[2], _address(context, builder, array, *values[:2]), align=4)
 
-    return (types.void(array, vector), emit) if array.dtype == types.float32 else None
-
-
-@instruction
-def zeros(_typing: Any, width: Any) -> Any:
-    vector = Vector(len(width))
-    return vector(width), lambda *_: ir.Constant(vector.lanes, None)
+    return (types.void(array, types.intp, vector), emit) if array.dtype == types.float32 else None
 
 
 @instruction
-def dot(_typing: Any, left: Any, right: Any) -> Any:
+def zeros(_typing: Any) -> Any:
+    return _vector(), lambda *_: ir.Constant(_VECTOR, None)
+
+
+@instruction
+def total(_typing: Any, vector: Any) -> Any:
     def emit(_context: Any, builder: Any, _signature: Any, values: Any) -> Any:
-        name = f"llvm.vector.reduce.fadd.v{left.lanes.count}f32"
-        kind = ir.FunctionType(_FLOAT, [_FLOAT, left.lanes])
-        total = cgutils.get_or_insert_function(builder.module, kind, name)
-        return builder.call(
-            total, [_FLOAT(0), builder.fmul(*values, flags=_FLAGS)], fastmath=_FLAGS
-        )
+        kind = ir.FunctionType(_FLOAT, [_FLOAT, _VECTOR])
+        name = f"llvm.vector.reduce.fadd.v{LANES}f32"
+        reduce = cgutils.get_or_insert_function(builder.module, kind, name)
+        return builder.call(reduce, [_FLOAT(0), *values], fastmath=_FLAGS)
 
-    return types.float32(left, right), emit
+    return types.float32(vector), emit
 
 
-def _address(context: Any, builder: Any, array: Any, value: Any, vector: Vector) -> Any:
+def _address(context: Any, builder: Any, array: Any, value: Any, first: Any) -> Any:
     data = context.make_array(array)(context, builder, value).data
-    return builder.bitcast(data, vector.lanes.as_pointer())
+    return builder.bitcast(builder.gep(data, [first]), _VECTOR.as_pointer())
 
 
 def _define(operation: Callable[[Any, Any], Any], opcode: str) -> None:
@@ -84,18 +86,16 @@ def _define(operation: Callable[[Any, Any], Any], opcode: str) -> None:
 
     @type_callable(operation)
     def typing(_context: Any) -> Any:
-        return lambda left, right: right if isinstance(right, Vector) else None
+        return lambda left, right: right if right == _vector else None
 
-    @lower_builtin(operation, Vector, Vector)
-    @lower_builtin(operation, types.Float, Vector)
+    @lower_builtin(operation, _VectorType, _VectorType)
+    @lower_builtin(operation, types.Float, _VectorType)
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        (left, right), (kind, vector) = values, signature.args
-        if kind != vector:
+        (left, right), kind = values, signature.args[0]
+        if kind != _vector:
             number = context.cast(builder, left, kind, types.float32)
-            first = builder.insert_element(
-                ir.Constant(vector.lanes, None), number, ir.IntType(32)(0)
-            )
-            everywhere = ir.Constant(ir.VectorType(ir.IntType(32), vector.lanes.count), None)
+            first = builder.insert_element(ir.Constant(_VECTOR, None), number, ir.IntType(32)(0))
+            everywhere = ir.Constant(ir.VectorType(ir.IntType(32), LANES), None)
             left = builder.shuffle_vector(first, first, everywhere)
         return getattr(builder, opcode)(left, right, flags=_FLAGS)
 

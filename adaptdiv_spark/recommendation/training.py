@@ -10,8 +10,6 @@ def check_libraries(config: Config) -> None:
     """Raise if training needs an extra that is not installed."""
     if trainer := config.candidates.trainer:
         trainer.check()
-    if config.needs_embeddings:
-        config.item2vec.check()
 
 
 def check_learnable(dataset: Dataset) -> None:
@@ -22,14 +20,29 @@ def check_learnable(dataset: Dataset) -> None:
         )
 
 
+def check_limits(dataset: Dataset, config: Config) -> None:
+    """Raise if the config's model cannot be trained on this data. It takes no pass."""
+    if trainer := config.candidates.trainer:
+        check_learnable(dataset)
+        trainer.check_size(dataset)
+
+
 def fit(dataset: Dataset, config: Config | None = None) -> TrainedModel | None:
     """The model of the job's config, or of another. None where candidates come from a file."""
     config = config or dataset.job.config
     if not (trainer := config.candidates.trainer):
         return None
-    check_learnable(dataset)
+    check_limits(dataset, config)
     with dataset.job.stage("train"):
         model = trainer.fit(dataset)
     embeddings = dataset.embeddings() if config.needs_embeddings else None
     settings = trainer.model_dump(mode="json")
-    return TrainedModel(config.candidates.model, settings, dataset.item_ids, model, embeddings)
+    trained = TrainedModel(config.candidates.model, settings, dataset.item_ids, model, embeddings)
+    try:
+        trained.validate()
+    except ValueError as error:
+        raise InputError(
+            f"Training {trained.name} gave no usable model ({error}). Check its settings, and "
+            f"{dataset.job.tables['interactions'].name} for huge values."
+        ) from None
+    return trained

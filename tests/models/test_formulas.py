@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-from in_memory import COLD, ITEMS, InMemory, click_data, clicks, users_of
 from scipy.spatial.distance import cdist
 from sklearn.linear_model import Ridge
 
@@ -14,6 +13,7 @@ from adaptdiv_spark.models.factorization_machines import Fm, LightFm
 from adaptdiv_spark.models.feedback import draw_pairs
 from adaptdiv_spark.models.item_knn import ItemKnn
 from adaptdiv_spark.models.user_vectors import UserVectorModel
+from adaptdiv_spark.testing.in_memory import COLD, ITEMS, InMemory, click_data, clicks, users_of
 
 WEIGHTS, SHOWN = clicks()
 LIKES = (WEIGHTS > 0).astype(float)
@@ -26,7 +26,7 @@ def scores_of(trainer, users):
 
 
 def test_als_solves_each_users_equation():
-    model = Als(factors=5, alpha=2).fit(click_data())
+    model = Als(factors=5, alpha=2, regularization=0.1).fit(click_data())
     weights = (WEIGHTS - SHOWN)[:10]
     factors = model.item_factors.astype(float)
     for row, solved in zip(weights, model.encode(users_of(weights)), strict=True):

@@ -5,7 +5,6 @@ import itertools
 import jax
 import numpy as np
 import pytest
-from in_memory import click_data
 from scipy.optimize import approx_fprime
 from scipy.special import expit
 from scipy.stats import entropy
@@ -13,6 +12,7 @@ from scipy.stats import entropy
 from adaptdiv_spark.models import recnet, recnet_training
 from adaptdiv_spark.models.recnet import RecNet, RecNetModel
 from adaptdiv_spark.models.recnet_training import EPSILON, Network, Objective
+from adaptdiv_spark.testing.in_memory import click_data
 
 RANDOM = np.random.default_rng(0)
 NETWORK = Network(

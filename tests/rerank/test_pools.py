@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from adaptdiv_spark.models.baselines import RandomModel
-from adaptdiv_spark.rerank.pools import best_of_pools, best_of_rows, best_of_scores
+from adaptdiv_spark.rerank.pools import Pool, best_of_rows, best_of_scores
 from adaptdiv_spark.rerank.sources import ITEMS_AT_ONCE, ModelSource, PlacedModel
 from adaptdiv_spark.users.history import Users
 from tests.world import rows_of
@@ -23,13 +23,21 @@ def test_the_cut_is_a_stable_sort_without_barred_items(seed, columns, depth, dec
     scores[random.random(scores.shape) < barred] = -np.inf
     open_ = [{i: s for i, s in enumerate(row.tolist()) if s > -np.inf} for row in scores]
     users, items = np.arange(3), np.arange(columns, dtype=np.int32)
-    strips = [slice(first, first + 400) for first in range(0, columns, 400)]
+    merged = Pool.empty(users, depth)
+    for first in reversed(range(0, columns, 400)):
+        some = slice(first, first + 400)
+        found = best_of_scores(users, scores[:, some].copy(), items[some], depth, merged.floors())
+        merged.merge(users, found)
+    rows = rows_of(open_)
+    rows = rows.with_values(rows.values.astype(float))
+    shuffled = rows.with_values(rows.values.astype(np.float32)).sorted_by(
+        random.random(len(rows.items))
+    )
     for pool in (
-        best_of_pools(
-            [best_of_scores(users, scores[:, s].copy(), items[s], depth) for s in strips]
-        ),
+        merged,
         best_of_scores(users, scores, items, depth),
-        best_of_rows(users, rows_of(open_), depth),
+        best_of_rows(users, rows, depth),
+        best_of_rows(users, shuffled, depth),
     ):
         for user, offered in enumerate(open_):
             expected = sorted(offered, key=lambda item: (-offered[item], item))[:depth]

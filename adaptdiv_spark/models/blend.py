@@ -1,0 +1,143 @@
+"""The default model: the score of `graph`, plus that of ALS.
+
+The graph knows what follows what, and ALS the broad tastes that few pairs show. A user's ALS scores
+are scaled to a fixed length over the catalogue, so that both terms weigh alike for every user.
+Where the log has no order in time, EASE on the commonest items joins the graph's links.
+"""
+
+from dataclasses import dataclass, fields
+from typing import ClassVar
+
+import numpy as np
+from pydantic import Field
+from scipy import sparse
+
+from adaptdiv_spark.arrays import Array, starts_of
+from adaptdiv_spark.models import ease, links
+from adaptdiv_spark.models.als import Als, AlsModel
+from adaptdiv_spark.models.feedback import renumbering, require_feedback
+from adaptdiv_spark.models.graph import Graph, GraphModel, LogShape, normalised, softened
+from adaptdiv_spark.models.interface import ALL, Grid, Items, Model, Parts, TrainingData
+from adaptdiv_spark.models.item_factors import ItemFactorsModel
+from adaptdiv_spark.models.links import Links
+from adaptdiv_spark.models.recency import Timeline
+from adaptdiv_spark.users.history import Users
+from adaptdiv_spark.users.rows import Rows
+
+MAX_FACTORS = 2**27
+"""Over all items, at 4 bytes each."""
+_CONFIDENCE_A_USER = 200
+_ALPHAS = (2, 20)
+_EASE_REGULARIZATION = 300
+_EASE_SHARE = 0.75
+
+
+@dataclass(frozen=True)
+class Encoded:
+    vectors: Array
+    shares: sparse.csr_matrix
+
+    def __getitem__(self, rows: Array | slice) -> "Encoded":
+        return Encoded(self.vectors[rows], self.shares[rows])
+
+
+@dataclass(frozen=True)
+class BlendModel(GraphModel):
+    shapes: ClassVar[dict[str, str]] = ItemFactorsModel.shapes
+
+    item_factors: Array
+    strengths: Array
+    regularization: float
+    alpha: float
+    als_weight: float
+
+    @property
+    def als(self) -> AlsModel:
+        return AlsModel(*(getattr(self, field.name) for field in fields(AlsModel)))
+
+    def encode(self, users: Users) -> Encoded:
+        history = self.counted(users.history)
+        timeline = Timeline.of(history)
+        vectors = self.als.encode(Users(users.keys, self._faded(history, timeline)))
+        return Encoded(vectors * self._scales(vectors), self.shares(history, timeline))
+
+    def score(self, encoded: Encoded, items: Items = ALL) -> Array:
+        scores = self.als.score(encoded.vectors, items)
+        self.add_links(scores, encoded.shares, items)
+        return scores
+
+    def parts(self, encoded: Encoded) -> Parts:
+        return Parts(encoded.vectors, super().parts(encoded.shares).extras)
+
+    def vectors(self) -> Array:
+        return self.item_factors
+
+    def contributions(self, user: Users, items: Array) -> Array:
+        history = self.counted(user.history)
+        timeline = Timeline.of(history)
+        faded = Users(user.keys, self._faded(history, timeline))
+        shares = self.link_contributions(self.shares(history, timeline), user.history, items)
+        by_factors = self.als.contributions(faded, items) * self._scales(self.als.encode(faded))
+        shares[:, np.searchsorted(user.history.items, history.items)] += by_factors
+        return shares
+
+    def _faded(self, history: Rows, timeline: Timeline) -> Rows:
+        """Tastes last longer than the next step does, so weights fade more slowly for ALS."""
+        fading = (1 + timeline.later.astype(np.float32)) ** (-self.recency / 2)
+        return history.with_values(history.values * fading)
+
+    def _scales(self, vectors: Array) -> Array:
+        return self.als_weight / np.sqrt(vectors**2 @ self.strengths + 1e-30)[:, None]
+
+
+class Blend(Graph):
+    """`graph` and ALS together, with EASE where the log has no times."""
+
+    model_type: ClassVar[type[Model]] = BlendModel
+    grid: ClassVar[list[Grid]] = [{"als_weight": [2, 4, 8]}, {"recency": [0.5]}]
+
+    als_weight: float = Field(4, ge=0, le=1000)
+    """The length of a user's ALS scores over all items, where an item's best link is about 1."""
+    factors: int = Field(64, ge=1, le=512)
+    """The most factors of ALS. A catalogue gets no more than fit in 512 MB."""
+    iterations: int = Field(10, ge=1)
+    """The passes of ALS over the log."""
+    ease_items: int = Field(1500, ge=0, le=5000)
+    """Where no history has two times, EASE links this many of the commonest items."""
+
+    def fit(self, data: TrainingData) -> BlendModel:
+        require_feedback(data, "blend")
+        shape, found = data.sum(LogShape.of, None), self.fit_links(data)
+        if self.ease_items and not shape.ordered_users:
+            found = self._with_ease(found, data)
+        graph = self.model_of(found, data, shape)
+
+        # A short history says little unless each of its rows counts for much.
+        alpha = float(np.clip(_CONFIDENCE_A_USER * shape.users / shape.rows, *_ALPHAS))
+        factors = min(self.factors, max(MAX_FACTORS // data.items // 8 * 8, 8))
+        als = Als(
+            factors=factors, iterations=self.iterations, alpha=alpha, regularization=alpha / 10
+        )
+        histories = data.keep(_softened, shape.typical_weight)
+        tastes = als.fit_on(histories, data)
+        histories.release()
+        return BlendModel(**vars(graph) | vars(tastes), als_weight=self.als_weight)
+
+    def _with_ease(self, found: Links, data: TrainingData) -> Links:
+        users = data.counts.weighted
+        commonest = np.zeros(data.items, bool)
+        commonest[np.lexsort((data.item_keys, -users))[: self.ease_items]] = True
+        commonest &= users > 0
+        gram = data.sum(ease.gram_of, renumbering(commonest))
+        weights = ease.weights_of(gram, _EASE_REGULARIZATION)
+        lengths = (commonest * len(gram)).astype(np.int32)
+        targets = np.tile(np.flatnonzero(commonest).astype(np.uint32), len(gram))
+        whole = Links(starts_of(lengths), targets, weights.ravel())
+        regressed = links.strongest(whole, np.minimum(lengths, self.neighbours))
+        regressed = normalised(regressed, users).scaled(_EASE_SHARE)
+        caps = (found.lengths + regressed.lengths).astype(np.int32)
+        return normalised(links.added(found.scaled(1 - _EASE_SHARE), regressed, caps), users)
+
+
+def _softened(users: Users, typical_weight: float) -> Users:
+    return Users(users.keys, softened(users.history, typical_weight))

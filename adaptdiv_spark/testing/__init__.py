@@ -1,0 +1,1 @@
+"""For the authors of models: the contract that every model must pass, and data to test with."""
