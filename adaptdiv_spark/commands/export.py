@@ -3,7 +3,7 @@
 from argparse import Namespace
 
 from adaptdiv_spark.commands import job_of
-from adaptdiv_spark.redaction import without_passwords
+from adaptdiv_spark.commands.printing import say
 
 
 def main(options: Namespace) -> None:
@@ -12,4 +12,4 @@ def main(options: Namespace) -> None:
     from adaptdiv_spark.workflows.export import export
 
     rows = export(job, options.path, titles=options.titles, similar=options.similar)
-    print(without_passwords(f"Wrote {rows:,} lists to {options.path}."))
+    say(f"Wrote {rows:,} lists to {options.path}.")

@@ -3,7 +3,7 @@
 from argparse import Namespace
 
 from adaptdiv_spark.commands import job_of
-from adaptdiv_spark.redaction import without_passwords
+from adaptdiv_spark.commands.printing import say
 
 
 def main(options: Namespace) -> None:
@@ -11,6 +11,5 @@ def main(options: Namespace) -> None:
         from adaptdiv_spark.publishing.runs import rollback
 
         output = job.config.output
-        similar = getattr(options, "similar", False)
-        run = rollback(job.engine, output.of_similar if similar else output, options.to)
-    print(without_passwords(f"LATEST names {run.id}.\nLists: {run.lists}"))
+        run = rollback(job.engine, output.of_similar if options.similar else output, options.to)
+    say(f"LATEST names {run.id}.", f"Lists: {run.lists}")

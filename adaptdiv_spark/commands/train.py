@@ -3,7 +3,7 @@
 from argparse import Namespace
 
 from adaptdiv_spark.commands import job_of
-from adaptdiv_spark.redaction import without_passwords
+from adaptdiv_spark.commands.printing import say
 
 
 def main(options: Namespace) -> None:
@@ -16,4 +16,4 @@ def main(options: Namespace) -> None:
         model, folder = train(job), f"{job.config.output.path}/models/{job.id}"
         save_model(job.storage, model, folder)
     print(f"Trained {model.name} on {int(model.model.known.sum()):,} items.")
-    print(without_passwords(f"Model: {folder}"))
+    say(f"Model: {folder}")

@@ -20,18 +20,18 @@ _FINDINGS = {
     "age_hours": "The log's newest row is {:,.1f} hours old",
     "row_drop": "The log has {:.1%} fewer rows than in the last run",
     "item_drop": "{:.1%} fewer items are eligible than in the last run",
-    "user_drop": "{:.1%} fewer users get a list than in the last run",
-    "short_share": "{:.1%} of users get a short list or none",
-    "popular_share": "{:.1%} of users get popular items only",
-    "list_change": "{:.1%} of returning users' items are new since the last run",
+    "user_drop": "{:.1%} fewer {} get a list than in the last run",
+    "short_share": "{:.1%} of {} get a short list or none",
+    "popular_share": "{:.1%} of {} get popular items only",
+    "list_change": "{:.1%} of returning {}' items are new since the last run",
 }
 _REFUSED = "A quality gate refused the run, so nothing was published."
 
 
-def enforce(gates: Gates, measures: Measures) -> None:
-    """Raise a `GateError` that names every gate that is not passed."""
+def enforce(gates: Gates, measures: Measures, owners: str = "users") -> None:
+    """Raise a `GateError` that names every gate that is not passed. `owners` get the lists."""
     refusals = [
-        f"\n  {_FINDINGS[name].format(value)}; gates.max_{name} is {limit:g}."
+        f"\n  {_FINDINGS[name].format(value, owners)}; gates.max_{name} is {limit:g}."
         for name, value in measures.items()
         if (limit := getattr(gates, f"max_{name}")) is not None and value > limit
     ]
@@ -67,7 +67,7 @@ def baseline(job: Job, last: Run | None) -> Run | None:
     return next(filter(is_comparable, line), None)
 
 
-def measure_input(job: Job, last: Run | None, eligible: int | None = None) -> Measures:
+def measure_input(job: Job, last: Run | None, eligible: int) -> Measures:
     """What is known before training."""
     measures, as_of = {}, job.config.interactions.as_of
     if newest := newest_row(job):
@@ -77,9 +77,9 @@ def measure_input(job: Job, last: Run | None, eligible: int | None = None) -> Me
             f"{_REFUSED} No row of the log has a time that has come, so gates.max_age_hours cannot "
             "be passed. Check interactions.time and its zone."
         )
-    if last := baseline(job, last):
+    if last:
         measures["row_drop"] = 1 - job.tallies["interactions"].kept / last.facts.rows
-        if last.facts.eligible and eligible is not None:
+        if last.facts.eligible:
             measures["item_drop"] = 1 - eligible / last.facts.eligible
     return measures
 

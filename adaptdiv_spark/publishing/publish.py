@@ -11,11 +11,10 @@ from typing import Any
 from adaptdiv_spark.arrays import Array
 from adaptdiv_spark.config.output import Output
 from adaptdiv_spark.data.job import Job, new_id
-from adaptdiv_spark.engine.interface import Engine
+from adaptdiv_spark.engine.interface import BlockTable, Engine
 from adaptdiv_spark.engine.storage import Storage
 from adaptdiv_spark.errors import AdaptdivError, InputError
 from adaptdiv_spark.publishing import gates, list_change, runs
-from adaptdiv_spark.publishing.gates import last_run as last_run
 from adaptdiv_spark.publishing.models import describe_model, save_model
 from adaptdiv_spark.publishing.records import RECORD, RUN_FORMAT, Run, parts_of
 from adaptdiv_spark.publishing.reports import run_report
@@ -26,11 +25,13 @@ from adaptdiv_spark.recommendation.lists import Recommendations
 log = logging.getLogger("adaptdiv")
 
 
-def publish(result: Recommendations) -> Run:
-    """A refusal or a failed write leaves `LATEST`, and every earlier run, as they were."""
-    job = result.dataset.job
-    write = partial(_write_run, result)
-    return publish_folder(job.engine, job.config.output, job.id, write, _fatigue_runs(job))
+def publish(result: Recommendations, similar: BlockTable | None = None) -> Run:
+    """A refusal or a failed write leaves `LATEST`, and every earlier run, as they were.
+
+    `similar` is the table to write where the result's users are items.
+    """
+    job, write = result.dataset.job, partial(_write_run, result, similar)
+    return publish_folder(job.engine, job.config.output, job.id, write, job.config.fatigue_runs)
 
 
 def publish_folder(
@@ -113,18 +114,19 @@ def _begin(storage: Storage, folder: str) -> None:
     storage.write(f"{folder}/{runs.IN_PROGRESS}", b"")
 
 
-def _write_run(result: Recommendations, folder: str) -> dict[str, Any]:
+def _write_run(result: Recommendations, similar: BlockTable | None, folder: str) -> dict[str, Any]:
     job, lists = result.dataset.job, f"{folder}/recommendations"
     with job.stage("write"):
-        job.engine.write(result.list_table(), lists)
+        job.engine.write(similar or result.list_table(), lists)
         if job.config.output.profiles:
             job.engine.write(result.profile_table(), f"{folder}/profiles")
         if result.model:
             save_model(job.storage, result.model, f"{folder}/model")
         sample = list_change.sample_of(result)
-    record = _checked_record(result, lists, sample)
+    record = _checked_record(result, lists, sample, "items" if similar else "users")
     files = {list_change.SAMPLE: list_change.to_bytes(sample)}
-    files["report.html"] = run_report(result).encode()
+    if not similar:
+        files["report.html"] = run_report(result, record).encode()
     if prices := saved_prices(result.settings, result.dataset.item_ids):
         files["prices.json"] = json.dumps(prices).encode()
     for name, data in files.items():
@@ -132,7 +134,9 @@ def _write_run(result: Recommendations, folder: str) -> dict[str, Any]:
     return record
 
 
-def _checked_record(result: Recommendations, lists: str, sample: Array) -> dict[str, Any]:
+def _checked_record(
+    result: Recommendations, lists: str, sample: Array, owners: str
+) -> dict[str, Any]:
     """The record of a written run. Raises if the run must not be published."""
     job, summary = result.dataset.job, result.summary
     last, newest = gates.last_run(job), gates.newest_row(job)
@@ -140,11 +144,12 @@ def _checked_record(result: Recommendations, lists: str, sample: Array) -> dict[
     measures = gates.measure_input(job, baseline, summary["items"]["eligible"])
     measures |= gates.measure_lists(job, baseline, summary["users"], sample)
     job.check_inputs_unchanged()
-    gates.enforce(job.config.gates, measures)
+    gates.enforce(job.config.gates, measures, owners)
     if table := job.config.output.catalog_table:
         runs.output_table(job.engine, table).check(lists)
     publication = {
         "format": RUN_FORMAT,
+        "lists_for": owners,
         "previous": last and last.id,
         "published": datetime.now(UTC).isoformat(),
         "trained": "train" in job.seconds,
@@ -157,7 +162,3 @@ def _checked_record(result: Recommendations, lists: str, sample: Array) -> dict[
     if model := result.model:  # a saved one need not be the config's
         record["config"]["candidates"] |= {"model": model.name, model.name: model.settings}
     return record | {"parts": {part.name: part.size for part in parts_of(job.storage, lists)}}
-
-
-def _fatigue_runs(job: Job) -> int:
-    return getattr(job.config, "fatigue_runs", 0)

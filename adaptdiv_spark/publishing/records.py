@@ -12,12 +12,14 @@ from pydantic import AliasPath, AwareDatetime, BaseModel, Field, ValidationError
 
 from adaptdiv_spark.engine.storage import Entry, Storage
 from adaptdiv_spark.errors import InputError
+from adaptdiv_spark.report.display import Displayed
+from adaptdiv_spark.report.page import Table, Verdict
 
 if TYPE_CHECKING:
     from pyarrow.parquet import ParquetFile
 
 RUN_FORMAT = 2
-"""Format 1 has no `parts`, `published`, `model` or `list_change`, and no sample of its lists."""
+"""Format 1 keeps no sample of its lists, and its record lacks `parts` and `model`, among others."""
 RECORD = "run.json"
 RUN_ID = re.compile(r"\d{8}T\d{9}Z-[0-9a-f]{6}")
 
@@ -43,8 +45,8 @@ class Facts(BaseModel, defer_build=True):
     served: int = Field(ge=0, validation_alias=AliasPath("users", "served"))
 
 
-@dataclass(frozen=True)
-class Run:
+@dataclass(frozen=True, repr=False)
+class Run(Displayed):
     """A finished run."""
 
     id: str
@@ -70,6 +72,13 @@ class Run:
     def live_from(self) -> datetime:
         """From when users can have seen its lists: its `as_of`, or else its publication."""
         return self.facts.as_of or self.facts.published or self.facts.started
+
+    def overview(self) -> tuple[Verdict, list[Table]]:
+        from adaptdiv_spark.report.runs import run_overview
+
+        if self.record.get("lists_for") == "items":
+            return Verdict(f"Published similar items for {self.facts.served:,} items."), []
+        return run_overview(self.record)
 
 
 def read_run(storage: Storage, output: str, name: str | None) -> Run | None:

@@ -194,9 +194,9 @@ def _run_named_latest(storage: Storage, output: str, name: str | None) -> Run | 
 
 def _way_on(storage: Storage, output: str) -> str:
     if whole := _whole_ids(storage, output):
-        flag = " --similar" if output.endswith("/similar") else ""
+        flag = " (for similar items, add --similar)" if output.endswith("/similar") else ""
         return (
-            f"Say which run is to be served with `adaptdiv rollback CONFIG{flag} --to ID`, then go "
+            f"Say which run is to be served with `adaptdiv rollback CONFIG --to ID`{flag}, then go "
             f"on. The newest whole runs: {', '.join(whole)}."
         )
     return (

@@ -7,12 +7,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from adaptdiv_spark import InputError, api, load_config
-from adaptdiv_spark.data.job import Job
+from adaptdiv_spark import InputError, api, export
+from adaptdiv_spark.engine.arrow_storage import ArrowStorage
 from adaptdiv_spark.publishing import export as exporting
-from adaptdiv_spark.workflows import export as workflow
+from adaptdiv_spark.publishing.whole_file import whole_file
+from tests.engine.test_storage import s3  # noqa: F401
 from tests.operations.test_runs import PART, add_run
-from tests.shop import published, shop_tables, write_shop
+from tests.shop import published, shop_tables, write_config, write_shop
 
 ENDINGS = [".jsonl", ".parquet", ".csv"]
 AWKWARD = [
@@ -31,11 +32,6 @@ AWKWARD = [
     "é\n\x01",
     ",",
 ]
-
-
-def export(session, config, path, items=None, **options):
-    job = Job(session, load_config(config), {} if items is None else {"items": items})
-    return workflow.export(job, str(path), **options)
 
 
 def read(path):
@@ -105,16 +101,16 @@ def test_any_text_comes_back_however_the_rows_are_cut(tmp_path, monkeypatch, end
     catalogue = pa.table({"item": list(titles), "title": list(titles.values())})
 
     path = tmp_path / f"lists{ending}"
-    export(None, config | {"items": {}}, path, catalogue, titles=True)
+    export(None, config | {"items": {}}, path, items=catalogue, titles=True)
 
     assert read(path) == lists
 
 
-def test_integer_ids_stay_numbers(tmp_path):
+def test_integer_ids_stay_numbers(adaptdiv, tmp_path):
     lists = [{"user": -1, "items": [2**62, 3], "arm": "a"}, {"user": 2, "items": [3], "arm": "b"}]
-    config = publish_rows(tmp_path, lists)
+    config = write_config(tmp_path, publish_rows(tmp_path, lists))
     for ending in ENDINGS:
-        export(None, config, tmp_path / f"lists{ending}")
+        assert adaptdiv("export", config, f"lists{ending}").status == 0
     assert read(tmp_path / "lists.jsonl") == read(tmp_path / "lists.parquet") == lists
     expected = f'user,item_1,item_2,arm\n-1,{2**62},3,"a"\n2,3,,"b"\n'
     assert (tmp_path / "lists.csv").read_text() == expected
@@ -147,7 +143,7 @@ def test_what_cannot_be_exported_is_refused(publish_to, tmp_path):
         with pytest.raises(InputError, match=cause):
             export(None, config, tmp_path / path)
     with pytest.raises(InputError, match="Set items.title"):
-        export(None, config, tmp_path / "a.csv", pa.table({"offerId": ["1"]}), titles=True)
+        export(None, config, tmp_path / "a.csv", items=pa.table({"offerId": ["1"]}), titles=True)
     min(Path(run.lists).glob("part-*")).unlink()
     with pytest.raises(InputError, match="is damaged"):
         export(None, config, tmp_path / "lists.csv")
@@ -163,3 +159,26 @@ def test_lists_on_any_file_system_go_to_any_other(publish_to, finished, place, t
     assert rows == read(tmp_path / "lists.parquet")
     expected = published(place.folder).groupby("user")["item"].agg(list).to_dict()
     assert {row["user"]: row["items"] for row in rows} == expected
+
+
+@pytest.mark.slow
+def test_on_s3_an_export_is_whole_and_a_password_stays_secret(s3, adaptdiv, tmp_path):  # noqa: F811
+    storage, out = ArrowStorage(), "s3://test:test@shop/out"
+    config = write_config(tmp_path, write_shop(tmp_path, output={"path": out, "keep_runs": 2}))
+    commands = [["run"], ["train"], ["recommend"], ["recommend"], ["rollback"]]
+    commands += [["export", f"{out}/lists.csv", "--titles"], ["export", "lists.csv", "--titles"]]
+
+    results = [adaptdiv(name, config, *others) for name, *others in commands]
+
+    assert [result.status for result in results] == [0] * len(commands)
+    assert storage.read(f"{out}/lists.csv") == (tmp_path / "lists.csv").read_bytes()
+    with pytest.raises(KeyboardInterrupt), whole_file(storage, f"{out}/lists.csv") as file:  # noqa: PT012
+        file.write(b"user\n")
+        raise KeyboardInterrupt
+    assert storage.read(f"{out}/lists.csv") == (tmp_path / "lists.csv").read_bytes()
+    assert storage.names(out) == ["LATEST", "lists.csv", "models", "runs"]
+    results.append(adaptdiv("rollback", config, "--to", "absent"))
+    assert not any(":test@" in result.out + result.err for result in results)
+    assert len(folders := storage.entries(f"{out}/runs")) == 2
+    for file in ("run.json", "report.html"):
+        assert not any(b":test@" in storage.read(f"{one.path}/{file}") for one in folders)
