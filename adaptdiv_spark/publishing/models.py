@@ -30,8 +30,7 @@ def load_model(storage: Storage, folder: str) -> TrainedModel:
 
 def describe_model(model: TrainedModel) -> dict[str, Any]:
     """For a run's record."""
-    folder = getattr(model, "folder", None)
-    return redacted({"name": model.name, "settings": model.settings, "folder": folder})
+    return redacted({"name": model.name, "settings": model.settings, "folder": model.folder})
 
 
 def newest_model(storage: Storage, output: str) -> str:

@@ -243,7 +243,7 @@ def test_the_record_names_the_saved_model_that_was_used(adaptdiv, tmp_path):
     model, candidates = record["model"], record["config"]["candidates"]
     assert (model["name"], model["settings"]["factors"]) == ("als", 4)
     assert (candidates["model"], candidates["als"]["factors"]) == ("als", 4)
-    assert model["folder"] in (str(folder), None)
+    assert model["folder"] == str(folder)
     user = published(tmp_path / "out").query("source == 'model'")["user"].iloc[0]
     assert adaptdiv("explain", config, "--user", user).status == 0
 
