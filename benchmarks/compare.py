@@ -1,14 +1,14 @@
-"""Times whole processes side by side, from a synthetic log of PANDOR's shape to written lists.
+"""Times whole processes side by side, from a synthetic log to written lists.
 
-python -m benchmarks.compare --scale 1
-python -m benchmarks.compare --scale 1 --form parquet
-python -m benchmarks.compare --scale 0.1 --peers one_machine stock_spark
-python -m benchmarks.compare --scale 10 --form parquet --peers
+python -m benchmarks.compare pandor tenth catalogue small
+python -m benchmarks.compare pandor --engine spark --peers one_machine
+python -m benchmarks.compare tenth --engine spark --peers stock_spark
 """
 
 import argparse
 import shutil
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +20,14 @@ from benchmarks.logs import Log
 from benchmarks.peers import work
 from benchmarks.processes import ADAPTDIV, measure
 
+SHAPES = {
+    "pandor": {"users": PANDOR_USERS},
+    "tenth": {"users": PANDOR_USERS // 10},
+    "catalogue": {"users": 200_000, "items": 200_000, "stretch": 1.7},
+    "small": {"users": 9_300},
+}
+PEERS = ["plain_implicit", "one_machine", "stock_spark"]
+NO_GATES = [f"--set=gates.max_{name}_drop=1" for name in ("row", "user", "item")]
 HELD_OUT_USERS = 50_000
 HELD_OUT_ROWS_EACH = 5
 
@@ -28,7 +36,7 @@ def held_out(log):
     """Later impressions of some users, without the items that the log has for them."""
     pair = ["userId", "offerId"]
     later = log.shop.later_log(min(HELD_OUT_USERS, log.users), HELD_OUT_ROWS_EACH)
-    seen = log.shop.log(log.users).select(pair)
+    seen = log.shop.log(log.users, stretch=log.stretch).select(pair)
     seen = seen.filter(pc.field("userId").isin(later["userId"].unique()))
     later = later.select(pair).join(seen, pair, join_type="left anti")
     return later.rename_columns(["user", "item"]).to_pandas().drop_duplicates()
@@ -43,52 +51,53 @@ def ndcg(folder, column, relevant):
     return np.sum(discounts[hits["rank"] - 1] / ideal) / relevant["user"].nunique()
 
 
+def median_of(repeats, command, out):
+    runs = []
+    for _ in range(repeats):
+        shutil.rmtree(out, ignore_errors=True)
+        runs.append(measure(command))
+    return sorted(runs)[repeats // 2]
+
+
+def compare(log, engine, peers, repeats):
+    config, out = log.config("adaptdiv"), log.folder / "out"
+    command = [config, "--set", f"engine={engine}"]
+    ours = median_of(repeats, [*ADAPTDIV, "run", *command], out / "adaptdiv")
+    print(f"  {'adaptdiv':15}{ours}", flush=True)
+    if not peers:
+        return
+    measure([*ADAPTDIV, "recommend", config, "--set", "rerank.method=none"])
+    relevant, latest = held_out(log), (out / "adaptdiv/LATEST").read_text().strip()
+    accuracy = ndcg(out / "adaptdiv/runs" / latest / "recommendations", "item", relevant)
+    for peer in peers:
+        program = [sys.executable, "-m", f"benchmarks.peers.{peer}", log.path, log.catalogue]
+        theirs = median_of(repeats if ours.seconds < 5 else 1, [*program, out / peer], out / peer)
+        print(
+            f"  {peer:15}{theirs}   adaptdiv is {theirs.seconds / ours.seconds:.2f}x as fast; "
+            f"the candidates' held-out nDCG is {accuracy:.4f} against "
+            f"{ndcg(out / peer, 'candidate', relevant):.4f}",
+            flush=True,
+        )
+
+
 def main():
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    parser.add_argument("--scale", type=float, default=1, help="1 is PANDOR's 1.9M users")
+    parser.add_argument("shapes", nargs="+", choices=SHAPES)
+    parser.add_argument("--engine", choices=["auto", "spark"], default="auto")
     parser.add_argument("--form", choices=["csv", "parquet"], default="csv")
-    parser.add_argument(
-        "--peers", nargs="*", choices=["one_machine", "stock_spark"], default=["one_machine"]
-    )
-    parser.add_argument("--repeats", type=int, default=3, help="of adaptdiv; the median counts")
+    parser.add_argument("--peers", nargs="*", choices=PEERS, default=PEERS[:1])
+    parser.add_argument("--repeats", type=int, default=3, help="the median counts")
     parser.add_argument("--folder", type=Path, default=Path("out/benchmarks"))
     options = parser.parse_args()
-    if options.peers and options.scale > 1:
-        parser.error("the peers read one file, so they run up to scale 1")
 
-    log = Log(options.folder.absolute(), round(options.scale * PANDOR_USERS), options.form)
-    config, out = log.config("adaptdiv"), log.folder / "out"
-    shutil.rmtree(out, ignore_errors=True)
-    # An untimed run on a tiny log compiles the kernels, as the first run after installing does.
-    measure([*ADAPTDIV, "run", Log(log.folder, 500).config("warm-up")])
-    print(f"Synthetic log: {log.users:,} users, {options.form}")
-    runs = sorted(measure([*ADAPTDIV, "run", config]) for _ in range(options.repeats))
-    ours = runs[len(runs) // 2]
-    print(
-        f"adaptdiv    {ours}   (runs: {', '.join(f'{run.seconds:.1f}' for run in runs)})",
-        flush=True,
-    )
-    if not options.peers:
-        return
-
-    for peer in options.peers:
-        theirs = measure(
-            [sys.executable, "-m", f"benchmarks.peers.{peer}", log.path, log.catalogue, out / peer]
-        )
-        print(
-            f"{peer:11} {theirs}   adaptdiv is {theirs.seconds / ours.seconds:.2f}x as fast",
-            flush=True,
-        )
-
-    measure([*ADAPTDIV, "recommend", config, "--set", "rerank.method=none"])
-    relevant, latest = held_out(log), (out / "adaptdiv/LATEST").read_text().strip()
-    accuracy = ndcg(out / "adaptdiv/runs" / latest / "recommendations", "item", relevant)
-    print(f"Held-out nDCG of the candidates: adaptdiv {accuracy:.4f}")
-    for peer in options.peers:
-        other = ndcg(out / peer, "candidate", relevant)
-        print(f"  {peer} {other:.4f} (adaptdiv {accuracy / other - 1:+.1%})")
+    for shape in options.shapes:
+        log = Log(options.folder.absolute(), form=options.form, **SHAPES[shape])
+        # An untimed run on a few users compiles the kernels, as the first after installing does.
+        measure([*ADAPTDIV, "run", replace(log, users=2_000).config("warm-up"), *NO_GATES])
+        print(f"{shape}: {log.users:,} users, {log.items:,} items, synthetic {options.form}")
+        compare(log, options.engine, options.peers, options.repeats)
 
 
 if __name__ == "__main__":

@@ -66,12 +66,14 @@ class Log:
             "items": {"path": str(self.catalogue), "item": "offerId"},
             "attributes": {name: {"column": name, "separator": "|"} for name in work.ATTRIBUTES},
             "candidates": {
+                "model": "als",
                 "count": work.CANDIDATES,
                 "exclude": "all",
                 "als": {
                     "factors": work.FACTORS,
                     "iterations": work.ITERATIONS,
                     "regularization": work.REGULARIZATION,
+                    "alpha": 1,
                 },
             },
             "rerank": {

@@ -34,7 +34,7 @@ def measure(command, environment=None):
                 family = [process, *process.children(recursive=True)]
                 peak = max(peak, sum(member.memory_info().rss for member in family))
             with contextlib.suppress(psutil.TimeoutExpired, subprocess.TimeoutExpired):
-                process.wait(0.25)
+                process.wait(0.02 if time.perf_counter() - start < 5 else 0.25)
         seconds = time.perf_counter() - start
         if process.returncode:
             log.seek(0)

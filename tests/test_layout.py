@@ -8,7 +8,7 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 LAYERS = [
-    {"cli", "commands", "api"},
+    {"cli", "commands", "api", "testing"},
     {"workflows"},
     {"publishing"},
     {"evaluation"},

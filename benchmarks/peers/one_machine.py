@@ -9,35 +9,22 @@ normalised once, which is much faster for it than 2,000 indicator columns would 
 import multiprocessing
 import os
 import sys
-import time
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet
-from implicit.cpu.als import AlternatingLeastSquares
 from pyversity import mmr
-from scipy import sparse
-from threadpoolctl import threadpool_limits
 
 from benchmarks.peers import work
+from benchmarks.peers.plain_implicit import fit, read_history
 
 USERS_A_TASK = 20_000
 USERS_A_CALL = 1_000
 
 shared = {}  # filled before the pool forks, so that the workers copy nothing
-
-
-def read_log(path):
-    columns = ["userId", "offerId", "wasClicked"]
-    if path.endswith(".csv"):
-        types = {"userId": pa.string(), "offerId": pa.string()}
-        options = pyarrow.csv.ConvertOptions(include_columns=columns, column_types=types)
-        return pyarrow.csv.read_csv(path, convert_options=options)
-    return pyarrow.parquet.read_table(path, columns=columns)
 
 
 def serve(first):
@@ -66,30 +53,17 @@ def serve(first):
 
 
 def main(log_path, catalogue_path, out):
-    threadpool_limits(1, "blas")  # as implicit asks: it runs its own threads
-    start = time.perf_counter()
-    log, catalogue = read_log(log_path), pd.read_csv(catalogue_path, dtype=str)
+    catalogue = pd.read_csv(catalogue_path, dtype=str)
     items = pa.array(catalogue["offerId"])
-    users = log["userId"].dictionary_encode().combine_chunks()
-    weights = np.where(log["wasClicked"].to_numpy(), work.CLICK_WEIGHT, 1).astype(np.float32)
-    cells = (users.indices.to_numpy(), pc.index_in(log["offerId"], items).to_numpy())
-    history = sparse.csr_matrix((weights, cells), shape=(len(users.dictionary), len(items)))
-    history.data += 1  # implicit takes the confidence itself, 1 + alpha * weight
-    del log
-    read = time.perf_counter()
-
-    model = AlternatingLeastSquares(
-        work.FACTORS, work.REGULARIZATION, iterations=work.ITERATIONS, random_state=0
-    )
-    model.fit(history, show_progress=False)
-    trained = time.perf_counter()
+    users, history = read_history(log_path, items)
+    model = fit(history)
 
     attributes = work.indicators(catalogue)
     Path(out).mkdir(parents=True)
     shared.update(
         model=model,
         history=history,
-        users=users.dictionary,
+        users=users,
         items=items,
         embeddings=work.dense_embeddings(attributes),
         diversity=work.quadrant_diversity(history, attributes),
@@ -97,8 +71,6 @@ def main(log_path, catalogue_path, out):
     )
     with multiprocessing.get_context("fork").Pool(os.cpu_count()) as pool:
         pool.map(serve, range(0, history.shape[0], USERS_A_TASK), chunksize=1)
-    stages = np.diff([start, read, trained, time.perf_counter()])
-    print("read {:.1f} s, train {:.1f} s, serve {:.1f} s".format(*stages), file=sys.stderr)
 
 
 if __name__ == "__main__":

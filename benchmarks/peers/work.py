@@ -2,8 +2,6 @@
 
 import numpy as np
 from scipy import sparse
-from scipy.sparse.linalg import svds
-from scipy.special import entr
 
 CLICK_WEIGHT = 5
 FACTORS = 32
@@ -26,6 +24,8 @@ def indicators(catalogue):
 
 def dense_embeddings(attributes, dimensions=32):
     """Unit vectors whose cosine approximates the attributes' mean overlap."""
+    from scipy.sparse.linalg import svds  # here, so that the plain peer does not pay for it
+
     scaled = [sparse.diags(1 / np.sqrt(np.maximum(a.sum(axis=1).A1, 1))) @ a for a in attributes]
     vectors, strengths, _ = svds(sparse.hstack(scaled), dimensions, random_state=0)
     vectors = vectors * strengths
@@ -39,6 +39,8 @@ def min_max(scores):
 
 def quadrant_diversity(history, attributes):
     """pyversity's one `diversity` number for each user, from their mean quadrant weight."""
+    from scipy.special import entr
+
     profiles = history.sign()
     lengths = np.diff(profiles.indptr)
     classed = lengths >= 5
