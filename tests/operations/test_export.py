@@ -11,6 +11,7 @@ from adaptdiv_spark import InputError, api, export
 from adaptdiv_spark.engine.arrow_storage import ArrowStorage
 from adaptdiv_spark.publishing import export as exporting
 from adaptdiv_spark.publishing.whole_file import whole_file
+from adaptdiv_spark.reading.listing import data_files
 from tests.engine.test_storage import s3  # noqa: F401
 from tests.operations.test_runs import PART, add_run
 from tests.shop import published, shop_tables, write_config, write_shop
@@ -179,6 +180,6 @@ def test_on_s3_an_export_is_whole_and_a_password_stays_secret(s3, adaptdiv, tmp_
     assert storage.names(out) == ["LATEST", "lists.csv", "models", "runs"]
     results.append(adaptdiv("rollback", config, "--to", "absent"))
     assert not any(":test@" in result.out + result.err for result in results)
-    assert len(folders := storage.entries(f"{out}/runs")) == 2
-    for file in ("run.json", "report.html"):
-        assert not any(b":test@" in storage.read(f"{one.path}/{file}") for one in folders)
+    files = [file.entry for file in data_files(storage, f"{out}/runs")]
+    assert len({file.path.removeprefix(f"{out}/runs/").split("/")[0] for file in files}) == 2
+    assert not any(b":test@" in storage.read(file.path) for file in files)

@@ -19,8 +19,11 @@ def old_output(tmp_path):
 
 def test_a_model_and_a_run_of_format_1_are_still_served_from(adaptdiv, old_output):
     first, lists = latest_run(old_output), published(old_output)
+    then = record_of(old_output)["config"]
+    keys = [f"--set=rerank.{key}={json.dumps(value)}" for key, value in then["rerank"].items()]
+    keys.append(f"--set=exposure.strength={then['exposure']['strength']}")
 
-    assert adaptdiv("recommend", "config.toml").status == 0
+    assert adaptdiv("recommend", "config.toml", *keys).status == 0
 
     assert record_of(old_output)["previous"] == first.name
     assert record_of(old_output)["gates"]["item_drop"] == record_of(old_output)["list_change"] == 0
