@@ -12,6 +12,7 @@ from adaptdiv_spark.data.dataset import Dataset
 from adaptdiv_spark.errors import InputError
 from adaptdiv_spark.recommendation.samples import PriceSample, users_to_serve
 from adaptdiv_spark.rerank.exposure import (
+    AIM,
     OWN_ORDER,
     TOLERANCE,
     Spread,
@@ -32,7 +33,7 @@ BEFORE, AFTER = 0, 1
 _MOST_TRIES = 12
 _MOST_SAMPLE_STEPS = 100
 _MOST_WIDE_STEPS = 6
-_LISTS_AT_THE_CAP = 2_500  # an item's share is then known to 2%
+_LISTS_AT_THE_CAP = 1_600  # an item's share is then known to 2.5%
 _WIDE_SHARE = 1 / 8
 
 
@@ -151,18 +152,18 @@ def _within_cap(
     users = min(_LISTS_AT_THE_CAP / cap, _WIDE_SHARE * sample.everybody)
     is_wide = users > sample.users
     known = min(max(users, sample.users) / sample.everybody, 1)
-    # Shares in a sample are off by chance, and among many items some by three standard errors.
+    # Shares in a sample are off by chance, so the aim leaves room for two standard errors.
     error = np.sqrt((1 - known) / (known * sample.everybody * cap))
-    highest = cap * min(1 + TOLERANCE / 2, (1 + TOLERANCE) / (1 + 2.5 * error))
+    aim = min(AIM, 1 / (1 + 2 * error))
     for _ in range(_MOST_WIDE_STEPS if is_wide else _MOST_SAMPLE_STEPS):
         if is_wide:
             exposure, lists = sample.exposure_among(users, setting)
             shares = exposure / max(lists[0], 1)
-        else:
-            shares = sample.shares(setting)
-        if shares.max() <= highest:
+        elif (shares := sample.shares(setting)).max() <= cap * (aim + TOLERANCE * 0.8):
             break
-        setting = tolls.raised(setting, shares, highest / cap / (1 + TOLERANCE * 0.8))
+        setting = tolls.raised(setting, shares, aim)
+        if is_wide and shares.max() <= cap * (1 + TOLERANCE):
+            break  # the step just taken makes up the rest, and to check it would cost a pass
     return setting
 
 

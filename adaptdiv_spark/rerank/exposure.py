@@ -22,15 +22,16 @@ from adaptdiv_spark.section import Section
 
 TOLERANCE = 0.1
 """The share of `max_share` by which an item may pass it."""
+AIM = 0.97
+"""The share of `max_share` that prices aim at."""
 DEFAULT_PRICE = 0.5
 """What the most shown item pays by default, in units of variety."""
 OWN_ORDER = Rerank(method="none")
 """The candidates' order under the config's rules."""
 
-_AIM = 0.97
 _NOISE = 0.01
 _WIDEST_NOISE = 0.15
-_STEPS = 40
+_STEPS = 30
 _WIDENING = 0.15
 _EVENING = 0.5
 _ROUNDING = 1e-12
@@ -164,7 +165,7 @@ class Tolls:
         self._caps = caps[:, None]
         self._pace, self._last = np.ones((len(caps), items)), np.zeros((len(caps), items))
 
-    def step(self, shares: Array, noise: Array, aim: float = _AIM) -> Array:
+    def step(self, shares: Array, noise: Array, aim: float = AIM) -> Array:
         """The change of price that would bring each item's share to `aim` times the cap."""
         excess = np.log(np.maximum(shares / (aim * self._caps), 0.3))
         steady = np.minimum(excess, self._last) > TOLERANCE / 2
@@ -172,7 +173,7 @@ class Tolls:
         self._last = excess
         return noise[:, None] * self._pace * excess
 
-    def raised(self, settings: SettingArrays, shares: Array, aim: float = _AIM) -> SettingArrays:
+    def raised(self, settings: SettingArrays, shares: Array, aim: float = AIM) -> SettingArrays:
         """Prices only rise here, as in an auction, which ends even where few users cause jumps."""
         rises = np.maximum(self.step(shares, settings.noise, aim), 0)
         return settings._replace(prices=settings.prices + rises)
