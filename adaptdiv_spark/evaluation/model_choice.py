@@ -8,8 +8,7 @@ import numpy as np
 from adaptdiv_spark.config import Config
 from adaptdiv_spark.data.splitting import TrainingPart
 from adaptdiv_spark.errors import InputError
-from adaptdiv_spark.evaluation.model_search import Variant, with_model
-from adaptdiv_spark.evaluation.model_search import _variant as variant_of
+from adaptdiv_spark.evaluation.model_search import Variant, variant_of, with_model
 from adaptdiv_spark.evaluation.setting_scorer import accuracy_by_user
 from adaptdiv_spark.metrics.inference import Moments
 from adaptdiv_spark.recommendation import training
@@ -17,7 +16,7 @@ from adaptdiv_spark.recommendation.planning import make_plan
 from adaptdiv_spark.rerank.reranker import Plan
 from adaptdiv_spark.tuning.outcome import ModelTrial
 
-_USUAL_MODELS = ("als",)
+_USUAL_MODELS = ("als", "graph")
 
 
 def variants_to_try(config: Config) -> list[Variant]:
@@ -34,10 +33,7 @@ def variants_to_try(config: Config) -> list[Variant]:
         trainer, fixed = getattr(own, model), set(getattr(own, model).model_fields_set)
         if own.half_life or not config.interactions.time:
             fixed |= {"half_life_days", "half_life_items"}
-        declared = [
-            {key: grid[key] for key in grid if key not in fixed}
-            for grid in getattr(trainer, "grid", [])
-        ]
+        declared = [{key: grid[key] for key in grid if key not in fixed} for grid in trainer.grid]
         for grid in config.evaluate.grids.get(model) or [{}, *declared]:
             for values in product(*grid.values()):
                 variants.append(variant_of(config, model, dict(zip(grid, values, strict=True))))

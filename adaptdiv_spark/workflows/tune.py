@@ -67,6 +67,8 @@ def tune(job: Job, nightly: Config | None = None) -> Tuning:
     check_reach(dataset)
     check_rules(dataset, config)
     exposure.check_cap(dataset, config)
+    for variant in variants:
+        training.check_limits(dataset, variant.config)
 
     embeds = eild or any(variant.config.needs_embeddings for variant in variants)
     validation = dataset.for_validation(keep_log=embeds)
