@@ -22,6 +22,8 @@ from adaptdiv_spark.rerank.settings import Rerank
 from adaptdiv_spark.section import Section
 
 MAX_ATTRIBUTES = 32
+MAX_SHOWINGS = 1_000
+"""The most that `fatigue.runs` times `rerank.count` may be."""
 
 
 class Config(Section):
@@ -83,6 +85,10 @@ class Config(Section):
             raise ValueError(
                 f"rules.reserve needs lists of {needed}, but rerank.count is {length}; reserve "
                 "fewer or earlier places, or raise rerank.count"
+            )
+        if (showings := self.fatigue.runs * length) > MAX_SHOWINGS:
+            raise ValueError(
+                f"fatigue.runs times rerank.count is {showings:,}; the limit is {MAX_SHOWINGS:,}"
             )
         if shown and self.interactions.as_of and not shown.time:
             raise ValueError("as_of must cut fatigue.shown too; set fatigue.shown.time")

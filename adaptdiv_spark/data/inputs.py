@@ -1,20 +1,33 @@
 """Reads every table of a job: the catalogue to the driver, and all that has users into blocks."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Literal
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from adaptdiv_spark.config.tables import Table
+from adaptdiv_spark.config import Config
+from adaptdiv_spark.config.tables import Interactions, Table
+from adaptdiv_spark.data import traits
 from adaptdiv_spark.data.block import Block
 from adaptdiv_spark.data.catalogue import Catalogue, read_catalogue
+from adaptdiv_spark.data.fatigue import with_ignored
 from adaptdiv_spark.data.histories import exclusion, with_history
 from adaptdiv_spark.data.job import Job
-from adaptdiv_spark.data.shuffling import input_of, shuffle
-from adaptdiv_spark.engine.interface import Blocks
+from adaptdiv_spark.data.published import Published
+from adaptdiv_spark.data.shuffling import Input, input_of, shuffle
+from adaptdiv_spark.engine.interface import Blocks, Engine
 from adaptdiv_spark.errors import InputError
+from adaptdiv_spark.publishing.runs import Run, shown_runs
+from adaptdiv_spark.reading import cells
+from adaptdiv_spark.reading.scans import Scan, TableScan
+from adaptdiv_spark.reading.tally import Tally
+
+_PLACES_A_ROW = 50
+"""Any row can be a user's only one. With longer lists than this, blocks get fewer rows."""
+_MAY_BE_EMPTY = ("blocked", "shown")
 
 
 @dataclass(frozen=True)
@@ -25,6 +38,8 @@ class Inputs:
     """The log's types of `user` and `item`."""
     exclude: Literal["all", "positive", "none"]
     """`candidates.exclude`, with its default resolved."""
+    shown_runs: list[str] = field(default_factory=list)
+    """The ids of the runs that fatigue has read."""
 
 
 def read_inputs(
@@ -33,15 +48,67 @@ def read_inputs(
     serving: bool = True,
     further: Mapping[str, tuple[str, Table]] | None = None,
     finish: Callable[[Block], Block] | None = None,
+    shown: Sequence[Published] = (),
 ) -> Inputs:
     """Read and check everything.
 
     Without `serving`, tables that only lists need stay unread. `further` gives more fields of the
-    blocks, each by its config key and table. `finish` is applied to each block as it is built,
-    and by default turns its log into histories.
+    blocks, each by its config key and table, and the lists of `shown` go to the field `shown`.
+    `finish` is applied to each block as it is built. By default it turns the log into histories,
+    and only then is fatigue counted.
     """
-    config, log = job.config, job.config.interactions
-    tables: dict[str, tuple[str, Table | None]] = {"log": ("interactions", log)}
+    tires = serving and not finish
+    with job.stage("read"):
+        inputs = _open(job, {**_tables(job.config, serving, tires), **(further or {})})
+        runs = _fatigue_runs(job) if tires else []
+        catalogue = read_catalogue(job)
+        steps = _steps(job.config, catalogue, serving, finish)
+        shown = [*shown, *((run.lists, run.moment.timestamp()) for run in runs)]
+        blocks, tallies = shuffle(job.engine, inputs, steps, shown, _row_weight(job.config))
+
+    for name, tally in tallies.items():
+        table = inputs[name].table
+        job.tallies[table.key] = tally = tally + table.before_query
+        if not tally.kept and name not in _MAY_BE_EMPTY:
+            left_out = "".join(f", {n:,} left out ({why})" for why, n in tally.left_out.items())
+            raise InputError(f"{table.name} has no rows to use{left_out}. Check [{table.key}].")
+    exclude, ids = exclusion(job, tallies["log"]), [run.id for run in runs]
+    return Inputs(catalogue, blocks, _id_types(inputs["log"]), exclude, ids)
+
+
+def read_user(job: Job, user: str, exclude: Literal["all", "positive", "none"]) -> Inputs:
+    """The inputs for serving, with just one user's rows. The others' are passed over unchecked."""
+    with job.stage("read"):
+        inputs, runs = _open(job, _tables(job.config, True, True)), _fatigue_runs(job)
+        id_types = _id_types(inputs["log"])
+        for table, roles, _ in inputs.values():
+            table.scan = TableScan(rows_of_user(job.engine, table.scan, roles, user))
+        catalogue = read_catalogue(job)
+        shown = [(run.lists, run.moment.timestamp()) for run in runs]
+        blocks = shuffle(job.engine, inputs, _steps(job.config, catalogue, True, None), shown)[0]
+    return Inputs(catalogue, blocks, id_types, exclude, [run.id for run in runs])
+
+
+def rows_of_user(engine: Engine, scan: Scan, roles: Mapping[str, str], user: str) -> pa.Table:
+    """One user's rows, on the driver. `roles` gives the columns to read, `user` among them."""
+
+    def own(tables: Iterator[pa.Table], tally: Tally) -> Iterator[pa.Table | None]:
+        for rows in tables:
+            if len(found := rows.filter(pc.equal(cells.ids(rows[roles["user"]]), user))):
+                yield found
+        if tally.torn:
+            yield None
+
+    columns = list(dict.fromkeys(roles.values()))
+    parts = [rows for one in scan.start(engine, columns) for rows in engine.collect(one.feed(own))]
+    if any(part is None for part in parts):
+        return rows_of_user(engine, scan.unsplit(), roles, user)
+    return pa.concat_tables(parts or [scan.schema.empty_table().select(columns)])
+
+
+def _tables(config: Config, serving: bool, tires: bool) -> dict[str, tuple[str, Table | None]]:
+    """By the blocks' field, each table's config key and its section."""
+    tables: dict[str, tuple[str, Table | None]] = {"log": ("interactions", config.interactions)}
     if serving:
         tables |= {
             "blocked": ("rules.blocked", config.rules.blocked),
@@ -51,23 +118,51 @@ def read_inputs(
         if not config.candidates.file:
             raise InputError('candidates.model is "file"; say which in [candidates.file].')
         tables["candidates"] = ("candidates.file", config.candidates.file)
-    finish = finish or partial(with_history, repeats=log.repeats, keep_log=config.needs_embeddings)
-    wanted = {
-        name: (key, table) for name, (key, table) in {**tables, **(further or {})}.items() if table
-    }
+    if tires and (shown := config.fatigue.shown):  # read as a log, so that as_of cuts it too
+        as_log = Interactions(**shown.model_dump(), as_of=config.interactions.as_of)
+        tables["shown"] = ("fatigue.shown", as_log)
+    return tables
 
-    with job.stage("read"):
-        opened = job.open_by_user(dict(wanted.values()))
-        inputs = {name: input_of(job, opened[key]) for name, (key, _) in wanted.items()}
-        catalogue = read_catalogue(job)
-        blocks, tallies = shuffle(job.engine, inputs, finish)
 
-    for name, tally in tallies.items():
-        table = inputs[name].table
-        job.tallies[table.key] = tally = tally + table.before_query
-        if not tally.kept and name != "blocked":
-            left_out = "".join(f", {n:,} left out ({why})" for why, n in tally.left_out.items())
-            raise InputError(f"{table.name} has no rows to use{left_out}. Check [{table.key}].")
-    schema, roles = inputs["log"].table.scan.schema, inputs["log"].roles
-    id_types = {role: schema.field(roles[role]).type for role in ("user", "item")}
-    return Inputs(catalogue, blocks, id_types, exclusion(job, tallies["log"]))
+def _open(job: Job, tables: Mapping[str, tuple[str, Table | None]]) -> dict[str, Input]:
+    wanted = {name: (key, table) for name, (key, table) in tables.items() if table}
+    opened = job.open_by_user(dict(wanted.values()))
+    inputs = {name: input_of(job, opened[key]) for name, (key, _) in wanted.items()}
+    if "users" in inputs and job.config.rules.match:
+        inputs["users"] = traits.with_matched_columns(inputs["users"], list(job.config.rules.match))
+    return inputs
+
+
+def _fatigue_runs(job: Job) -> list[Run]:
+    config = job.config
+    before = config.interactions.as_of or job.started
+    return shown_runs(job.storage, config.output.path, config.fatigue_runs, before)
+
+
+def _steps(
+    config: Config, catalogue: Catalogue, serving: bool, finish: Callable[[Block], Block] | None
+) -> Callable[[Block], Block]:
+    """All that is done to a block as it is built."""
+    steps: list[Callable[[Block], Block]] = []
+    if serving and config.rules.match:
+        steps.append(partial(traits.with_traits, names=traits.value_names(catalogue.matched)))
+    if serving and not finish and (config.fatigue_runs or config.fatigue.shown):
+        steps.append(partial(with_ignored, config=config))
+    repeats, keep_log = config.interactions.repeats, config.needs_embeddings
+    steps.append(finish or partial(with_history, repeats=repeats, keep_log=keep_log))
+    return partial(_in_turn, steps)
+
+
+def _in_turn(steps: Sequence[Callable[[Block], Block]], block: Block) -> Block:
+    for step in steps:
+        block = step(block)
+    return block
+
+
+def _row_weight(config: Config) -> float:
+    longest = max(arm.rerank.count for arm in config.arms.values())
+    return max(longest * (1 + config.fatigue_runs) / _PLACES_A_ROW, 1)
+
+
+def _id_types(log: Input) -> dict[str, pa.DataType]:
+    return {role: log.table.scan.schema.field(log.roles[role]).type for role in ("user", "item")}

@@ -1,24 +1,31 @@
 """Makes every user's list, keeps it by block, and offers it as a table."""
 
+import json
+from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any, Self
 
-import numpy as np
 import pyarrow as pa
 
 from adaptdiv_spark.arrays import Array
+from adaptdiv_spark.data import saved_counts
 from adaptdiv_spark.data.block import Block
 from adaptdiv_spark.data.dataset import Dataset
 from adaptdiv_spark.engine.interface import Blocks, BlockTable
+from adaptdiv_spark.engine.summing import add
 from adaptdiv_spark.errors import AdaptdivError
 from adaptdiv_spark.models.saving import TrainedModel
 from adaptdiv_spark.recommendation import exposure, outputs
+from adaptdiv_spark.recommendation.arms import plans_of
 from adaptdiv_spark.recommendation.exposure import AFTER
-from adaptdiv_spark.recommendation.outputs import ServedBlock
-from adaptdiv_spark.recommendation.planning import USER_BATCH_PARTS, make_plan, reranker_of
+from adaptdiv_spark.recommendation.outputs import BlockLists, ServedBlock
+from adaptdiv_spark.recommendation.planning import USER_BATCH_PARTS, make_plan, rerankers_of
 from adaptdiv_spark.recommendation.summary import Totals, summarise, totals_of
 from adaptdiv_spark.rerank.reranker import Plan
 from adaptdiv_spark.rerank.settings import SettingArrays
+
+PRICES = "prices.json"
 
 
 @dataclass(frozen=True)
@@ -28,7 +35,10 @@ class Recommendations:
     dataset: Dataset
     model: TrainedModel | None
     plan: Plan
-    settings: SettingArrays
+    """Of the config without its experiment."""
+    arms: dict[str, Plan]
+    settings: dict[str, SettingArrays]
+    """By arm. Without an experiment there is one, named ""."""
     blocks: Blocks[ServedBlock]
     totals: Totals
     summary: dict[str, Any]
@@ -36,7 +46,7 @@ class Recommendations:
 
     @property
     def lists(self) -> Any:
-        """`user`, `item`, `rank`, `score`, `source`, in the kind of table that the caller uses."""
+        """`user`, `item`, `rank`, `score`, `source` and, in an experiment, `arm`."""
         return self._for_caller(self.list_table())
 
     @property
@@ -48,7 +58,23 @@ class Recommendations:
         return outputs.list_table(self.dataset, self.blocks, self._user_type)
 
     def profile_table(self) -> BlockTable:
-        return outputs.profile_table(self.dataset, self.plan, self._user_type)
+        return outputs.profile_table(self.dataset, self.arms, self._user_type)
+
+    def files(self) -> dict[str, bytes]:
+        """By name, what a run's folder needs for `explain`."""
+        dataset, config = self.dataset, self.dataset.job.config
+        populations = [plan.population for plan in (self.plan, *self.arms.values())]
+        unsaved = config.needs_embeddings and (not self.model or self.model.embeddings is None)
+        files = {saved_counts.FILE: saved_counts.to_bytes(dataset, populations, unsaved)}
+        prices = {
+            name: exposure.saved_prices(settings, dataset.item_ids)
+            for name, settings in self.settings.items()
+        }
+        if any(prices.values()):
+            files[PRICES] = json.dumps(
+                {"arms": prices} if config.experiment else prices[""]
+            ).encode()
+        return files
 
     def release(self) -> None:
         """Free the engine's memory. The lists cannot be asked for after this."""
@@ -78,38 +104,64 @@ class Recommendations:
 
 
 def serve(dataset: Dataset, model: TrainedModel | None) -> Recommendations:
-    """Profile, price and re-rank. Lists that pass an exposure cap are made again."""
-    job, config = dataset.job, dataset.job.config
+    """Profile, price and re-rank, for every arm in the same pass."""
     plan = make_plan(dataset, model)
-    batches = dataset.blocks.only("ids", *USER_BATCH_PARTS)
-    made: list[Blocks[ServedBlock]] = []
+    passes = _Passes(dataset, plans_of(dataset, plan))
+    with dataset.job.stage("rerank"):
+        passes.settle(list(passes.plans))
+    assert passes.blocks
+    totals = reduce(add, passes.totals.values())
+    summary = summarise(dataset, plan, totals, passes.totals)
+    return Recommendations(
+        dataset, model, plan, passes.plans, passes.settings, passes.blocks, totals, summary
+    )
 
-    def make(settings: SettingArrays) -> tuple[Totals, Array, int]:
-        if made:
-            made.pop().release()
-        shared = (plan, dataset.item_ids, settings, dataset.inputs.id_types["user"])
-        made.append(batches.derive(_serve_block, shared, ServedBlock))
-        totals = made[0].only("totals").sum(lambda block, _: block.totals, None)
-        return totals, totals.exposure, totals.users - totals.without_list
 
-    with job.stage("rerank"):
-        settings, totals = exposure.settle(dataset, plan, config, make)
-    blocks = made[0]
-    summary = summarise(dataset, plan, totals)
-    return Recommendations(dataset, model, plan, settings, blocks, totals, summary)
+class _Passes:
+    """Makes everybody's lists, again whenever exposure control changes an arm's prices."""
+
+    def __init__(self, dataset: Dataset, plans: dict[str, Plan]) -> None:
+        self._dataset, self.plans = dataset, plans
+        self.settings: dict[str, SettingArrays] = {}
+        self.blocks: Blocks[ServedBlock] | None = None
+        self.totals: dict[str, Totals] = {}
+
+    def settle(self, arms: list[str]) -> None:
+        """The later arms are settled within the first arm's first try, so they share its pass."""
+        name, *later = arms
+
+        def make(settings: SettingArrays) -> tuple[None, Array, int]:
+            self.settings[name] = settings
+            if later and later[0] not in self.settings:
+                self.settle(later)
+            else:
+                self._serve()
+            totals = self.totals[name]
+            return None, totals.exposure, totals.users - totals.without_list
+
+        exposure.settle(self._dataset, self.plans[name], self._dataset.job.config.arms[name], make)
+
+    def _serve(self) -> None:
+        dataset = self._dataset
+        if self.blocks:
+            self.blocks.release()
+        shared = (self.plans, self.settings, dataset.item_ids, dataset.inputs.id_types["user"])
+        users = dataset.blocks.only("ids", *USER_BATCH_PARTS)
+        self.blocks = users.derive(_serve_block, shared, ServedBlock)
+        self.totals = self.blocks.only("totals").sum(lambda block, _: block.totals, None)
 
 
 def _serve_block(
-    block: Block, shared: tuple[Plan, pa.StringArray, SettingArrays, pa.DataType]
+    block: Block,
+    shared: tuple[Mapping[str, Plan], Mapping[str, SettingArrays], pa.StringArray, pa.DataType],
 ) -> ServedBlock:
-    plan, item_ids, settings, user_type = shared
-    served, reranker = reranker_of(block, plan, item_ids)
-    lists, ids = reranker.lists(settings), block.ids.take(served)
-    totals = totals_of(reranker, lists, ids)._replace(
-        untyped_ids=int(not outputs.fits(ids, user_type))
-    )
-    kept = (
-        np.ascontiguousarray(part[:, AFTER])
-        for part in (lists.items, lists.scores, lists.from_model)
-    )
-    return ServedBlock(outputs.BlockLists(ids, *kept), totals)
+    plans, settings, item_ids, user_type = shared
+    names, shape = list(plans), (max(plan.rerank.count for plan in plans.values()), len(item_ids))
+    parts, totals = [], dict[str, Totals]()
+    for arm, users, reranker in rerankers_of(block, plans.values(), item_ids):
+        lists, ids = reranker.lists(settings[names[arm]]), block.ids.take(users)
+        untyped = int(not outputs.fits(ids, user_type))
+        own = totals_of(reranker, lists, ids)._replace(untyped_ids=untyped)
+        totals = add(totals, {names[arm]: own})
+        parts.append(BlockLists.of(ids, lists, AFTER, arm, shape))
+    return ServedBlock(BlockLists.stack(parts), totals)

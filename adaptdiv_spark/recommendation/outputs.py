@@ -1,5 +1,6 @@
 """The published tables, `recommendations` and `profiles`: their columns and their rows."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -11,26 +12,57 @@ from adaptdiv_spark.data.block import Block
 from adaptdiv_spark.data.dataset import Dataset
 from adaptdiv_spark.engine.interface import Blocks, BlockTable
 from adaptdiv_spark.reading import cells
-from adaptdiv_spark.recommendation.planning import USER_BATCH_PARTS, reranker_of
+from adaptdiv_spark.recommendation.planning import USER_BATCH_PARTS, rerankers_of
 from adaptdiv_spark.recommendation.summary import Totals
-from adaptdiv_spark.rerank.reranker import Plan
-from adaptdiv_spark.users.rows import Rows
+from adaptdiv_spark.rerank.lists import MODEL, RESERVED, SOURCE_NAMES, Lists
+from adaptdiv_spark.rerank.reranker import Plan, Reranker
 
 
 class BlockLists(NamedTuple):
-    """The published lists of one block."""
+    """The published lists of one block, each array in the smallest type that holds it exactly."""
 
     ids: pa.StringArray
     items: Array
     """(users, length) the dataset's item numbers, padded with -1."""
     scores: Array
-    from_model: Array
+    """(users, length) 0 where an item is not the model's."""
+    sources: Array
+    """(users, length) places in `SOURCE_NAMES`."""
+    arms: Array
+    """(users,) numbers."""
+
+    @classmethod
+    def of(
+        cls, ids: pa.StringArray, lists: Lists, setting: int, arm: int, shape: tuple[int, int]
+    ) -> "BlockLists":
+        """`shape` is the length to pad the lists to, and the number of the dataset's items."""
+        sources = np.minimum(lists.sources[:, setting], RESERVED)
+        scores = np.where(sources == MODEL, lists.scores[:, setting], 0)
+        short = scores.astype(np.float32)
+        scores = short if (short == scores).all() else scores
+        items = lists.items[:, setting].astype(np.int16 if shape[1] < 2**15 else np.int32)
+        if missing := shape[0] - items.shape[1]:
+            items, scores, sources = (
+                np.pad(part, ((0, 0), (0, missing)), constant_values=-1)
+                for part in (items, scores, sources)
+            )
+        return cls(ids, items, scores, sources, np.full(len(ids), arm, np.int8))
+
+    @classmethod
+    def stack(cls, parts: Sequence["BlockLists"]) -> "BlockLists":
+        ids, *arrays = zip(*parts, strict=True)
+        return (
+            parts[0]
+            if len(parts) == 1
+            else cls(pa.concat_arrays(ids), *map(np.concatenate, arrays))
+        )
 
 
 @dataclass(frozen=True, slots=True)
 class ServedBlock:
     lists: BlockLists
-    totals: Totals
+    totals: dict[str, Totals]
+    """By arm."""
 
 
 def list_table(dataset: Dataset, blocks: Blocks[ServedBlock], user_type: pa.DataType) -> BlockTable:
@@ -43,11 +75,16 @@ def list_table(dataset: Dataset, blocks: Blocks[ServedBlock], user_type: pa.Data
         "score": pa.float64(),
         "source": pa.string(),
     }
-    shared = (user_type, item_ids, np.cumsum(dataset.in_catalogue, dtype=np.int32) - 1)
+    arms = None
+    if experiment := dataset.job.config.experiment:
+        columns["arm"], arms = pa.string(), pa.array(list(experiment.shares))
+    shared = (user_type, item_ids, np.cumsum(dataset.in_catalogue, dtype=np.int32) - 1, arms)
     return BlockTable(blocks.only("lists"), _list_rows, shared, pa.schema(columns))
 
 
-def profile_table(dataset: Dataset, plan: Plan, user_type: pa.DataType) -> BlockTable:
+def profile_table(
+    dataset: Dataset, plans: Mapping[str, Plan], user_type: pa.DataType
+) -> BlockTable:
     columns = {
         "user": user_type,
         "attribute": pa.string(),
@@ -56,7 +93,12 @@ def profile_table(dataset: Dataset, plan: Plan, user_type: pa.DataType) -> Block
         "quadrant": pa.int32(),
         "weight": pa.float64(),
     }
-    shared = (plan, dataset.item_ids, user_type, list(dataset.job.config.attribute_sources))
+    shared = (
+        list(plans.values()),
+        dataset.item_ids,
+        user_type,
+        list(dataset.job.config.attribute_sources),
+    )
     blocks = dataset.blocks.only("ids", *USER_BATCH_PARTS)
     return BlockTable(blocks, _profile_rows, shared, pa.schema(columns))
 
@@ -77,38 +119,49 @@ def fits(ids: pa.StringArray, kind: pa.DataType) -> bool:
         return False
 
 
-def _list_rows(block: ServedBlock, shared: tuple[pa.DataType, pa.Array, Array]) -> pa.Table:
-    user_type, catalogue_ids, catalogue_numbers = shared
+def _list_rows(
+    block: ServedBlock, shared: tuple[pa.DataType, pa.Array, Array, pa.Array | None]
+) -> pa.Table:
+    user_type, catalogue_ids, catalogue_numbers, arms = shared
     lists = block.lists
-    rows = Rows.of_padded(lists.items)
-    owners, ranks = rows.owners, rows.values.astype(np.int32)
-    popular = ranks > lists.from_model[owners]
-    return pa.table(
-        {
-            "user": _encoded(owners, lists.ids.cast(user_type)),
-            "item": _encoded(catalogue_numbers[rows.items], catalogue_ids),
-            "rank": ranks,
-            "score": pa.array(lists.scores[lists.items >= 0], mask=popular),
-            "source": _encoded(popular.view(np.int8), pa.array(["model", "popular"])),
-        }
-    )
+    filled = lists.items >= 0
+    chosen = slice(None) if filled.all() else filled.ravel()
+    owners, places = (axis.ravel()[chosen] for axis in np.indices(filled.shape, np.int32))
+    items, scores, sources = (part.ravel()[chosen] for part in lists[1:4])
+    columns = {
+        "user": _encoded(owners, lists.ids.cast(user_type)),
+        "item": _encoded(catalogue_numbers.take(items), catalogue_ids),
+        "rank": places + 1,
+        "score": pa.array(scores.astype(np.float64), mask=sources != MODEL),
+        "source": _encoded(sources, pa.array(SOURCE_NAMES)),
+    }
+    if arms is not None:
+        columns["arm"] = _encoded(lists.arms.take(owners), arms)
+    return pa.table(columns)
 
 
 def _profile_rows(
-    block: Block, shared: tuple[Plan, pa.StringArray, pa.DataType, list[str]]
+    block: Block, shared: tuple[list[Plan], pa.StringArray, pa.DataType, list[str]]
 ) -> pa.Table:
-    plan, item_ids, user_type, names = shared
-    served, reranker = reranker_of(block, plan, item_ids)
+    plans, item_ids, user_type, names = shared
+    tables = [
+        _profiles_of(reranker, block.ids.take(users).cast(user_type), pa.array(names, pa.string()))
+        for _, users, reranker in rerankers_of(block, plans, item_ids)
+    ]
+    return pa.concat_tables(tables)
+
+
+def _profiles_of(reranker: Reranker, ids: pa.Array, names: pa.StringArray) -> pa.Table:
     users, attributes = (places.ravel() for places in np.indices(reranker.entropy.shape, np.int32))
     quadrants = reranker.quadrants.ravel().astype(np.int32)
     return pa.table(
         {
-            "user": _encoded(users, block.ids.take(served).cast(user_type)),
-            "attribute": _encoded(attributes, pa.array(names, pa.string())),
+            "user": ids.take(users),
+            "attribute": names.take(attributes),
             "length": reranker.profiles.lengths[users].astype(np.int32),
             "entropy": reranker.entropy.ravel(),
             "quadrant": pa.array(quadrants, mask=quadrants == 0),
-            "weight": reranker.weights(plan.rerank).ravel(),
+            "weight": reranker.weights(reranker.plan.rerank).ravel(),
         }
     )
 

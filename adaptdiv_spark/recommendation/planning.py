@@ -1,6 +1,8 @@
 """Puts together the item side that every block is re-ranked with."""
 
 import pickle
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -10,22 +12,34 @@ from adaptdiv_spark.config import Config
 from adaptdiv_spark.config.candidates import MAX_CANDIDATES
 from adaptdiv_spark.data.block import Block
 from adaptdiv_spark.data.dataset import Dataset, users_of
+from adaptdiv_spark.data.saved_counts import RecalledDataset
 from adaptdiv_spark.errors import InputError
 from adaptdiv_spark.items.attributes import Attributes, lay_out
 from adaptdiv_spark.models.saving import TrainedModel
 from adaptdiv_spark.recommendation.attributes import attributes_of
+from adaptdiv_spark.recommendation.rules import reserves_of, rules_of
 from adaptdiv_spark.rerank.exposure import depth_for
-from adaptdiv_spark.rerank.greedy import ItemSide
+from adaptdiv_spark.rerank.gains import ItemSide
 from adaptdiv_spark.rerank.reranker import Plan, Reranker, UserBatch
 from adaptdiv_spark.rerank.sources import PlacedModel
 from adaptdiv_spark.users.grouping import numbers_of
 from adaptdiv_spark.users.history import Users
 from adaptdiv_spark.users.profiles import Population, profiles_of
-from adaptdiv_spark.users.rows import Rows
 
 MAX_BROADCAST_BYTES = 2**30
-USER_BATCH_PARTS = ("keys", "history", "disliked", "candidates", "blocked", "users")
-"""The fields of a block that `reranker_of` reads."""
+USER_BATCH_PARTS = (
+    "keys",
+    "history",
+    "disliked",
+    "candidates",
+    "blocked",
+    "users",
+    "ignored",
+    "traits",
+)
+"""The fields of a block that `served_users` and `user_batch_of` read."""
+PLACES_AT_ONCE = 2**20
+"""The most users x list length that one reranker is given."""
 
 
 def make_plan(dataset: Dataset, trained: TrainedModel | None, config: Config | None = None) -> Plan:
@@ -35,12 +49,9 @@ def make_plan(dataset: Dataset, trained: TrainedModel | None, config: Config | N
         dataset.adopt_embeddings(trained.embeddings, trained.item_ids)
     with job.stage("profile"):
         attributes = lay_out(attributes_of(dataset, config), dataset.items, config.seed)
-        shared = (attributes, dataset.in_catalogue, config.rerank.min_profile)
-        population = dataset.sum(_population, shared)
-    deep_enough = min(depth_for(config.exposure, config.rerank.count), MAX_CANDIDATES)
     plan = Plan(
         rerank=config.rerank,
-        depth=max(config.candidates.count, deep_enough),
+        depth=_depth(config),
         exclude=config.candidates.exclude or dataset.inputs.exclude,
         only_history=config.candidates.among == "history",
         half_life=config.candidates.half_life,
@@ -48,38 +59,74 @@ def make_plan(dataset: Dataset, trained: TrainedModel | None, config: Config | N
         model=_place(trained, dataset) if trained else None,
         attributes=attributes,
         item_side=_item_side(dataset, config, attributes),
-        population=population,
+        population=_population_of(dataset, attributes, config.rerank.min_profile),
         in_catalogue=dataset.in_catalogue,
         eligible=dataset.eligible,
         popularity=dataset.counts.positive,
+        rules=rules_of(dataset, config),
+        reserves=reserves_of(dataset, config),
     )
     _check_size(plan)
     return plan
 
 
+def with_config(plan: Plan, dataset: Dataset, config: Config) -> Plan:
+    """The plan for a config that differs in `rerank`, `exposure` and `fatigue`."""
+    population, shortest = plan.population, config.rerank.min_profile
+    if shortest != population.min_profile:
+        population = _population_of(dataset, plan.attributes, shortest)
+    return replace(
+        plan,
+        rerank=config.rerank,
+        depth=_depth(config),
+        population=population,
+        rules=rules_of(dataset, config),
+    )
+
+
 def user_batch_of(block: Block, item_ids: pa.StringArray, users: Array) -> UserBatch:
     """The block's users at the given places, which ascend."""
-    candidates = block.candidates.numbered_as(item_ids) if block.candidates else None
-    barred = block.disliked.numbered_as(item_ids)
-    if block.blocked:
-        patterns = (
-            rows.pattern(len(item_ids)) for rows in (barred, block.blocked.numbered_as(item_ids))
-        )
-        barred = Rows.of_pattern(next(patterns) + next(patterns))
-    everyone = UserBatch(users_of(block, item_ids), candidates, barred)
+    parts = (block.candidates, block.blocked, block.disliked, block.ignored)
+    tables = (part.numbered_as(item_ids) if part else None for part in parts)
+    everyone = UserBatch(users_of(block, item_ids), *tables, block.traits)
     return everyone if len(users) == len(block.keys) else everyone.take(users)
 
 
-def served_users(block: Block) -> Array:
-    """The places of the users who get a list: those of `[users]`, or else all with any row."""
+def served_users(block: Block, plan: Plan | None = None) -> Array:
+    """The places of the users who get a list: those of `[users]`, or else all with any row.
+
+    With the plan of an arm, only those in the arm.
+    """
     parts = [block.users] if block.users else filter(None, (block.history, block.candidates))
-    return np.flatnonzero(np.sum([part.rows.lengths for part in parts], axis=0))
+    served = np.flatnonzero(np.sum([part.rows.lengths for part in parts], axis=0))
+    return served[plan.serves(block.keys[served])] if plan and plan.serves else served
 
 
-def reranker_of(block: Block, plan: Plan, item_ids: pa.StringArray) -> tuple[Array, Reranker]:
-    """The served users' places, and their reranker."""
-    served = served_users(block)
-    return served, Reranker(plan, user_batch_of(block, item_ids, served))
+def rerankers_of(
+    block: Block, plans: Iterable[Plan], item_ids: pa.StringArray
+) -> Iterator[tuple[int, Array, Reranker]]:
+    """The served users, a bounded number at a time: their plan's number, places and reranker.
+
+    Each plan comes at least once, if need be with no users.
+    """
+    everyone = user_batch_of(block, item_ids, np.arange(len(block.keys)))
+    for number, plan in enumerate(plans):
+        served = served_users(block, plan)
+        for users in np.array_split(served, len(served) * plan.rerank.count // PLACES_AT_ONCE + 1):
+            batch = everyone if len(users) == len(block.keys) else everyone.take(users)
+            yield number, users, Reranker(plan, batch)
+
+
+def _depth(config: Config) -> int:
+    deep_enough = min(depth_for(config.exposure, config.rerank.count), MAX_CANDIDATES)
+    return max(config.candidates.count, deep_enough)
+
+
+def _population_of(dataset: Dataset, attributes: Attributes, shortest: int) -> Population:
+    if isinstance(dataset, RecalledDataset):
+        return dataset.population(shortest, len(attributes.starts))
+    with dataset.job.stage("profile"):
+        return dataset.sum(_population, (attributes, dataset.in_catalogue, shortest))
 
 
 def _population(users: Users, shared: tuple[Attributes, Array, int]) -> Population:

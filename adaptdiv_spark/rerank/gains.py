@@ -117,6 +117,13 @@ def keeps_order(settings: SettingArrays, setting: int, user_side: UserSide) -> b
 
 
 @step
+def is_priced(settings: SettingArrays, setting: int, pool: Pool) -> bool:
+    """Without noise, a price would move all users of a popular pool together and spread nothing."""
+    spreads = settings.noise[setting] != 0 or not pool.popular
+    return settings.ruled[setting] and settings.prices.size > 0 and spreads
+
+
+@step
 def set_base(
     space: Workspace,
     base: Array,
@@ -147,8 +154,7 @@ def set_base(
     if novelty_weight:
         _add_by_item(base, count, items, novelty_weight, item_side.novelty)
     noise, key = settings.noise[setting], user_side.noise_keys[user]
-    # Without noise, a price would move all users of the popular pool together and spread nothing.
-    if ruled and settings.prices.size and (noise != 0 or not pool.popular):
+    if is_priced(settings, setting, pool):
         _add_by_item(base, count, items, -1.0, settings.prices[setting])
     if noise:
         for place in range(count):

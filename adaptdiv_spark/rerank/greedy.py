@@ -12,6 +12,7 @@ from adaptdiv_spark.kernel import kernel, step
 from adaptdiv_spark.rerank.gains import (
     ItemSide,
     UserSide,
+    is_priced,
     keeps_order,
     scaling_of,
     set_base,
@@ -107,7 +108,7 @@ def extend(
             # Widen fast, and narrow slowly enough that few lists have to be begun again.
             change = 1.3 if wanted > windows[kind] else 0.985
             windows[kind] = min(max(change * windows[kind], len(space.picks)), len(space.items))
-            _record(lists, setting, space, pool, row, source, held, picked)
+            _record(lists, settings, setting, space, pool, row, source, held, picked)
             lists.sizes[user, setting], lists.similarity[user, setting] = picked, similarity
 
         if with_shares:
@@ -285,6 +286,7 @@ def _clear_caps(
 @step
 def _record(
     lists: Lists,
+    settings: SettingArrays,
     setting: int,
     space: Workspace,
     pool: Pool,
@@ -293,7 +295,7 @@ def _record(
     held: int,
     picked: int,
 ) -> None:
-    user = pool.users[row]
+    user, priced = pool.users[row], is_priced(settings, setting, pool)
     for number in range(picked):
         pick, place = space.picks[number], space.places[number]
         if pick >= held:
@@ -304,3 +306,5 @@ def _record(
                 low, scale, floor = scaling_of(pool, row)
                 lists.trace[user, setting, place, 0] = floor + (score - low) * scale
                 lists.trace[user, setting, place, 1] = space.added[number]
+                price = settings.prices[setting, space.items[pick]] if priced else 0.0
+                lists.trace[user, setting, place, 2] = price

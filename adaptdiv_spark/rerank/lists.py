@@ -24,7 +24,7 @@ class Lists(NamedTuple):
     similarity: Array
     """Summed over the list's unordered pairs and over attributes."""
     trace: Array
-    """(..., length, 2) each pick's relevance and variety. Empty unless asked."""
+    """(..., length, 3) each pick's relevance, variety and price. Empty unless asked."""
 
     @classmethod
     def empty(cls, users: int, settings: int, length: int, trace: bool = False) -> "Lists":
@@ -34,7 +34,7 @@ class Lists(NamedTuple):
             sources=np.zeros((users, settings, length), np.int8),
             sizes=np.zeros((users, settings), np.int32),
             similarity=np.zeros((users, settings)),
-            trace=np.zeros((users * trace, settings, length, 2)),
+            trace=np.zeros((users * trace, settings, length, 3)),
         )
 
     @property

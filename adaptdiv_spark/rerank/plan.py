@@ -43,6 +43,8 @@ class Plan:
     reserves: tuple[Reserve, ...] = ()
     serves: Callable[[Array], Array] | None = None
     """For an arm of an experiment: from users' keys, whether each is in the arm."""
+    share: float = 1.0
+    """About this share of the users is in it."""
 
     @property
     def all_rules(self) -> tuple[Rule, ...]:

@@ -1,0 +1,57 @@
+"""The arms of a run, each with its own plan. Without an experiment there is one, named ""."""
+
+from dataclasses import replace
+from functools import partial
+
+from adaptdiv_spark.arrays import Array
+from adaptdiv_spark.config.experiment import Experiment
+from adaptdiv_spark.data.dataset import Dataset
+from adaptdiv_spark.data.job import Job
+from adaptdiv_spark.errors import InputError
+from adaptdiv_spark.publishing.runs import recent_runs
+from adaptdiv_spark.recommendation.exposure import check_cap
+from adaptdiv_spark.recommendation.planning import with_config
+from adaptdiv_spark.recommendation.rules import check_rules
+from adaptdiv_spark.rerank.plan import Plan
+
+
+def plans_of(dataset: Dataset, plan: Plan) -> dict[str, Plan]:
+    """By arm, from the plan of the job's config."""
+    config = dataset.job.config
+    if not (experiment := config.experiment):
+        return {"": plan}
+    return {
+        name: replace(
+            with_config(plan, dataset, arm),
+            serves=partial(_is_in_arm, experiment, number),
+            share=experiment.shares[name],
+        )
+        for number, (name, arm) in enumerate(config.arms.items())
+    }
+
+
+def check_arms(dataset: Dataset) -> None:
+    """Refuse, before any training, rules and caps that cannot hold in some arm."""
+    for arm in dataset.job.config.arms.values():
+        check_cap(dataset, arm)
+        check_rules(dataset, arm)
+
+
+def check_experiment(job: Job) -> None:
+    """Refuse other shares than the experiment has had, since they would move users."""
+    if not (experiment := job.config.experiment):
+        return
+    for run in recent_runs(job.storage, job.config.output.path, None):
+        if run.facts.experiment == experiment.name:
+            before = Experiment.model_validate(run.record["config"]["experiment"]).shares
+            if before != experiment.shares:
+                raise InputError(
+                    f"Run {run.id} served the experiment {experiment.name!r} with the shares "
+                    f"{before}. Other arms or shares would move users between arms: restore "
+                    "them, or start another experiment by changing experiment.name."
+                )
+            return
+
+
+def _is_in_arm(experiment: Experiment, number: int, keys: Array) -> Array:
+    return experiment.arms_of(keys) == number  # type: ignore[no-any-return]
