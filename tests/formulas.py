@@ -97,26 +97,64 @@ def variety(item, picks, rerank, attributes, sims, weights, interests):
     return sum(1 - sim(item, pick) for pick in picks) / len(picks)
 
 
-def greedy(picks, scores, rerank, depth, variety_of, bonus, fits, discount, scaled=True):
-    """Continue `picks` from the `depth` best of `scores`, then from the next best that fit."""
-    trade = 1 if rerank.method == "none" else rerank.relevance_weight
-    picks = list(picks)
-    while len(picks) < rerank.count:
-        pool = sorted((i for i in scores if fits(i, picks)), key=lambda i: (-scores[i], i))[:depth]
-        if not pool:
-            break
-        low, high = scores[pool[-1]], scores[pool[0]]
+def greedy(places, wanted, offers, depth, gain_of, allowed, fits):
+    """Fill the `wanted` places of a list, in which None is an empty one, with (item, source).
+
+    An offer is (scores by item, whether they are scaled, source). The first that has any scores
+    gives a pool of its best allowed items. Then each offer gives pools of the best that still fit.
+    """
+
+    def held(end=None):
+        return [place[0] for place in places[:end] if place]
+
+    def pick_from(scores, scaled, source, among):
+        pool = sorted(filter(among, scores), key=lambda i: (-scores[i], i))[:depth]
+        low, high = (scores[pool[-1]], scores[pool[0]]) if pool else (0, 0)
         relevance = {i: (scores[i] - low) / (high - low) if high > low else 1 for i in pool}
         relevance = relevance if scaled else scores
-        while len(picks) < rerank.count and (left := [i for i in pool if fits(i, picks)]):
-            gains = [
-                trade * discount * relevance[i] + (1 - trade) * variety_of(i, picks) + bonus[i]
-                for i in left
-            ]
-            picks.append(
-                next(i for i, g in zip(left, gains, strict=True) if g > max(gains) - 1e-11)
-            )
-    return picks
+        for place in wanted:
+            if not places[place] and (left := [i for i in pool if can_take(i)]):
+                gains = [gain_of(i, relevance[i], held(place)) for i in left]
+                best = next(i for i, g in zip(left, gains, strict=True) if g > max(gains) - 1e-11)
+                places[place] = (best, source)
+        return pool
+
+    def can_take(item):
+        return item in allowed and item not in held() and fits([*held(), item])
+
+    offers = [offer for offer in offers if offer[0] is not None]
+    pick_from(*offers[0], allowed.__contains__)
+    for offer in offers:
+        while not all(places[place] for place in wanted) and pick_from(*offer, can_take):
+            pass
+
+
+def with_reserves(length, reserves, fill):
+    """A list as (item, source). `fill(places, wanted, reserve)` is `greedy` on the right offers.
+
+    A reserve is (items, count, ranks). Smaller ones come first.
+    """
+    places, everywhere = [None] * length, range(length)
+    reserves = sorted(reserves, key=lambda reserve: len(reserve[0]))
+
+    def holding(items):
+        return [n for n in everywhere if places[n] and places[n][0] in items]
+
+    for reserve in reserves:
+        fill(places, sorted(rank - 1 for rank in reserve[2]), reserve)
+    fill(places, everywhere, None)
+    unranked = [reserve for reserve in reserves if reserve[1] > len(reserve[2])]
+    if any(len(holding(items)) < count for items, count, _ in unranked):
+        kept = {n for n in everywhere if places[n] and places[n][1] == "reserve"}
+        for items, count, _ in unranked:
+            lacking = max(count - len(kept.intersection(holding(items))), 0)
+            kept.update([n for n in holding(items) if n not in kept][:lacking])
+        places[:] = [places[n] if n in kept else None for n in everywhere]
+        for reserve in unranked:
+            lacking = max(reserve[1] - len(holding(reserve[0])), 0)
+            fill(places, sorted([n for n in everywhere[::-1] if not places[n]][:lacking]), reserve)
+        fill(places, everywhere, None)
+    return [place for place in places if place]
 
 
 def ild(items, sims):

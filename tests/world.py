@@ -7,8 +7,10 @@ from scipy import sparse
 
 from adaptdiv_spark.arrays import starts_of
 from adaptdiv_spark.items.attributes import Attribute, lay_out
-from adaptdiv_spark.rerank.greedy import ItemSide
+from adaptdiv_spark.rerank.gains import ItemSide
 from adaptdiv_spark.rerank.reranker import Plan, Reranker, UserBatch
+from adaptdiv_spark.rerank.reserves import Reserve
+from adaptdiv_spark.rerank.rules import Boost, Fatigue, Match
 from adaptdiv_spark.users.history import Users
 from adaptdiv_spark.users.profiles import Population, profiles_of
 from adaptdiv_spark.users.rows import Rows
@@ -48,6 +50,18 @@ class World:
     caps: list = None
     ineligible: set = field(default_factory=set)
     blocked: list = None
+    disliked: list = None
+    markets: list = None
+    """For each item, a set of numbers below 9."""
+    countries: list = None
+    """For each user, the numbers that an item's markets must include."""
+    boost: list = None
+    ignored: list = None
+    """For each user, the number of ignored showings by item."""
+    penalty: float = 0
+    max_shown: int = None
+    reserves: list = ()
+    """Each is a set of items, their count, and ranks."""
 
     @classmethod
     def random(cls, seed, users=10, items=45, offered=30, **fields):
@@ -78,6 +92,7 @@ class World:
         attributes = lay_out([attribute_of(sets) for sets in self.attributes], items, seed=0)
         history, everything = rows_of(self.histories), np.ones(items, bool)
         importance = np.array(self.importance or [1] * count, float)
+        eligible = ~np.isin(np.arange(items), list(self.ineligible))
         plan = Plan(
             rerank=rerank,
             depth=self.depth,
@@ -94,9 +109,52 @@ class World:
                 profiles_of(history, everything), attributes, rerank.min_profile
             ),
             in_catalogue=everything,
-            eligible=~np.isin(np.arange(items), list(self.ineligible)),
+            eligible=eligible,
             popularity=self.popularity,
+            rules=tuple(self.rules()),
+            reserves=tuple(
+                Reserve(
+                    eligible & np.isin(range(items), [*own]), count, tuple(r - 1 for r in ranks)
+                )
+                for own, count, ranks in self.reserves
+            ),
         )
         users = Users(np.arange(len(self.histories), dtype=np.uint64), history)
-        blocked = self.blocked and rows_of([dict.fromkeys(items, 1) for items in self.blocked])
-        return Reranker(plan, UserBatch(users, rows_of(self.candidates, np.float64), blocked))
+        blocked, disliked, traits = (
+            sets and rows_of([dict.fromkeys(own, 1) for own in sets])
+            for sets in (self.blocked, self.disliked, self.countries)
+        )
+        candidates, ignored = rows_of(self.candidates, np.float64), rows_of(self.ignored or [])
+        tables = (candidates, blocked, disliked, self.ignored and ignored, traits)
+        return Reranker(plan, UserBatch(users, *tables))
+
+    def rules(self):
+        if self.markets:
+            holders = [[value in own for own in self.markets] for value in range(10)]
+            yield Match(sparse.csr_matrix(np.array(holders, np.float32)))
+        if self.boost:
+            yield Boost(np.array(self.boost))
+        if self.ignored:
+            yield Fatigue(self.penalty, self.max_shown)
+
+    def allowed(self, user):
+        """The items that no rule keeps from the user."""
+        history = self.histories[user]
+        barred = {*{"all": history, "positive": self.profiles[user], "none": []}[self.exclude]}
+        barred |= self.ineligible.union(
+            *(own[user] for own in (self.blocked, self.disliked) if own)
+        )
+        if self.markets:
+            barred |= {i for i, own in enumerate(self.markets) if not self.countries[user] <= own}
+        if self.max_shown:
+            barred |= {item for item, n in self.ignored[user].items() if n >= self.max_shown}
+        return set(range(len(self.attributes[0]))) - barred
+
+    def keeps_caps(self, items):
+        return all(
+            sum(value in attribute[other] for other in items) <= cap
+            for attribute, cap in zip(self.attributes, self.caps or [], strict=False)
+            if cap
+            for item in items
+            for value in attribute[item]
+        )

@@ -13,7 +13,7 @@ from adaptdiv_spark.users.grouping import Part, numbers_of
 from adaptdiv_spark.users.statistics import LogStatistics
 
 _COUNTS = ("seen", "weighted", "positive")
-_TABLES = ("history", "candidates", "blocked", "users", "lists")
+_TABLES = ("history", "candidates", "blocked", "users", "lists", "ignored")
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ class TableCounts(NamedTuple):
 
 
 def count_tables(blocks: Blocks[Block]) -> dict[str, TableCounts]:
-    """By field: `history` and, where present, `candidates`, `blocked`, `users` and `lists`."""
+    """By field: `history` and, where present, `candidates`, `blocked`, `users`, `lists`, `shown`."""
     return blocks.only("ids", "statistics", *_TABLES).sum(_count_block, None)
 
 
@@ -66,5 +66,7 @@ def _count_block(block: Block, _: None) -> dict[str, TableCounts]:
             present = part.rows.lengths > 0
             example = block.ids.take(np.flatnonzero(present)[:1]).to_pylist()
             counts = int(present.sum()), int((present & has_history).sum())
-            found[name] = TableCounts(ItemTotals.of(part), *counts, example)
+            found["shown" if name == "ignored" else name] = TableCounts(
+                ItemTotals.of(part), *counts, example
+            )
     return found | {"history": found["history"]._replace(statistics=block.statistics)}

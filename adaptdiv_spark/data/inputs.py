@@ -20,7 +20,8 @@ from adaptdiv_spark.data.published import Published
 from adaptdiv_spark.data.shuffling import Input, input_of, shuffle
 from adaptdiv_spark.engine.interface import Blocks, Engine
 from adaptdiv_spark.errors import InputError
-from adaptdiv_spark.publishing.runs import Run, shown_runs
+from adaptdiv_spark.publishing.records import Run
+from adaptdiv_spark.publishing.runs import shown_runs
 from adaptdiv_spark.reading import cells
 from adaptdiv_spark.reading.scans import Scan, TableScan
 from adaptdiv_spark.reading.tally import Tally
@@ -48,14 +49,14 @@ def read_inputs(
     serving: bool = True,
     further: Mapping[str, tuple[str, Table]] | None = None,
     finish: Callable[[Block], Block] | None = None,
-    shown: Sequence[Published] = (),
+    shown: Sequence[tuple[str, float]] = (),
 ) -> Inputs:
     """Read and check everything.
 
     Without `serving`, tables that only lists need stay unread. `further` gives more fields of the
-    blocks, each by its config key and table, and the lists of `shown` go to the field `shown`.
-    `finish` is applied to each block as it is built. By default it turns the log into histories,
-    and only then is fatigue counted.
+    blocks, each by its config key and table. `shown` fills the field of that name from folders of
+    published lists, each with its time in seconds. `finish` is applied to each block as it is
+    built. By default it turns the log into histories, and only then is fatigue counted.
     """
     tires = serving and not finish
     with job.stage("read"):
@@ -63,8 +64,8 @@ def read_inputs(
         runs = _fatigue_runs(job) if tires else []
         catalogue = read_catalogue(job)
         steps = _steps(job.config, catalogue, serving, finish)
-        shown = [*shown, *((run.lists, run.moment.timestamp()) for run in runs)]
-        blocks, tallies = shuffle(job.engine, inputs, steps, shown, _row_weight(job.config))
+        lists = [Published(*run) for run in shown] + _lists_of(runs)
+        blocks, tallies = shuffle(job.engine, inputs, steps, lists, _row_weight(job.config))
 
     for name, tally in tallies.items():
         table = inputs[name].table
@@ -84,8 +85,8 @@ def read_user(job: Job, user: str, exclude: Literal["all", "positive", "none"]) 
         for table, roles, _ in inputs.values():
             table.scan = TableScan(rows_of_user(job.engine, table.scan, roles, user))
         catalogue = read_catalogue(job)
-        shown = [(run.lists, run.moment.timestamp()) for run in runs]
-        blocks = shuffle(job.engine, inputs, _steps(job.config, catalogue, True, None), shown)[0]
+        steps = _steps(job.config, catalogue, serving=True, finish=None)
+        blocks = shuffle(job.engine, inputs, steps, _lists_of(runs))[0]
     return Inputs(catalogue, blocks, id_types, exclude, [run.id for run in runs])
 
 
@@ -137,6 +138,10 @@ def _fatigue_runs(job: Job) -> list[Run]:
     config = job.config
     before = config.interactions.as_of or job.started
     return shown_runs(job.storage, config.output.path, config.fatigue_runs, before)
+
+
+def _lists_of(runs: Sequence[Run]) -> list[Published]:
+    return [Published(run.lists, run.moment.timestamp(), adds_users=False) for run in runs]
 
 
 def _steps(

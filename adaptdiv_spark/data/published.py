@@ -23,8 +23,15 @@ from adaptdiv_spark.reading.tally import Tally
 from adaptdiv_spark.users.grouping import Part, homes_of, numbers_of
 from adaptdiv_spark.users.rows import Rows
 
-Published = tuple[str, float]
-"""The folder of a run's lists, and the time at which they count as shown, in seconds."""
+
+class Published(NamedTuple):
+    """The lists of a run."""
+
+    folder: str
+    seconds: float
+    """When they count as shown."""
+    adds_users: bool = True
+    """Whether a user whom no other table has gets a place in the blocks, or is passed over."""
 
 
 class Showings(NamedTuple):
@@ -37,6 +44,8 @@ class Showings(NamedTuple):
     item_ids: pa.StringArray
     items: Array
     """(rows,) places in `item_ids`."""
+    ids: pa.StringArray | None
+    """The users' ids, if the run adds users."""
 
 
 Dealt = tuple[int, tuple[str, Showings | AdaptdivError]]
@@ -45,11 +54,17 @@ Dealt = tuple[int, tuple[str, Showings | AdaptdivError]]
 def feeds_of(engine: Engine, runs: Sequence[Published], blocks: int) -> list[Feed]:
     """Work that yields the runs' `Showings`, as pieces for the blocks' field `shown`."""
     feeds = []
-    for number, (folder, seconds) in enumerate(runs):
-        scan = open_table(engine, "fatigue.runs", Table(path=folder, format="parquet")).scan
-        deal = partial(_deal, number, seconds, blocks)
+    for number, run in enumerate(runs):
+        scan = open_table(engine, "fatigue.runs", Table(path=run.folder, format="parquet")).scan
+        deal = partial(_deal, number, run, blocks)
         feeds += [reading.feed(deal) for reading in scan.start(engine, ["user", "item"])]
     return feeds
+
+
+def added_users(pieces: Sequence[Showings]) -> dict[str, pa.Table]:
+    """A table of the users that these showings add, if any, to be grouped with the block's."""
+    ids = [piece.ids.dictionary_encode() for piece in pieces if piece.ids is not None]
+    return {"added": pa.table({"user": pa.chunked_array(ids)})} if ids else {}
 
 
 def joined(pieces: Sequence[Showings], keys: Array) -> Part:
@@ -74,14 +89,15 @@ def joined(pieces: Sequence[Showings], keys: Array) -> Part:
 
 
 def _deal(
-    run: int, seconds: float, blocks: int, tables: Iterator[pa.Table], _: Tally
+    number: int, run: Published, blocks: int, tables: Iterator[pa.Table], _: Tally
 ) -> Iterator[Dealt]:
     try:
         for rows in (rows for table in tables for rows in table.to_batches() if len(rows)):
             users = rows["user"]
             changes = pc.not_equal(users[1:], users[:-1]).to_numpy(zero_copy_only=False)
             bounds = np.r_[0, np.flatnonzero(changes) + 1, len(users)]
-            keys, lengths = hash_ids(_text(users.take(bounds[:-1]))), np.diff(bounds)
+            ids, lengths = _text(users.take(bounds[:-1])), np.diff(bounds)
+            keys = hash_ids(ids)
             homes = homes_of(keys, blocks)
             for home in np.unique(homes).tolist():
                 own = homes == home
@@ -89,7 +105,8 @@ def _deal(
                 items = items.dictionary_encode()
                 numbers = items.indices.to_numpy().astype(np.min_scalar_type(len(items.dictionary)))
                 found = (keys[own], lengths[own], _text(items.dictionary), numbers)
-                yield home, ("shown", Showings(run, seconds, *found))
+                added = ids.filter(own) if run.adds_users else None
+                yield home, ("shown", Showings(number, run.seconds, *found, added))
     except AdaptdivError as error:  # raising would make Spark try again, and log a trace
         yield 0, ("shown", error)
 

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -14,59 +13,11 @@ from adaptdiv_spark.data.dataset import Dataset
 from adaptdiv_spark.items.attributes import Attribute
 from adaptdiv_spark.recommendation.attributes import attributes_of
 from adaptdiv_spark.recommendation.planning import USER_BATCH_PARTS, rerankers_of
+from adaptdiv_spark.report.explanation import Explanation, Pick, Taste
 from adaptdiv_spark.rerank.lists import MODEL, RESERVED, SOURCE_NAMES, Lists
 from adaptdiv_spark.rerank.reranker import Plan, Reranker, UserBatch
 from adaptdiv_spark.rerank.rules import Rule
 from adaptdiv_spark.rerank.settings import SettingArrays
-
-
-class Taste(NamedTuple):
-    """The user on one attribute."""
-
-    attribute: str
-    entropy: float
-    median: float | None
-    quadrant: int | None
-    weight: float
-    values: list[tuple[str, int]]
-    """The profile's values with their counts, commonest first."""
-
-
-class Pick(NamedTuple):
-    item: str
-    title: str
-    source: str
-    rank_before: int | None
-    """Its place among the candidates or, for a user without any, the popular items."""
-    relevance: float
-    """Before the rules' gains. A reserved item's is among the items of its reserve."""
-    variety: float
-    """The objective's diversity term when the item was picked."""
-    price: float
-    new_values: dict[str, list[str]]
-    """By attribute, the values that no earlier pick has."""
-    gains: dict[str, float]
-    """By rule, what it added to relevance."""
-    reserve: str | None
-    """The condition of the reserve that put it there."""
-    because: list[str]
-    """The titles of the history that add most to its score, where the model can tell."""
-
-
-@dataclass(frozen=True)
-class Explanation:
-    user: str
-    run: str
-    profile: list[str]
-    """Titles, heaviest first."""
-    median_length: float | None
-    tastes: list[Taste]
-    picks: list[Pick]
-    arm: str | None
-    barred: dict[str, int]
-    """By rule, the number of eligible items that it keeps from the user."""
-    unmet: list[str]
-    """The conditions of the reserves that the list does not meet."""
 
 
 class _Trace(NamedTuple):

@@ -1,7 +1,7 @@
 """Makes every user's list, keeps it by block, and offers it as a table."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import reduce
 from typing import Any, Self
@@ -22,14 +22,17 @@ from adaptdiv_spark.recommendation.exposure import AFTER
 from adaptdiv_spark.recommendation.outputs import BlockLists, ServedBlock
 from adaptdiv_spark.recommendation.planning import USER_BATCH_PARTS, make_plan, rerankers_of
 from adaptdiv_spark.recommendation.summary import Totals, summarise, totals_of
+from adaptdiv_spark.report.display import Displayed
+from adaptdiv_spark.report.page import Table, Verdict
+from adaptdiv_spark.report.runs import run_overview
 from adaptdiv_spark.rerank.reranker import Plan
 from adaptdiv_spark.rerank.settings import SettingArrays
 
 PRICES = "prices.json"
 
 
-@dataclass(frozen=True)
-class Recommendations:
+@dataclass(frozen=True, repr=False)
+class Recommendations(Displayed):
     """Finished lists, held by the engine until `release` or the end of a `with` block."""
 
     dataset: Dataset
@@ -53,6 +56,9 @@ class Recommendations:
     def profiles(self) -> Any:
         """`user`, `attribute`, `length`, `entropy`, `quadrant`, `weight`."""
         return self._for_caller(self.profile_table())
+
+    def overview(self) -> tuple[Verdict, list[Table]]:
+        return run_overview(self.summary)
 
     def list_table(self) -> BlockTable:
         return outputs.list_table(self.dataset, self.blocks, self._user_type)
@@ -103,9 +109,11 @@ class Recommendations:
         return outputs.id_type(self.dataset.inputs.id_types["user"], not self.totals.untyped_ids)
 
 
-def serve(dataset: Dataset, model: TrainedModel | None) -> Recommendations:
+def serve(
+    dataset: Dataset, model: TrainedModel | None, adjust: Callable[[Plan], Plan] = lambda plan: plan
+) -> Recommendations:
     """Profile, price and re-rank, for every arm in the same pass."""
-    plan = make_plan(dataset, model)
+    plan = adjust(make_plan(dataset, model))
     passes = _Passes(dataset, plans_of(dataset, plan))
     with dataset.job.stage("rerank"):
         passes.settle(list(passes.plans))

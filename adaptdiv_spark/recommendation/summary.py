@@ -122,6 +122,9 @@ def summarise(
             "catalogue": int(dataset.in_catalogue.sum()),
             "eligible": int(dataset.eligible.sum()),
             "outside_catalogue": int(outside.sum()),
+            "unknown_to_model": int(np.sum(plan.eligible & ~plan.model.scored))
+            if plan.model
+            else 0,
         },
         "recommendations": places,
         "exclude": plan.exclude,

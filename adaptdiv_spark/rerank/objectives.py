@@ -22,6 +22,7 @@ CALIBRATION_SMOOTHING = 0.01
 """Steck's alpha: this share of the profile is mixed into the list, so that the KL stays finite."""
 SMALLEST_VOLUME = 1e-9
 """The DPP's gain for an item that the list already spans."""
+UNBOUNDED = 1e300  # not infinity, since the loop multiplies it by 0
 
 Term = Callable[[Workspace, Attributes, int, int, float], None]
 
@@ -47,7 +48,7 @@ def objective(
     redundancy: str = "mean",
     *,
     reads: Literal["similarity", "shares"],
-    most_rise: float = 1e300,
+    most_rise: float = UNBOUNDED,
 ) -> Callable[[Term], Term]:
     """Register the term for `rerank.method` and `rerank.redundancy`."""
 

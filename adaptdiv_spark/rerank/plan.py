@@ -13,8 +13,9 @@ from adaptdiv_spark.rerank.gains import ItemSide
 from adaptdiv_spark.rerank.reserves import NewItems, Reserve
 from adaptdiv_spark.rerank.rules import Blocked, Disliked, Rule
 from adaptdiv_spark.rerank.settings import Rerank
-from adaptdiv_spark.rerank.sources import PlacedModel
+from adaptdiv_spark.rerank.sources import PlacedModel, Source
 from adaptdiv_spark.users.profiles import Population
+from adaptdiv_spark.users.rows import Rows
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,8 @@ class Plan:
     """For an arm of an experiment: from users' keys, whether each is in the arm."""
     share: float = 1.0
     """About this share of the users is in it."""
+    fallback: Callable[[Rows], Source] | None = None
+    """From a batch's profiles, a source to ask after the model and before popular fill."""
 
     @property
     def all_rules(self) -> tuple[Rule, ...]:
@@ -60,8 +63,8 @@ class Plan:
     def new_items(self) -> list[NewItems]:
         """For each reserve, its items that have no positive row or that the model lacks."""
         is_new = self.popularity == 0
-        if placed := self.model:
-            is_new |= ~np.append(placed.model.known, False)[placed.numbers]
+        if self.model:
+            is_new |= ~self.model.scored
         is_new &= not self.only_history
         described = (self.attributes, self.item_side, self.popularity)
         return [NewItems.of(np.flatnonzero(r.members & is_new), *described) for r in self.reserves]

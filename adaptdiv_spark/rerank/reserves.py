@@ -9,9 +9,9 @@ from scipy import sparse
 from adaptdiv_spark.arrays import Array
 from adaptdiv_spark.items.attributes import Attributes
 from adaptdiv_spark.kernel import kernel
-from adaptdiv_spark.rerank.allowed import Allowed
 from adaptdiv_spark.rerank.gains import ItemSide, gumbel
 from adaptdiv_spark.rerank.pools import Pool, best_of_scores
+from adaptdiv_spark.rerank.sources import Source
 from adaptdiv_spark.users.rows import Rows
 
 NOISE = 0.1
@@ -78,7 +78,7 @@ class NewItems(NamedTuple):
         return cls(items.astype(np.int32), item_side.keys[items], values, holders, usual)
 
 
-class NewItemSource:
+class NewItemSource(Source):
     """Offers each user the new items that fit their profile better than they fit everybody's.
 
     An item that suits all users alike so has no advantage, and cannot take every place.
@@ -90,16 +90,15 @@ class NewItemSource:
         self._column_of = np.full(new.values.shape[0], -1, np.int32)
         self._column_of[new.items] = np.arange(len(new.items))
 
-    def pool(self, users: Array, barred: Rows, depth: int, allowed: Allowed | None = None) -> Pool:
+    def _best(self, users: Array, barred: Rows, depth: int, mask: Array | None) -> Pool:
         new, profiles = self._new, self._profiles.take(users)
         sums = (profiles.pattern(len(self._column_of)) @ new.values @ new.holders).toarray()
         scores = np.empty(sums.shape, np.float32)
         _fit(sums, profiles.lengths, new.usual, self._keys[users], new.keys, scores)
         barred = barred.renumbered(self._column_of)
         scores[barred.owners, barred.items] = -np.inf
-        if allowed:
-            bars = np.where(allowed.masks[:, new.items], np.float32(0), np.float32(-np.inf))
-            scores += bars[allowed.groups]
+        if mask is not None:
+            scores += np.where(mask[new.items], np.float32(0), np.float32(-np.inf))
         return best_of_scores(users, scores, new.items, depth)
 
 

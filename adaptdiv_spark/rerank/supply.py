@@ -67,7 +67,8 @@ class Supply:
             else PopularSource(plan.popular_items, plan.popularity, len(users.keys))
         )
         at_once = min(_SCORES_AT_ONCE // min(self._items, ITEMS_AT_ONCE), 1024)
-        return [Offer(one, one.serves, plan.depth, None, at_once) for one in (first, popular)]
+        sources = [first, *([plan.fallback(self._profiles)] if plan.fallback else []), popular]
+        return [Offer(one, one.serves, plan.depth, None, at_once) for one in sources]
 
     @cached_property
     def reserved(self) -> list[list[Offer]]:
@@ -79,7 +80,7 @@ class Supply:
             depth = max(min(-(-plan.depth * reserve.least // plan.rerank.count), members), 1)
             at_once = int(np.clip(_SCORES_AT_ONCE // max(members, 1), 16, 8192))
             # Somebody else's candidates can have a score for an item with no history.
-            masks = (known if plan.model else reserve.members, known)
+            masks = (known if plan.model else reserve.members, *[known] * (len(self.main) - 1))
             offers = [
                 offer._replace(depth=depth, among=among, at_once=max(at_once, offer.at_once))
                 for offer, among in zip(self.main, masks, strict=True)
@@ -120,8 +121,8 @@ class Supply:
     def _pool(self, offer: Offer, users: Array, barred: Rows) -> Pool:
         scaled = offer.source is not self.main[0].source or self._plan.rerank.scaling == "minmax"
         allowed = self._allowed(users, offer.among)
-        pool = offer.source.pool(users, barred, offer.depth, *[allowed] * bool(allowed))
-        return pool._replace(popular=offer.source is self.main[1].source, scaled=scaled)
+        pool = offer.source.pool(users, barred, offer.depth, allowed)
+        return pool._replace(popular=offer.source is self.main[-1].source, scaled=scaled)
 
     def _batches(self, offer: Offer, marked: Array) -> Iterator[Array]:
         """Users of one group go together, so that a batch needs few masks."""

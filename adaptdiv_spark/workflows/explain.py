@@ -18,11 +18,12 @@ from adaptdiv_spark.publishing.records import Run, read_if_there
 from adaptdiv_spark.publishing.runs import latest_run
 from adaptdiv_spark.reading import cells
 from adaptdiv_spark.recommendation.arms import plans_of
-from adaptdiv_spark.recommendation.explanation import Explanation, explanation_of
+from adaptdiv_spark.recommendation.explanation import explanation_of
 from adaptdiv_spark.recommendation.exposure import restored_settings
 from adaptdiv_spark.recommendation.lists import PRICES
 from adaptdiv_spark.recommendation.planning import make_plan
 from adaptdiv_spark.redaction import restored
+from adaptdiv_spark.report.explanation import Explanation
 from adaptdiv_spark.rerank.settings import SettingArrays
 
 __all__ = ["Explanation", "explain"]
