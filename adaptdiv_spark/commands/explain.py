@@ -2,6 +2,7 @@
 
 from argparse import Namespace
 
+from adaptdiv_spark.commands import job_of
 from adaptdiv_spark.commands.printing import print_overview
 
 

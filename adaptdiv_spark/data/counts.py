@@ -55,7 +55,7 @@ class TableCounts(NamedTuple):
 
 
 def count_tables(blocks: Blocks[Block]) -> dict[str, TableCounts]:
-    """By field: `history` and, where present, `candidates`, `blocked`, `users`, `lists`, `shown`."""
+    """By field: `history`, and those of the other tables that the job has."""
     return blocks.only("ids", "statistics", *_TABLES).sum(_count_block, None)
 
 

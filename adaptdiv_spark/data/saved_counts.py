@@ -1,6 +1,7 @@
 """What a run has counted over all users, saved so that one user's list can be made again alone."""
 
 from collections.abc import Iterable
+from dataclasses import fields
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,7 @@ FILE = "counts.arrow"
 
 def to_bytes(dataset: Dataset, populations: Iterable[Population], with_embeddings: bool) -> bytes:
     """An Arrow file with one row, whose cells are the arrays."""
-    arrays: dict[str, Any] = {"item_ids": dataset.item_ids, **dataset.counts._asdict()}
+    arrays: dict[str, Any] = {"item_ids": dataset.item_ids, **vars(dataset.counts)}
     if with_embeddings:
         arrays["embeddings"] = dataset.embeddings().ravel()
     for population in populations:
@@ -46,7 +47,7 @@ class RecalledDataset(Dataset):
         self.item_ids = arrays.pop("item_ids")
         self._saved = {name: np.array(array) for name, array in arrays.items()}
         self.items, listed = len(self.item_ids), inputs.catalogue.ids
-        self.counts = ItemCounts(*(self._saved[name] for name in ItemCounts._fields))
+        self.counts = ItemCounts(*(self._saved[one.name] for one in fields(ItemCounts)))
         self.in_catalogue = self._among(self.item_ids if listed is None else listed)
         self.eligible = self.in_catalogue & ~self._among(inputs.catalogue.ineligible)
         vectors = self._saved.get("embeddings")

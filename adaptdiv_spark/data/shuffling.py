@@ -125,7 +125,9 @@ def _build(
             showings.append(piece)
         else:
             records[name].append(piece)
-    ids, keys, found = grouping.group({name: pa.concat_tables(r) for name, r in records.items()})
+    tables = {name: pa.concat_tables(pieces) for name, pieces in records.items()}
+    ids, keys, found = grouping.group(tables | published.added_users(showings))
+    found = {name: found[name] for name in tables}
     parts: dict[str, Any] = dict.fromkeys(_OPTIONAL)
     parts |= dict.fromkeys([*_ALWAYS, *readers], grouping.empty_part(len(ids))) | found
     present = {name: part.rows.lengths > 0 for name, part in found.items()}

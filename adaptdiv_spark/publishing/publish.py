@@ -19,7 +19,6 @@ from adaptdiv_spark.publishing.models import describe_model, save_model
 from adaptdiv_spark.publishing.records import RECORD, RUN_FORMAT, Run, parts_of
 from adaptdiv_spark.publishing.reports import run_report
 from adaptdiv_spark.publishing.retention import delete_old_runs
-from adaptdiv_spark.recommendation.exposure import saved_prices
 from adaptdiv_spark.recommendation.lists import Recommendations
 
 log = logging.getLogger("adaptdiv")
@@ -127,8 +126,7 @@ def _write_run(result: Recommendations, similar: BlockTable | None, folder: str)
     files = {list_change.SAMPLE: list_change.to_bytes(sample)}
     if not similar:
         files["report.html"] = run_report(result, record).encode()
-    if prices := saved_prices(result.settings, result.dataset.item_ids):
-        files["prices.json"] = json.dumps(prices).encode()
+        files |= result.files()
     for name, data in files.items():
         job.storage.write(f"{folder}/{name}", data)
     return record

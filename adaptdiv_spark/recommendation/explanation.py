@@ -102,7 +102,7 @@ def _picks(
     items, picks = trace.lists.items[: trace.lists.sizes], []
     ranks = {item: rank for rank, item in enumerate(trace.candidates, 1)}
     gains = {rule.name: _gains(rule, plan, trace.batch) for rule in plan.rules}
-    reasons = plan.model.reasons(trace.batch.users, items) if plan.model else None
+    reasons = plan.model.reasons(plan.decayed(trace.batch.users), items) if plan.model else None
     conditions = [reserve.where for reserve in dataset.job.config.rules.reserve]
     for place, (item, title) in enumerate(zip(items, dataset.titles(items), strict=True)):
         new_values = {

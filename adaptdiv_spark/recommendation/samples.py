@@ -55,7 +55,7 @@ class PriceSample:
         self._dataset, self._plan, self.in_catalogue = dataset, plan, plan.in_catalogue
         self._blocks, self.everybody = (
             dataset.blocks.only(*USER_BATCH_PARTS),
-            users_to_serve(dataset),
+            max(round(users_to_serve(dataset) * plan.share), 1),
         )
         self.users = min(self.everybody, _MOST_KEPT_USERS, _MOST_KEPT_CANDIDATES // plan.depth)
         """About so many users' candidates are kept, once `shares` is asked for."""
@@ -101,9 +101,9 @@ class PriceSample:
         return exposure / np.maximum(lists, 1)[:, None]
 
 
-def _drawn(block: Block, share: float) -> Array:
+def _drawn(block: Block, plan: Plan, share: float) -> Array:
     """A key's top bits choose its block, so a small sample lies in a few of the blocks."""
-    served = served_users(block)
+    served = served_users(block, plan)
     return served[(block.keys[served] << _SPREAD_BITS) / 2.0**64 <= share]
 
 
@@ -113,7 +113,7 @@ def _own_exposure(block: Block, draw: _Draw) -> Array | None:
     Wholly popular lists do not count: no price moves them unless it comes with noise.
     """
     plan = draw.plan
-    if not len(users := _drawn(block, draw.share)):
+    if not len(users := _drawn(block, draw.plan, draw.share)):
         return None
     weights = 1 / (1 + (np.arange(plan.depth) / plan.rerank.count) ** 4)
     items, counts = [np.empty(0, np.int32)], [np.empty(0)]
@@ -126,7 +126,7 @@ def _own_exposure(block: Block, draw: _Draw) -> Array | None:
 
 
 def _keep(block: Block, draw: _Draw) -> _Kept:
-    if not len(users := _drawn(block, draw.share)):
+    if not len(users := _drawn(block, draw.plan, draw.share)):
         return _Kept(None, [])
     batch = user_batch_of(block, draw.item_ids, users)
     return _Kept(batch, list(Reranker(draw.plan, batch).first_pools()))
@@ -154,7 +154,7 @@ def _fresh_exposure(
     block: Block, shared: tuple[_Draw, SettingArrays]
 ) -> tuple[Array, Array] | None:
     (plan, item_ids, share), settings = shared
-    if not len(users := _drawn(block, share)):
+    if not len(users := _drawn(block, plan, share)):
         return None
     everyone, (exposure, lists) = user_batch_of(block, item_ids, users), _nothing(plan, settings)
     for some in np.array_split(np.arange(len(users)), len(users) // _LISTS_AT_ONCE + 1):

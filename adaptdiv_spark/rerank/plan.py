@@ -14,6 +14,7 @@ from adaptdiv_spark.rerank.reserves import NewItems, Reserve
 from adaptdiv_spark.rerank.rules import Blocked, Disliked, Rule
 from adaptdiv_spark.rerank.settings import Rerank
 from adaptdiv_spark.rerank.sources import PlacedModel, Source
+from adaptdiv_spark.users.history import Users, decay
 from adaptdiv_spark.users.profiles import Population
 from adaptdiv_spark.users.rows import Rows
 
@@ -53,6 +54,10 @@ class Plan:
     def all_rules(self) -> tuple[Rule, ...]:
         """Blocked and disliked items are barred in every plan."""
         return (Blocked(), Disliked(), *self.rules)
+
+    def decayed(self, users: Users) -> Users:
+        """The users with the weights that the model scores them by."""
+        return Users(users.keys, decay(users.history, *self.half_life)) if self.half_life else users
 
     @cached_property
     def popular_items(self) -> Array:

@@ -22,7 +22,6 @@ from adaptdiv_spark.rerank.sources import (
     Source,
 )
 from adaptdiv_spark.rerank.user_batch import UserBatch
-from adaptdiv_spark.users.history import Users, decay
 from adaptdiv_spark.users.rows import Rows
 
 _SCORES_AT_ONCE = 2**21
@@ -58,9 +57,7 @@ class Supply:
         if plan.model is None:
             first = RowSource(self._batch.candidates or Rows.empty(len(users.keys)), plan.eligible)
         else:
-            if plan.half_life:
-                users = Users(users.keys, decay(users.history, *plan.half_life))
-            first = ModelSource(plan.model, users, plan.eligible, only)
+            first = ModelSource(plan.model, plan.decayed(users), plan.eligible, only)
         popular: Source = (
             RowSource(only.with_values(plan.popularity[only.items]), plan.eligible)
             if only

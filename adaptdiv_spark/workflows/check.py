@@ -10,7 +10,7 @@ from adaptdiv_spark.data.inputs import read_inputs
 from adaptdiv_spark.data.job import Job
 from adaptdiv_spark.publishing import gates
 from adaptdiv_spark.publishing.publish import check_destination
-from adaptdiv_spark.recommendation import exposure, training
+from adaptdiv_spark.recommendation import arms, training
 from adaptdiv_spark.users.history import Users
 from adaptdiv_spark.users.profiles import Histogram, profiles_of
 
@@ -52,8 +52,9 @@ def checked_dataset(job: Job, *, trains: bool, publishes: bool) -> Dataset:
         training.check_libraries(job.config)
     if publishes:
         check_destination(job)
+        arms.check_experiment(job)
     dataset = Dataset(job, read_inputs(job))
-    exposure.check_cap(dataset, job.config)
+    arms.check_arms(dataset)
     if trains and job.config.candidates.trainer:
         training.check_learnable(dataset)
     if publishes:
