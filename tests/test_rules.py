@@ -175,7 +175,7 @@ def test_a_users_arm_depends_on_the_name_and_the_id_alone():
     keys = hash_ids(pa.array([str(user) for user in range(20_000)]))
     arms = {"b": {"share": 0.8}, "a": {"share": 0.2}}
     first = Experiment(name="variety-1", arms=arms).arms_of(keys)
-    print(first[:24].tolist())
+    assert "".join(map(str, first[:24])) == "101111011111111011111011"  # in every version
     assert (
         first == Experiment(name="variety-1", arms=dict(sorted(arms.items()))).arms_of(keys)
     ).all()
