@@ -125,9 +125,9 @@ def tiny(tmp_path, monkeypatch):
 
 
 def test_ignored_items_sink_and_come_back(tiny):
-    assert [tiny(day) for day in (2, 3, 4, 5)] == ["ab", "ac", "ba", "ab"]
+    assert [tiny(day) for day in (2, 3, 4, 5)] == ["ab", "ac", "ba", "ba"]
     picks = api.explain(None, tiny.config, "u").picks
-    assert [pick.gains["fatigue"] for pick in picks] == pytest.approx([-0.6, -0.3])
+    assert [pick.gains["fatigue"] for pick in picks] == pytest.approx([-0.3, -0.6])
 
 
 def test_fatigue_follows_rollback_and_as_of(tiny):

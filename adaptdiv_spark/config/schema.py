@@ -97,7 +97,8 @@ class Config(Section):
     @model_validator(mode="after")
     def _arms_are_valid(self) -> Self:
         counted = any(arm.fatigue.runs or arm.fatigue.shown for arm in self.arms.values())
-        if not counted and self.fatigue not in (Fatigue(), Fatigue(penalty=0)):
+        keys = self.fatigue.model_fields_set
+        if keys and "runs" not in keys and not counted:
             raise ValueError("fatigue counts no showings; set fatigue.runs or fatigue.shown")
         return self
 
@@ -114,8 +115,7 @@ class Config(Section):
             if "shown" in own["fatigue"]:
                 raise ValueError(f"experiment.arms.{name} sets fatigue.shown; move it to [fatigue]")
             sections = {key: common.get(key, {}) | keys for key, keys in own.items()}
-            if not (sections["fatigue"].get("runs") or sections["fatigue"].get("shown")):
-                sections["fatigue"] = own["fatigue"]
+            sections["fatigue"].setdefault("runs", 0)
             try:
                 found[name] = Config.model_validate(common | sections)
             except ValidationError as error:
