@@ -20,8 +20,6 @@ from adaptdiv_spark.data.published import Published
 from adaptdiv_spark.data.shuffling import Input, input_of, shuffle
 from adaptdiv_spark.engine.interface import Blocks, Engine
 from adaptdiv_spark.errors import InputError
-from adaptdiv_spark.publishing.records import Run
-from adaptdiv_spark.publishing.runs import shown_runs
 from adaptdiv_spark.reading import cells
 from adaptdiv_spark.reading.scans import Scan, TableScan
 from adaptdiv_spark.reading.tally import Tally
@@ -50,21 +48,22 @@ def read_inputs(
     further: Mapping[str, tuple[str, Table]] | None = None,
     finish: Callable[[Block], Block] | None = None,
     shown: Sequence[tuple[str, float]] = (),
+    fatigue: Mapping[str, Published] | None = None,
 ) -> Inputs:
     """Read and check everything.
 
     Without `serving`, tables that only lists need stay unread. `further` gives more fields of the
     blocks, each by its config key and table. `shown` fills the field of that name from folders of
     published lists, each with its time in seconds. `finish` is applied to each block as it is
-    built. By default it turns the log into histories, and only then is fatigue counted.
+    built, and by default turns its log into histories. Fatigue is counted only if `fatigue` gives
+    the runs for it, by id, though they may be none.
     """
-    tires = serving and not finish
+    tires, runs = fatigue is not None, fatigue or {}
     with job.stage("read"):
         inputs = _open(job, {**_tables(job.config, serving, tires), **(further or {})})
-        runs = _fatigue_runs(job) if tires else []
         catalogue = read_catalogue(job)
-        steps = _steps(job.config, catalogue, serving, finish)
-        lists = [Published(*run) for run in shown] + _lists_of(runs)
+        steps = _steps(job.config, catalogue, serving, tires, finish)
+        lists = [Published(*run) for run in shown] + list(runs.values())
         blocks, tallies = shuffle(job.engine, inputs, steps, lists, _row_weight(job.config))
 
     for name, tally in tallies.items():
@@ -73,21 +72,26 @@ def read_inputs(
         if not tally.kept and name not in _MAY_BE_EMPTY:
             left_out = "".join(f", {n:,} left out ({why})" for why, n in tally.left_out.items())
             raise InputError(f"{table.name} has no rows to use{left_out}. Check [{table.key}].")
-    exclude, ids = exclusion(job, tallies["log"]), [run.id for run in runs]
-    return Inputs(catalogue, blocks, _id_types(inputs["log"]), exclude, ids)
+    exclude = exclusion(job, tallies["log"])
+    return Inputs(catalogue, blocks, _id_types(inputs["log"]), exclude, list(runs))
 
 
-def read_user(job: Job, user: str, exclude: Literal["all", "positive", "none"]) -> Inputs:
+def read_user(
+    job: Job,
+    user: str,
+    exclude: Literal["all", "positive", "none"],
+    fatigue: Mapping[str, Published],
+) -> Inputs:
     """The inputs for serving, with just one user's rows. The others' are passed over unchecked."""
     with job.stage("read"):
-        inputs, runs = _open(job, _tables(job.config, True, True)), _fatigue_runs(job)
+        inputs = _open(job, _tables(job.config, serving=True, tires=True))
         id_types = _id_types(inputs["log"])
         for table, roles, _ in inputs.values():
             table.scan = TableScan(rows_of_user(job.engine, table.scan, roles, user))
         catalogue = read_catalogue(job)
-        steps = _steps(job.config, catalogue, serving=True, finish=None)
-        blocks = shuffle(job.engine, inputs, steps, _lists_of(runs))[0]
-    return Inputs(catalogue, blocks, id_types, exclude, [run.id for run in runs])
+        steps = _steps(job.config, catalogue, serving=True, tires=True, finish=None)
+        blocks = shuffle(job.engine, inputs, steps, list(fatigue.values()))[0]
+    return Inputs(catalogue, blocks, id_types, exclude, list(fatigue))
 
 
 def rows_of_user(engine: Engine, scan: Scan, roles: Mapping[str, str], user: str) -> pa.Table:
@@ -134,24 +138,18 @@ def _open(job: Job, tables: Mapping[str, tuple[str, Table | None]]) -> dict[str,
     return inputs
 
 
-def _fatigue_runs(job: Job) -> list[Run]:
-    config = job.config
-    before = config.interactions.as_of or job.started
-    return shown_runs(job.storage, config.output.path, config.fatigue_runs, before)
-
-
-def _lists_of(runs: Sequence[Run]) -> list[Published]:
-    return [Published(run.lists, run.moment.timestamp(), adds_users=False) for run in runs]
-
-
 def _steps(
-    config: Config, catalogue: Catalogue, serving: bool, finish: Callable[[Block], Block] | None
+    config: Config,
+    catalogue: Catalogue,
+    serving: bool,
+    tires: bool,
+    finish: Callable[[Block], Block] | None,
 ) -> Callable[[Block], Block]:
     """All that is done to a block as it is built."""
     steps: list[Callable[[Block], Block]] = []
     if serving and config.rules.match:
         steps.append(partial(traits.with_traits, names=traits.value_names(catalogue.matched)))
-    if serving and not finish and (config.fatigue_runs or config.fatigue.shown):
+    if tires and (config.fatigue_runs or config.fatigue.shown):
         steps.append(partial(with_ignored, config=config))
     repeats, keep_log = config.interactions.repeats, config.needs_embeddings
     steps.append(finish or partial(with_history, repeats=repeats, keep_log=keep_log))

@@ -6,9 +6,6 @@ from functools import partial
 from adaptdiv_spark.arrays import Array
 from adaptdiv_spark.config.experiment import Experiment
 from adaptdiv_spark.data.dataset import Dataset
-from adaptdiv_spark.data.job import Job
-from adaptdiv_spark.errors import InputError
-from adaptdiv_spark.publishing.runs import recent_runs
 from adaptdiv_spark.recommendation.exposure import check_cap
 from adaptdiv_spark.recommendation.planning import with_config
 from adaptdiv_spark.recommendation.rules import check_rules
@@ -35,22 +32,6 @@ def check_arms(dataset: Dataset) -> None:
     for arm in dataset.job.config.arms.values():
         check_cap(dataset, arm)
         check_rules(dataset, arm)
-
-
-def check_experiment(job: Job) -> None:
-    """Refuse other shares than the experiment has had, since they would move users."""
-    if not (experiment := job.config.experiment):
-        return
-    for run in recent_runs(job.storage, job.config.output.path, None):
-        if run.facts.experiment == experiment.name:
-            before = Experiment.model_validate(run.record["config"]["experiment"]).shares
-            if before != experiment.shares:
-                raise InputError(
-                    f"Run {run.id} served the experiment {experiment.name!r} with the shares "
-                    f"{before}. Other arms or shares would move users between arms: restore "
-                    "them, or start another experiment by changing experiment.name."
-                )
-            return
 
 
 def _is_in_arm(experiment: Experiment, number: int, keys: Array) -> Array:

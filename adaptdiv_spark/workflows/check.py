@@ -13,6 +13,7 @@ from adaptdiv_spark.publishing.publish import check_destination
 from adaptdiv_spark.recommendation import arms, training
 from adaptdiv_spark.users.history import Users
 from adaptdiv_spark.users.profiles import Histogram, profiles_of
+from adaptdiv_spark.workflows.earlier_runs import check_experiment, shown_lists
 
 _EXAMPLE_VALUES = 3
 
@@ -52,8 +53,8 @@ def checked_dataset(job: Job, *, trains: bool, publishes: bool) -> Dataset:
         training.check_libraries(job.config)
     if publishes:
         check_destination(job)
-        arms.check_experiment(job)
-    dataset = Dataset(job, read_inputs(job))
+        check_experiment(job)
+    dataset = Dataset(job, read_inputs(job, fatigue=shown_lists(job)))
     arms.check_arms(dataset)
     if trains and job.config.candidates.trainer:
         training.check_learnable(dataset)

@@ -25,6 +25,7 @@ from adaptdiv_spark.recommendation.planning import make_plan
 from adaptdiv_spark.redaction import restored
 from adaptdiv_spark.report.explanation import Explanation
 from adaptdiv_spark.rerank.settings import SettingArrays
+from adaptdiv_spark.workflows.earlier_runs import shown_lists
 
 __all__ = ["Explanation", "explain"]
 
@@ -56,14 +57,14 @@ def _datasets(job: Job, run: Run, user: str) -> Iterator[Dataset]:
     A run of format 1 has no counts. And scores can round differently for a user who is scored
     alone, which may overturn a near tie.
     """
-    recalled = None
+    recalled, shown = None, shown_lists(job)
     if saved := read_if_there(job.storage, f"{run.folder}/{saved_counts.FILE}"):
         with suppress(InputError, ValueError, KeyError):
-            inputs = read_user(job, user, run.record["exclude"])
+            inputs = read_user(job, user, run.record["exclude"], shown)
             recalled = saved_counts.RecalledDataset(job, inputs, saved)
     if recalled:
         yield recalled
-    yield Dataset(job, read_inputs(job))
+    yield Dataset(job, read_inputs(job, fatigue=shown))
 
 
 def _published_list(job: Job, run: Run, user: str) -> list[str]:
