@@ -20,6 +20,7 @@ from adaptdiv_spark.engine.interface import Blocks, BlockTable
 from adaptdiv_spark.hashing import hash_ids
 from adaptdiv_spark.models.feedback import bounded
 from adaptdiv_spark.models.interface import Kept, Shared, Total, Value
+from adaptdiv_spark.reading.spellings import is_placeholder
 from adaptdiv_spark.users.grouping import numbers_of
 from adaptdiv_spark.users.history import Users
 
@@ -69,7 +70,7 @@ class Dataset:
         self.items = len(self.item_ids)
         self.users = self.table_counts["history"].users
         self.counts = self.table_counts["history"].items.counts(self.item_ids)
-        self.in_catalogue = np.ones(self.items, bool) if listed is None else self._among(listed)
+        self.in_catalogue = ~is_placeholder(self.item_ids) if listed is None else self._among(listed)
         self.eligible = self.in_catalogue & ~self._among(inputs.catalogue.ineligible)
         self._embeddings: Array | None = None
         check_dataset(self)
@@ -89,9 +90,10 @@ class Dataset:
         catalogue, ids = self.inputs.catalogue, self.item_ids.take(items)
         if catalogue.titles is None:
             return ids.to_pylist()
-        rows = numbers_of(ids, catalogue.ids)
-        titles = catalogue.titles.take(pa.array(rows, mask=rows < 0)).to_pylist()
-        return [title or id_ for title, id_ in zip(titles, ids.to_pylist(), strict=True)]
+        rows = np.flatnonzero(numbers_of(catalogue.ids, ids.unique()) >= 0)
+        listed = (column.take(rows).to_pylist() for column in (catalogue.ids, catalogue.titles))
+        titles = dict(zip(*listed, strict=True))
+        return [titles.get(id_) or id_ for id_ in ids.to_pylist()]
 
     @cached_property
     def item_keys(self) -> Array:

@@ -16,10 +16,11 @@ from adaptdiv_spark.arrays import Array, starts_of
 from adaptdiv_spark.models import ease, links
 from adaptdiv_spark.models.als import Als, AlsModel
 from adaptdiv_spark.models.feedback import renumbering, require_feedback
-from adaptdiv_spark.models.graph import Graph, GraphModel, LogShape, normalised, softened
+from adaptdiv_spark.models.graph import Graph, GraphModel, normalised, softened
 from adaptdiv_spark.models.interface import ALL, Grid, Items, Model, Parts, TrainingData
 from adaptdiv_spark.models.item_factors import ItemFactorsModel
 from adaptdiv_spark.models.links import Links
+from adaptdiv_spark.models.log_shape import LogShape
 from adaptdiv_spark.models.recency import Timeline
 from adaptdiv_spark.users.history import Users
 from adaptdiv_spark.users.rows import Rows
@@ -29,7 +30,7 @@ MAX_FACTORS = 2**27
 _CONFIDENCE_A_USER = 200
 _ALPHAS = (2, 20)
 _EASE_REGULARIZATION = 300
-_EASE_SHARE = 0.75
+_EASE_SHARE = 0.85
 
 
 @dataclass(frozen=True)
@@ -94,7 +95,7 @@ class Blend(Graph):
     """`graph` and ALS together, with EASE where the log has no times."""
 
     model_type: ClassVar[type[Model]] = BlendModel
-    grid: ClassVar[list[Grid]] = [{"als_weight": [2, 4, 8]}, {"recency": [0.5]}]
+    grid: ClassVar[list[Grid]] = [{"als_weight": [2, 4, 8]}, {"recency": [0.5, 2]}]
 
     als_weight: float = Field(4, ge=0, le=1000)
     """The length of a user's ALS scores over all items, where an item's best link is about 1."""
@@ -107,7 +108,7 @@ class Blend(Graph):
 
     def fit(self, data: TrainingData) -> BlendModel:
         require_feedback(data, "blend")
-        shape, found = data.sum(LogShape.of, None), self.fit_links(data)
+        shape, found = LogShape.of(data), self.fit_links(data)
         if self.ease_items and not shape.ordered_users:
             found = self._with_ease(found, data)
         graph = self.model_of(found, data, shape)
@@ -134,9 +135,11 @@ class Blend(Graph):
         targets = np.tile(np.flatnonzero(commonest).astype(np.uint32), len(gram))
         whole = Links(starts_of(lengths), targets, weights.ravel())
         regressed = links.strongest(whole, np.minimum(lengths, self.neighbours))
-        regressed = normalised(regressed, users).scaled(_EASE_SHARE)
+        # EASE speaks only for pairs of the commonest items, so it counts by their share of pairs.
+        share = _EASE_SHARE * (users[commonest].sum() / users.sum()) ** 2
+        regressed = normalised(regressed, users).scaled(share)
         caps = (found.lengths + regressed.lengths).astype(np.int32)
-        return normalised(links.added(found.scaled(1 - _EASE_SHARE), regressed, caps), users)
+        return normalised(links.added(found.scaled(1 - share), regressed, caps), users)
 
 
 def _softened(users: Users, typical_weight: float) -> Users:

@@ -9,7 +9,7 @@ which the latest count most, plus `repeat_weight` for an item that the user has 
 """
 
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple
+from typing import ClassVar
 
 import numpy as np
 from pydantic import Field
@@ -19,10 +19,11 @@ from adaptdiv_spark import hashing
 from adaptdiv_spark.arrays import Array, starts_of
 from adaptdiv_spark.kernel import kernel
 from adaptdiv_spark.models import links
-from adaptdiv_spark.models.feedback import liked, require_feedback
+from adaptdiv_spark.models.feedback import require_feedback
 from adaptdiv_spark.models.interface import Grid, Model, Trainer, TrainingData
 from adaptdiv_spark.models.item_weights import SparseWeightsModel
 from adaptdiv_spark.models.links import Links
+from adaptdiv_spark.models.log_shape import LogShape
 from adaptdiv_spark.models.pair_counts import Pairing, count_pairs
 from adaptdiv_spark.models.recency import Timeline
 from adaptdiv_spark.users.history import Users
@@ -39,29 +40,6 @@ _PATH_LINKS = 20
 _PATH_WEIGHT = 0.3
 _RECENT_ROWS = 3
 _REPEAT_RECENCY = 0.2
-
-
-class LogShape(NamedTuple):
-    """Sums over the rows that weigh above 0."""
-
-    rows: int
-    users: int
-    log_weights: float
-    ordered_users: int
-    """Those whose rows have more than one time."""
-
-    @classmethod
-    def of(cls, users: Users, _: None) -> "LogShape":
-        likes, ordered = liked(users.history), 0
-        if likes.times is not None:
-            differs = likes.times != likes.times[likes.starts[likes.owners]]
-            ordered = np.count_nonzero(likes.where(differs).lengths)
-        logs = np.log(likes.values).sum(dtype=np.float64)
-        return cls(len(likes.items), np.count_nonzero(likes.lengths), logs, ordered)
-
-    @property
-    def typical_weight(self) -> float:
-        return float(np.exp(self.log_weights / self.rows))
 
 
 @dataclass(frozen=True)
@@ -115,11 +93,12 @@ class Graph(Trainer):
 
     neighbours: int = Field(200, ge=1, le=2000)
     """The most links that an item keeps. In a large catalogue, rare items keep fewer."""
-    recency: float = Field(2, ge=0, le=8)
-    """A row with n later rows counts (1 + n / 3) to the power of minus this. 0 ignores age."""
+    recency: float | None = Field(None, ge=0, le=8)
+    """A row with n later rows counts (1 + n / 3) to the power of minus this. 0 ignores age. By default
+    it is from 0.5 to 2, by how much the order of the log's histories tells."""
     backward_weight: float = Field(0.25, ge=0)
     """What a link back to an earlier item counts, where a link to a later one counts 1."""
-    popularity_discount: float = Field(0.35, ge=0, le=1)
+    popularity_discount: float = Field(0.3, ge=0, le=1)
     """Links to an item are divided by its number of users, to this power."""
     attribute_weight: float = Field(1.5, ge=0, le=100)
     """A link between items with the same attribute values counts this much more."""
@@ -128,7 +107,7 @@ class Graph(Trainer):
 
     def fit(self, data: TrainingData) -> GraphModel:
         require_feedback(data, "graph")
-        return self.model_of(self.fit_links(data), data, data.sum(LogShape.of, None))
+        return self.model_of(self.fit_links(data), data, LogShape.of(data))
 
     def fit_links(self, data: TrainingData) -> Links:
         """(items, items), with a mean of 1 for the best link of a row of the log."""
@@ -157,7 +136,7 @@ class Graph(Trainer):
             np.concatenate([found.targets, np.arange(data.items, dtype=np.uint32)]),
             np.concatenate([found.weights, np.ones(data.items, np.float32)]),
             shape.typical_weight,
-            self.recency,
+            shape.recency if self.recency is None else self.recency,
             self.repeat_weight,
         )
 
