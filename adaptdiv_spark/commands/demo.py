@@ -1,16 +1,16 @@
 """`adaptdiv demo`: generate a small synthetic log, run on it, and show lists before and after."""
 
 from argparse import Namespace
-from itertools import zip_longest
 from pathlib import Path
 
 import pyarrow.csv
 import tomlkit
 
 from adaptdiv_spark import api
-from adaptdiv_spark.commands.printing import print_run, print_table
+from adaptdiv_spark.commands.printing import print_run, print_table, say
 from adaptdiv_spark.errors import InputError
 from adaptdiv_spark.publishing.publish import publish
+from adaptdiv_spark.publishing.reports.items import sample_tables
 from adaptdiv_spark.synthetic import Shop
 
 _MARK = "# Written by `adaptdiv demo`. The data beside it is synthetic.\n"
@@ -20,13 +20,15 @@ def main(options: Namespace) -> None:
     config = write_example(Path(options.folder))
     with api.recommend(None, config) as result:
         run = publish(result)
-        for sample in result.totals.samples[:2]:
-            print(f"\nUser {sample.user}, who clicked on {sample.length} offers")
-            lists = (result.dataset.titles(items) for items in (sample.before, sample.after))
-            print_table([["before", "after"], *zip_longest(*lists)])
-    print()
+        samples = sample_tables(result.dataset, result.totals.samples, most=2)
+    say("A synthetic shop. Two typical users' lists, before and after re-ranking:")
+    for table in samples:
+        say("", table.title)
+        print_table([table.header, *table.rows])
+        say(f"  {table.note}")
+    say("")
     print_run(run)
-    print(f"The data is synthetic. Try next: adaptdiv evaluate {config}")
+    say(f"The data is synthetic. To see what the variety costs: adaptdiv evaluate {config}")
 
 
 def write_example(folder: Path) -> Path:

@@ -1,12 +1,14 @@
 """Somebody else's finished lists: checked, cut to length, and laid out as the job's own are."""
 
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from adaptdiv_spark.arrays import Array, places_of
+from adaptdiv_spark.config import Config, load_config
+from adaptdiv_spark.config.loading import tree_of
 from adaptdiv_spark.data.block import Block
 from adaptdiv_spark.data.dataset import Dataset
 from adaptdiv_spark.errors import InputError
@@ -19,36 +21,34 @@ from adaptdiv_spark.users.history import Users
 from adaptdiv_spark.users.rows import Rows
 
 
-class _Findings(NamedTuple):
-    repeats: list[tuple[str, str]]
-    tested_users: int
-    tested_items: int
+def only_measuring(config: Config, rerank: dict[str, Any]) -> Config:
+    """For a job that recommends nothing: no model or rule may cost it time or an extra."""
+    tree = tree_of(config)
+    for section in ("rules", "fatigue", "exposure", "experiment"):
+        tree.pop(section, None)
+    kept = {"exclude": config.candidates.exclude, "among": config.candidates.among}
+    tree["candidates"] = {"model": "popularity", "count": rerank["count"], **kept}
+    tree["rerank"] = {"min_profile": config.rerank.min_profile, **rerank}
+    return load_config(tree)
 
 
 def check_lists(dataset: Dataset) -> None:
-    """Refuse lists that repeat an item, or whose ids are not the log's."""
-    name, counted = dataset.job.tables["evaluate.lists"].name, dataset.table_counts
-    found = dataset.blocks.only("ids", "lists", "test").sum(_findings, None)
-    if found.repeats:
-        user, item = found.repeats[0]
+    """Refuse lists that repeat an item, or that have no item of the log."""
+    name = dataset.job.tables["evaluate.lists"].name
+    repeats, tested_items = dataset.blocks.only("ids", "lists", "test").sum(_findings, None)
+    if repeats:
+        user, item = repeats[0]
         raise InputError(
             f"{name} has the item {item!r} twice in the list of user {user!r}. Keep one row for "
             "each user and item."
         )
-    lists, ids = counted["lists"], counted["lists"].items.ids
-    unknown = np.count_nonzero(numbers_of(ids, dataset.item_ids.filter(dataset.in_catalogue)) < 0)
-    if not (lists.users_with_history or found.tested_users):
-        kind, theirs, ours = "user", lists.example_users, counted["history"].example_users
-    elif unknown == len(ids) and not found.tested_items:
-        kind, theirs, ours = "item", ids[:3].to_pylist(), dataset.item_ids[:3].to_pylist()
-    else:
-        if unknown:
-            dataset.job.notes.append(f"{unknown:,} items of {name} are outside the catalogue.")
-        return
-    raise InputError(
-        f"No {kind} id of {name} is in the log. It has ids such as {theirs[:3]}, the log "
-        f"{ours[:3]}. Check evaluate.lists.{kind}, or make the ids alike with a query."
-    )
+    ids = dataset.table_counts["lists"].items.ids
+    if not tested_items and (numbers_of(ids, dataset.item_ids) < 0).all():
+        raise InputError(
+            f"No item id of {name} is in the log. It has ids such as {ids[:3].to_pylist()}, the "
+            f"log {dataset.item_ids[:3].to_pylist()}. Check evaluate.lists.item, or make the ids "
+            "alike with a query."
+        )
 
 
 def all_item_ids(dataset: Dataset) -> pa.StringArray:
@@ -88,7 +88,8 @@ def _similarity(ranked: Rows, plan: Plan) -> Array:
     return similarity
 
 
-def _findings(block: Block, _: None) -> _Findings:
+def _findings(block: Block, _: None) -> tuple[list[tuple[str, str]], int]:
+    """A user and item that the lists repeat, if any, and how many of their items are tested."""
     lists, test = block.lists, block.test
     assert lists
     repeats = [
@@ -98,6 +99,5 @@ def _findings(block: Block, _: None) -> _Findings:
         )
         for row in np.flatnonzero(~lists.rows.first_of_repeats())[:1]
     ]
-    users = np.count_nonzero(lists.rows.lengths * test.rows.lengths)
     items = np.count_nonzero(numbers_of(lists.item_ids, test.item_ids) >= 0)
-    return _Findings(repeats, int(users), int(items))
+    return repeats, int(items)

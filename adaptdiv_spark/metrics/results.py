@@ -48,7 +48,7 @@ class Sums(NamedTuple):
         cold: Array,
         quadrants: Array,
     ) -> "Sums":
-        groups, moments = _groups(cold, quadrants), {}
+        groups, moments = group_matrix(cold, quadrants), {}
         paired: dict[tuple[str, int, int], Paired] = {}
         for name in names:
             if (kind := metrics.find(name).of) != "exposure":
@@ -115,11 +115,7 @@ class Results:
     @property
     def groups(self) -> dict[str, int]:
         """The groups that have users, by name."""
-        names = ["all users", "with a history", "cold"] + [
-            f"{attribute}: {f'quadrant {quadrant}' if quadrant else 'no quadrant'}"
-            for attribute in self.attributes
-            for quadrant in range(5)
-        ]
+        names = group_names(self.attributes)
         return {name: group for group, name in enumerate(names) if self.sums.users[group]}
 
     def record(self) -> dict[str, Any]:
@@ -144,7 +140,15 @@ class Results:
         }
 
 
-def _groups(cold: Array, quadrants: Array) -> sparse.csc_matrix:
+def group_names(attributes: Sequence[str]) -> list[str]:
+    return ["all users", "with a history", "cold"] + [
+        f"{attribute}: {f'quadrant {quadrant}' if quadrant else 'no quadrant'}"
+        for attribute in attributes
+        for quadrant in range(5)
+    ]
+
+
+def group_matrix(cold: Array, quadrants: Array) -> sparse.csc_matrix:
     """(groups, users), 1 where a user is in a group."""
     users, attributes = quadrants.shape
     by_attribute = FIRST_QUADRANT + 5 * np.arange(attributes) + quadrants

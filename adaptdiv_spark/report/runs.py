@@ -64,7 +64,7 @@ def _verdict(record: Record, changes: Sequence[Change]) -> Verdict:
     if worse:
         findings.append(f"Worse than before: {listed([c.metric.name.lower() for c in worse])}.")
     finding = " ".join(findings) or "Re-ranking changed little."
-    changed_text = what_changed(changed, [c for c in changes if c.key != "max_share" or c in worse])
+    changed_text = what_changed(changed, [c for c in changes if c.tone])
     if (new := record.get("list_change")) is not None:
         changed_text += f" {new:.0%} of returning users' items are new since the last run."
     advice = "The run passed its quality gates. " if "gates" in record else ""

@@ -14,7 +14,8 @@ QUADRANTS = ("no quadrant", "narrow, short", "varied, short", "narrow, long", "v
 
 
 def sample_section(tables: Sequence[Table]) -> Section:
-    return Section("Some users' lists", tables, "Items that re-ranking brought in are green.")
+    note = "A typical user of each quadrant. Items that re-ranking brought in are green."
+    return Section("Some users' lists", tables, note)
 
 
 def quadrant_shares(counts: Mapping[str, Sequence[int]]) -> list[Shares]:

@@ -7,11 +7,9 @@ from adaptdiv_spark.config.tune import Tune
 from adaptdiv_spark.metrics.results import Results
 from adaptdiv_spark.report.page import Tone, Verdict
 from adaptdiv_spark.report.results import change_of
-from adaptdiv_spark.report.wording import Change, figure, listed, what_changed
+from adaptdiv_spark.report.wording import FEWEST_USERS, Change, figure, listed, what_changed
 
 _GUARDED = ("coverage", "gini_equity", "max_share")
-_FEWEST_USERS = 30
-"""With fewer, a normal interval is not to be trusted."""
 _OFFLINE = "Past rows only stand in for what users will do; an [experiment] measures that."
 
 
@@ -25,7 +23,7 @@ def of_reranking(
     worse = [change for change in others if change.tone == "bad"]
     lists = max(int(results.sums.lists[after]), 1)
     changed = results.sums.changed.get((after, before))
-    shown = [gain, *(change for change in others if change.key != "max_share" or change in worse)]
+    shown = [gain, *(change for change in others if change.tone)]
     headline, advice, tone = _decision(results, gain, cost, tune.max_loss)
     if cost.tone == "bad" and tone != "good" and not is_tuned:
         advice += " `adaptdiv tune` looks for a setting that costs less."
@@ -49,7 +47,7 @@ def of_models(results: Results, firsts: Mapping[str, int], key: str) -> Verdict:
     if not values[best]:
         return Verdict(f"No model scores above 0 on {metric.name.lower()}.", tone="bad")
     lead = change_of(results, key, firsts[second], firsts[best])
-    is_clear = lead.tone == "good" and results.sums.tested >= _FEWEST_USERS
+    is_clear = lead.tone == "good" and results.sums.tested >= FEWEST_USERS
     ranking = [f"{model} {figure(metric, value)}" for model, value in values.items()]
     switch = "Keep" if best == first else "Prefer"
     points = {
@@ -72,7 +70,7 @@ def of_lists(results: Results, tune: Tune) -> Verdict:
     figures = [f"{metric.name.lower()} {figure(metric, value)}" for metric, value in found.items()]
     accuracy, margin = metrics.find(tune.accuracy), results.margin(tune.accuracy, 0)
     sure = f"Measured on {results.sums.tested:,} users with a test item"
-    if margin and results.sums.tested >= _FEWEST_USERS:
+    if margin and results.sums.tested >= FEWEST_USERS:
         sure += f": {accuracy.name.lower()} is known to ± {figure(accuracy, margin)}, at 95%"
     points = {
         "How sure": f"{sure}.",
@@ -98,7 +96,7 @@ def _decision(results: Results, gain: Change, cost: Change, budget: float) -> tu
         if cost.tone == "good":
             return f"{lacking}, but is more accurate.", "Yes, for the accuracy.", "good"
         return f"{lacking}.", "There is no reason to, on this metric.", ""
-    if not cost.interval or results.sums.tested < _FEWEST_USERS:
+    if not cost.interval or results.sums.tested < FEWEST_USERS:
         return f"{better}, at a cost that so few users cannot show.", "Test on more users.", "mixed"
     low, high = cost.interval
     if low >= -budget:
@@ -121,7 +119,7 @@ def _decision(results: Results, gain: Change, cost: Change, budget: float) -> tu
 
 def _sureness(results: Results, change: Change, what: str = "") -> str:
     users = f"Measured on {results.sums.tested:,} users with a test item"
-    if not change.interval or results.sums.tested < _FEWEST_USERS:
+    if not change.interval or results.sums.tested < FEWEST_USERS:
         return f"{users}, which is too little to be sure of anything."
     what = what or f"the change in {change.metric.name.lower()}"
     return f"{users}. With 95% confidence, {what} is {change.sureness()}. {_OFFLINE}"

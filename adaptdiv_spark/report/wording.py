@@ -1,5 +1,6 @@
 """Metrics and their changes, in the words and digits that every report uses."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -8,6 +9,8 @@ from adaptdiv_spark.metrics.metric import Metric
 from adaptdiv_spark.report.page import Cell, Headline, Tone, number
 
 SIGNIFICANT = 0.05
+FEWEST_USERS = 30
+"""With fewer, an interval is not to be trusted."""
 _SLIGHT = 0.01
 
 
@@ -19,7 +22,7 @@ class Change(NamedTuple):
     before: float | None
     after: float | None
     margin: float | None = None
-    """Half the 95% interval of after - before, where there is one."""
+    """Half the 95% interval of after - before. None for a figure that is counted exactly."""
 
     @property
     def relative(self) -> float | None:
@@ -28,18 +31,18 @@ class Change(NamedTuple):
     @property
     def interval(self) -> tuple[float, float] | None:
         """Of the relative change."""
-        if self.relative is None or self.margin is None or not self.before:
+        if self.relative is None or self.margin in (None, math.inf) or not self.before:
             return None
-        reach = self.margin / abs(self.before)
+        reach = (self.margin or 0) / abs(self.before)
         return self.relative - reach, self.relative + reach
 
     @property
     def tone(self) -> Tone:
-        """None for a change that is slight, or that may be chance."""
+        """Blank for a change that may be chance, or for a slight one of an exact figure."""
         if self.before is None or self.after is None:
             return ""
         moved = self.after - self.before
-        if abs(moved) <= max(self.margin or 0, _SLIGHT * abs(self.before)):
+        if abs(moved) <= (_SLIGHT * abs(self.before) if self.margin is None else self.margin):
             return ""
         return "good" if moved * self.metric.sign > 0 else "bad"
 

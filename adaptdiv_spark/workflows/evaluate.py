@@ -5,13 +5,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from adaptdiv_spark.config import Config, load_config
-from adaptdiv_spark.config.loading import tree_of
+from adaptdiv_spark.config import Config
 from adaptdiv_spark.data.job import Job
 from adaptdiv_spark.data.splitting import TrainingPart, read_split
 from adaptdiv_spark.errors import InputError
 from adaptdiv_spark.evaluation import model_search
-from adaptdiv_spark.evaluation.given_lists import check_lists
+from adaptdiv_spark.evaluation.given_lists import check_lists, only_measuring
 from adaptdiv_spark.evaluation.measuring import (
     Entry,
     Measurement,
@@ -61,7 +60,7 @@ def evaluate(job: Job) -> Evaluation:
 
 
 def wants_eild(config: Config, variants: Sequence[Variant] = ()) -> bool:
-    """Whether Item2Vec is trained for `eild`. Raises if anything asked for lacks its library."""
+    """Whether Item2Vec is trained for `eild`. Raises if a model lacks its library."""
     configs = [variant.config for variant in variants] or [config]
     eild = config.evaluate.eild
     if eild is None:
@@ -82,18 +81,15 @@ def write_results(job: Job, kind: str, texts: Mapping[str, str]) -> str:
 
 
 def _of_given_lists(job: Job) -> Evaluation:
-    # Nothing is recommended, so no model, rule or implied attribute may cost time or an extra.
-    tree = tree_of(job.config)
-    length = job.config.rerank.count
-    tree["rerank"] = tree.get("rerank", {}) | {"method": "none"}
-    tree |= {"candidates": {"model": "popularity", "count": length}, "rules": {}, "exposure": {}}
-    config = job.config = load_config(tree)
+    rerank = {"count": job.config.rerank.count, "method": "none"}
+    config = job.config = only_measuring(job.config, rerank)
     eild = wants_eild(config)
+    names = metric_names(config, eild)
     dataset = read_split(job, keep_log=eild or config.needs_embeddings)
     check_lists(dataset)
     check_reach(dataset)
     entry = Entry(make_plan(dataset, None), None, ["lists"])
-    measured = measure(dataset, [entry], metric_names(config, eild))
+    measured = measure(dataset, [entry], names)
     return _finish(dataset, measured, {"lists": measured.results.values(0)}, {})
 
 

@@ -23,8 +23,8 @@ _MOST_EXPOSED = 10
 
 
 def sample_tables(dataset: Dataset, samples: Sequence[Sample], most: int = 4) -> list[Table]:
-    """The first users who have a quadrant. They are not chosen by how much their lists gained."""
-    chosen = sorted(samples, key=lambda sample: not any(sample.quadrants))[:most]
+    """Of some users of each quadrant, the one whose list changed by the median number of items."""
+    chosen = _typical(samples)[:most]
     if not chosen:
         return []
     config = dataset.job.config
@@ -66,6 +66,15 @@ def most_exposed(dataset: Dataset, exposure: Array, lists: int) -> Table:
     ]
     header = ["", "before", "after"] if len(exposure) > 1 else ["", "share"]
     return Table("The most exposed items", header, rows, "The share of lists that hold the item.")
+
+
+def _typical(samples: Sequence[Sample]) -> list[Sample]:
+    """The largest quadrant first, by the first attribute. Users without one come last."""
+    groups: dict[int, list[Sample]] = {}
+    for sample in sorted(samples, key=lambda one: len(set(one.after) - set(one.before))):
+        groups.setdefault(sample.quadrants[0] if sample.quadrants else 0, []).append(sample)
+    order = sorted(groups, key=lambda quadrant: (not quadrant, -len(groups[quadrant]), quadrant))
+    return [groups[quadrant][len(groups[quadrant]) // 2] for quadrant in order]
 
 
 def _shown_attributes(

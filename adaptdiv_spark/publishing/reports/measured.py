@@ -78,11 +78,19 @@ def tuning_overview(results: Results, outcome: Outcome, tune: Tune) -> tuple[Ver
     keys = tables.leading(results, tune.accuracy, tune.diversity)
     table = tables.by_column(results, keys, title, about, "Changes are from the candidates.")
     verdict = verdicts.of_reranking(results, 0, 1, tune, is_tuned=True)
-    pick = (
-        f"{results.columns[1]}, with {about[1]}. Tried {len(outcome.trials.settings):,} settings "
-        f"on {outcome.users:,} of {outcome.tested_users:,} users with a validation item."
-    )
-    return verdict._replace(points={"The pick": pick, **verdict.points}), [table]
+    points = {
+        "The pick": f"{results.columns[1]}, with {about[1]}. Tried "
+        f"{len(outcome.trials.settings):,} settings on {outcome.users:,} of "
+        f"{outcome.tested_users:,} users with a validation item."
+    }
+    if outcome.models:
+        chosen = outcome.models[0]
+        keys_text = f", with {described(chosen.keys)}" if chosen.keys else ""
+        points["The model"] = (
+            f"{chosen.model}{keys_text}, chosen among {len(outcome.models)} on the validation "
+            "part. The figures below compare its lists before and after re-ranking."
+        )
+    return verdict._replace(points={**points, **verdict.points}), [table]
 
 
 def tuning_report(dataset: TrainingPart, outcome: Outcome, confirmed: Measurement) -> str:
@@ -94,11 +102,22 @@ def tuning_report(dataset: TrainingPart, outcome: Outcome, confirmed: Measuremen
     ]
     parts = [
         sections.sample_section(sample_tables(dataset, confirmed.samples.get(0, []))),
-        Section("The search", [*search, *overview]),
+        Section("The search", [*search, *overview, *_model_trials(outcome, tune)]),
         Section("Every metric of the pick", _statistics(results, [0, 1])),
         Section("Items and users", _spread(dataset, results, [0, 1])),
     ]
     return _page("adaptdiv tune", dataset, results, verdict, _headlines(results, tune), parts)
+
+
+def _model_trials(outcome: Outcome, tune: Tune) -> list[Table]:
+    metric = metrics.find(tune.accuracy)
+    rows = [
+        [trial.model, described(trial.keys), figure(metric, trial.accuracy)]
+        for trial in outcome.models
+    ]
+    header = ["Model", "settings", heading(tune.accuracy)]
+    title = "The models on the validation part, the chosen one first"
+    return [Table(title, header, rows, labels=2, wide=True)] if rows else []
 
 
 def _firsts(models: Models) -> dict[str, int]:
