@@ -66,7 +66,7 @@ def find_layout(head: bytes, file: str, key: str, table: Table, names: Iterable[
     wanted = {folded(name) for name in table.columns or names}
 
     def fit(option: tuple[int, str]) -> tuple[int, ...]:
-        cells = _cells(lines[option[0]], option[1], quoted=True)
+        cells = cells_of(lines[option[0]], option[1], quoted=True)
         named = len(wanted.intersection(map(folded, cells)))
         if table.columns:
             return named == len(wanted), -option[0], len(cells) == len(table.columns), len(cells)
@@ -78,7 +78,7 @@ def find_layout(head: bytes, file: str, key: str, table: Table, names: Iterable[
     if not options:
         return Layout(file, key, table, ",", True, tuple(table.columns or ()), 0)
     number, separator = best = max(options, key=fit)
-    header = [cell.strip() for cell in _cells(lines[number], separator, quoted=True)]
+    header = [cell.strip() for cell in cells_of(lines[number], separator, quoted=True)]
     skip = number + 1 if not table.columns or fit(best)[0] else 0
     if skip > 1 and _is_full_row(lines[number - 1], separator, header):
         if not table.columns:
@@ -181,7 +181,7 @@ def _mend(misfits: list[str], layout: Layout, schema: pa.Schema, tally: Tally) -
     width = max((place for place, name in enumerate(layout.columns, 1) if name), default=1)
     mended, malformed = [], []
     for line in misfits:
-        cells = _cells(line, layout.delimiter, layout.quoted)
+        cells = cells_of(line, layout.delimiter, layout.quoted)
         whole = len(line) <= csv.field_size_limit()
         if whole and len(cells) >= width and not "".join(cells[width:]).strip():
             mended.append(cells)
@@ -263,7 +263,7 @@ def _line_at(text: bytes, start: int) -> bytes:
 
 
 def _is_full_row(line: str, separator: str, header: Sequence[str]) -> bool:
-    cells = _cells(line, separator, quoted=True)
+    cells = cells_of(line, separator, quoted=True)
     filled = sum(bool(cell.strip()) for cell in cells)
     return len(cells) == len(header) and filled > 1 and not line.startswith("#")
 
@@ -316,7 +316,7 @@ def _reader(
     )
 
 
-def _cells(line: str, separator: str, quoted: bool) -> list[str]:
+def cells_of(line: str, separator: str, quoted: bool) -> list[str]:
     cells = next(_reader([line[: csv.field_size_limit()]], separator, quoted, strict=False), [])
     return [cell.replace(_delimiter(separator), separator) for cell in cells]
 

@@ -6,7 +6,8 @@ import pyarrow.parquet
 import pytest
 
 from adaptdiv_spark import check, load_config
-from adaptdiv_spark.commands.init import guessing
+from adaptdiv_spark.commands.init import names
+from adaptdiv_spark.commands.init.catalogue import attribute_keys
 from adaptdiv_spark.commands.init.drafting import draft_config
 from tests.shop import shop_tables, write_config, write_shop
 
@@ -47,9 +48,53 @@ LOGS = {
         "user\tartist\tplays\tdate\n1\t7\t1\t01/02/2020\n1\t8\t120000\t03/02/2020\n",
         {"user": "user", "item": "artist", "value": "plays", "value_scale": "log"},
     ),
-    "names that need quoting": (
-        'who "it" is,true\nann,7\nbob,8\n',
-        {"user": 'who "it" is', "item": "true"},
+    "invoices": (
+        "InvoiceNo,StockCode,Quantity,InvoiceDate,CustomerID\n7,K0,2,2021-05-01 10:00,c\n"
+        "7,K1,-2,2021-05-01 10:00,c\n",
+        {"user": "CustomerID", "item": "StockCode", "time": "InvoiceDate", "value": "Quantity"}
+        | {"value_scale": "log"},
+    ),
+    "dates under an odd name": (
+        "t_dat,customer_id,article_id,signup_date\n2020-06-10,c,K0,2001-01-01\n",
+        {"user": "customer_id", "item": "article_id", "time": "t_dat"},
+    ),
+    "dates that only one format fits": (
+        "user,item,when\nu,a,25/06/2020 10:00\n",
+        {"user": "user", "item": "item", "time": "when", "time_format": "%d/%m/%Y %H:%M"},
+    ),
+    "dates in digits": (
+        "user,item,time\nu,a,20240101093000\n",
+        {"user": "user", "item": "item", "time": "time", "time_format": "%Y%m%d%H%M%S"},
+    ),
+    "typed headers": (
+        "user_id:token\titem_id:token\trating:float\ttimestamp:float\n1\t3\t5\t1600000053\n",
+        {"user": "user_id:token", "item": "item_id:token", "time": "timestamp:float"}
+        | {"value": "rating:float", "positive_from": 4},
+    ),
+    "ratings beside one kind of event": (
+        "ITEM_ID,USER_ID,EVENT_VALUE,EVENT_TYPE\nK0,c,10.0,watch\nK1,c,1.0,watch\n",
+        {"user": "USER_ID", "item": "ITEM_ID", "value": "EVENT_VALUE", "positive_from": 8},
+    ),
+    "events under an odd name": (
+        "user,item,what\nu,a,purchase\nu,b,order_cancelled\nu,c,thumbsDown\nu,d,order_pending\n",
+        {"user": "user", "item": "item", "value": "what"}
+        | {
+            "event_weights": {
+                "purchase": 5,
+                "order_cancelled": -1,
+                "thumbsdown": -1,
+                "order_pending": 0,
+            }
+        },
+    ),
+    "a flag against the item": (
+        "user,item,is_returned\nu,a,no\nu,b,yes\n",
+        {"user": "user", "item": "item", "value": "is_returned"}
+        | {"event_weights": {"no": 1, "yes": -1}},
+    ),
+    "a placeholder for a user": (
+        "sessionId;userId;itemId\ns0;7;K0\ns1;NA;K1\n",
+        {"user": "userId", "item": "itemId", "missing": ["NA"]},
     ),
 }
 
@@ -67,7 +112,6 @@ def test_a_draft_says_what_the_logs_columns_mean(tmp_path, text, expected):
     load_config(draft)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("name", LOGS)
 def test_a_draft_passes_check(tmp_path, monkeypatch, name):
     monkeypatch.chdir(tmp_path)
@@ -75,7 +119,115 @@ def test_a_draft_passes_check(tmp_path, monkeypatch, name):
     draft = tomllib.loads(draft_config("log.txt"))
     profile = check(None, load_config(draft, ["rerank.method=none"]))
     assert profile["pairs"]["positive"] > 0
-    assert not profile["rows"]["interactions"]["left_out"]
+    assert set(profile["rows"]["interactions"]["left_out"]) <= {"no user id"}
+
+
+@pytest.mark.parametrize(
+    ("text", "flag", "flags", "expected"),
+    [
+        (
+            "100,20-04-2020,thing 0\n100,21-04-2020,thing 1\n",
+            "--user",
+            ["--user", 1, "--item", 3],
+            {"columns": ["user", "time", "item"], "time_format": "%d-%m-%Y"},
+        ),
+        (
+            "ann\tBook\t5\nbob\tgame\t1\n",
+            "--user",
+            ["--user", 1, "--item", 2],
+            {"columns": ["user", "item", "value"], "positive_from": 4},
+        ),
+        (
+            'who "it" is,true\nann,7\n',
+            "--user",
+            ["--user", 'who "it" is', "--item", "true"],
+            {"user": 'who "it" is', "item": "true"},
+        ),
+        ("user,order_id,thing\nu,1,a\n", "--item", ["--item", "Thing"], {"item": "thing"}),
+        ("user,sku,product_id\nu,1,a\n", "--item", ["--item", "sku"], {"item": "sku"}),
+        ("user,item,note\nu,a,5\nu,b,1\n", "--value", ["--value", "note"], {"positive_from": 4}),
+        ("user,item,slot\nu,a,5\nu,b,1\n", "--value", ["--value", ""], {"value": None}),
+        (
+            "user,item,rating,returned\nu,a,5,1\nu,b,4,0\n",
+            "--value",
+            ["--value", "rating"],
+            {"value": "rating"},
+        ),
+        ("user,item\nzoë,a\n", "--encoding", ["--encoding", "cp1252"], {"encoding": "cp1252"}),
+    ],
+)
+def test_init_asks_where_it_cannot_know(adaptdiv, text, flag, flags, expected):
+    Path("log.csv").write_text(text, "cp1252")
+    refused = adaptdiv("init", "log.csv")
+    assert (refused.status, flag in refused.err) == (2, True)
+    assert adaptdiv("init", "log.csv", *flags).status == 0
+    draft = tomllib.loads(Path("adaptdiv.toml").read_text())["interactions"]
+    assert {key: draft.get(key) for key in expected} == expected
+
+
+@pytest.mark.parametrize(
+    ("weight", "kinds"),
+    [
+        (5, "purchase order_placed Checkout"),
+        (3, "addtocart add_to_wishlist liked thumbs_up favourite"),
+        (1, "page_view clicked view_cart"),
+        (0, "impression payment_failed checkout_abandoned search 3 unhide"),
+        (-1, "unsave not_interested dislike returned remove_from_cart unlike refund"),
+    ],
+)
+def test_only_plainly_positive_events_weigh_above_zero(weight, kinds):
+    assert {names.weight_of_event(kind) for kind in kinds.split()} == {weight}
+
+
+CATALOGUES = {
+    "typed headers": ("item_id:token\tclass:token_seq", "{0}\tOdd {1}", {"odd", "calm", "loud"}),
+    "JSON objects": ("id,genres", '{0},"[{{""id"": 1, ""name"": ""{1}""}}]"', {"calm", "loud"}),
+    "Python lists": ("id,tags", "{0},\"['Odd', '{1}']\"", {"odd", "calm", "loud"}),
+    "row numbers first": ("id,code,genre", "10{0},{0},{1}", {"calm", "loud"}),
+    "no header, and dates": ("", "{0}|Film {0}|01-Jan-199{2}|{1}", {"calm", "loud"}),
+    "nested arrays, and pictures": (
+        "",
+        '{{"item": {0}, "categories": [["Home", "{1}"]], "image": ["a,b_{2}.jpg"]}}',
+        {"home", "calm", "loud"},
+    ),
+}
+
+
+def write_catalogue(header, row):
+    rows = [row.format(item, ("Calm", "Loud")[item % 2], item % 2) for item in range(8)]
+    name = "items.jsonl" if row.startswith("{{") else "items.txt"
+    Path(name).write_text("\n".join(filter(None, [header, *rows])))
+    Path("log.csv").write_text("user,item\nu,0\nu,1\nv,1\nv,2\n")
+    return name
+
+
+@pytest.mark.parametrize(("header", "row", "values"), CATALOGUES.values(), ids=CATALOGUES)
+def test_a_drafted_attribute_has_the_catalogues_values(adaptdiv, header, row, values):
+    assert adaptdiv("init", "log.csv", write_catalogue(header, row)).status == 0
+    profile = check(None, "adaptdiv.toml")
+    [attribute] = profile["attributes"].values()
+    assert (set(attribute["commonest"]), profile["items"]["catalogue"]) == (values, 8)
+
+
+@pytest.mark.parametrize(
+    ("header", "row", "column", "values"),
+    [
+        ("id,a,b,c,all", "{0},{2},{2},{2},1", "flags", {"a", "b", "c"}),
+        (*CATALOGUES["JSON objects"][:2], "names", {"calm", "loud"}),
+        ("", '{{"item": {0}, "genres": [{{"name": "{1}"}}]}}', "names", {"calm", "loud"}),
+    ],
+)
+def test_the_query_that_a_comment_suggests_works(spark, adaptdiv, header, row, column, values):
+    draft = adaptdiv("init", "log.csv", write_catalogue(header, row)).out
+    config = tomllib.loads(Path("adaptdiv.toml").read_text())
+    config["items"] |= tomllib.loads(draft.partition("add to [items]: ")[2].splitlines()[0])
+    profile = check(spark, config | {"attributes": {"it": {"column": column}}})
+    assert set(profile["attributes"]["it"]["commonest"]) == values
+
+
+def test_init_names_the_columns_that_it_passed_over(adaptdiv):
+    Path("log.csv").write_text("order,user,item,shop\n1,u,a,x\n")
+    assert "# Passed over: order, shop" in adaptdiv("init", "log.csv").out
 
 
 def test_attributes_are_the_columns_that_group_items():
@@ -94,7 +246,7 @@ def test_attributes_are_the_columns_that_group_items():
             "shop": ["ours"] * 40,
         }
     )
-    found = guessing.attribute_keys(sample, "sku", "name")
+    found = attribute_keys(sample, "sku", "name")
     assert {name: active(keys) for name, keys in found.items()} == {
         "decade": {"column": "name", "pattern": r"\((\d{4})\)\s*$", "bucket": 10},
         "main_colour": {"column": "Main colour", "missing": ["N/A"]},
@@ -172,7 +324,7 @@ def test_check_refuses_what_run_would(adaptdiv, tmp_path):
 def test_a_draft_for_movielens_runs(adaptdiv, real_data, name, ending, users):
     files = [real_data(name) / f"{table}.{ending}" for table in ("ratings", "movies")]
 
-    assert adaptdiv("init", *files).status == 0
+    assert adaptdiv("init", *files, *(["--encoding", "latin-1"] * (name == "ml-1m"))).status == 0
     config = load_config("adaptdiv.toml")
     ran = adaptdiv("run", "adaptdiv.toml", "--set", "candidates.als.iterations=1")
 

@@ -3,6 +3,7 @@
 from argparse import Namespace
 from pathlib import Path
 
+from adaptdiv_spark.commands.printing import say
 from adaptdiv_spark.errors import InputError
 
 
@@ -13,10 +14,13 @@ def main(options: Namespace) -> None:
 
     from adaptdiv_spark.commands.init.drafting import draft_config
 
-    text = draft_config(options.log, options.catalogue)
+    roles = ("user", "item", "time", "value")
+    flags = {role: name for role in roles if (name := getattr(options, role)) is not None}
+    text = draft_config(options.log, options.catalogue, flags, options.encoding)
     try:
         with path.open("x", encoding="utf-8") as file:
             file.write(text)
     except OSError as error:
         raise InputError(f"Cannot write {path}: {error.strerror}. Use another --output.") from None
-    print(f"{text}\nWrote {path}. Try next: adaptdiv check {path}")
+    for line in [*text.split("\n"), f"Wrote {path}. Try next: adaptdiv check {path}"]:
+        say(line)

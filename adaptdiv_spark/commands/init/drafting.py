@@ -1,39 +1,21 @@
 """Drafts a commented config from a sample of a log and of a catalogue."""
 
-import codecs
-import re
-from collections.abc import Callable, Iterator
-from itertools import islice
-from typing import Any
+from collections.abc import Collection, Mapping
 
-import pyarrow as pa
 import tomlkit
 
 from adaptdiv_spark.commands.init import guessing
-from adaptdiv_spark.commands.init.guessing import Key
-from adaptdiv_spark.config import load_config
+from adaptdiv_spark.commands.init.catalogue import attribute_keys, catalogue_roles
+from adaptdiv_spark.commands.init.keys import Key, section, values_of
+from adaptdiv_spark.commands.init.sampling import Sample, sample_of
 from adaptdiv_spark.config.schema import MAX_ATTRIBUTES
-from adaptdiv_spark.config.tables import Table
-from adaptdiv_spark.data.job import Job
-from adaptdiv_spark.data.tables import OpenTable, open_table
-from adaptdiv_spark.engine.interface import Engine
-from adaptdiv_spark.engine.storage import Storage
-from adaptdiv_spark.errors import InputError
-from adaptdiv_spark.reading.compression import is_packed
-from adaptdiv_spark.reading.formats import TextFormat
-from adaptdiv_spark.reading.listing import data_files
-from adaptdiv_spark.reading.scans import gathered
-from adaptdiv_spark.reading.tally import Tally
 
-_SAMPLE_ROWS = 100_000
-_SAMPLE_BYTES = 2**22
-_DATUM = re.compile(r"[-+]?\d[\d.,:TZ +-]*")
 _OPENING = """\
 # Drafted by `adaptdiv init` from the first rows of your files. Read its guesses, then run
 # `adaptdiv check` and `adaptdiv run` on it. Relative paths start at the working directory.
 """
 _NO_ATTRIBUTES = """\
-# Without [attributes], lists vary on Item2Vec embeddings, which need: pip install ".[item2vec]"
+# Without [attributes], lists vary on embeddings that are learnt from the log.
 # To vary them on a column of the catalogue, add a section such as:
 # [attributes.genre]
 # column = "genres"
@@ -53,113 +35,44 @@ path = "out"
 """
 
 
-def draft_config(log: str, catalogue: str | None = None) -> str:
-    """The text of a TOML file."""
-    form, sample = _sample("interactions", log, guessing.name_log_columns)
-    meanings = guessing.log_keys(sample, log)
-    sections, attributes = [_section("interactions", form + meanings)], {}
+def draft_config(
+    log: str,
+    catalogue: str | None = None,
+    flags: Mapping[str, str] | None = None,
+    encoding: str | None = None,
+) -> str:
+    """The text of a TOML file. `flags` name the log's user, item, time or value column."""
+    sample = sample_of("interactions", log, encoding, list((flags or {}).values()))
+    sample, roles = _with_names(sample, guessing.log_roles(sample, flags or {}))
+    keys = [*guessing.missing_keys(sample.rows, roles), *guessing.log_keys(sample.rows, roles)]
+    sections = [section("interactions", sample.form + keys, _passed_over(sample, roles.values()))]
+    attributes = {}
     if catalogue:
-        form, sample = _sample("items", catalogue, guessing.name_catalogue_columns)
-        meanings = guessing.catalogue_keys(sample, _values(meanings)["item"])
-        sections.append(_section("items", form + meanings))
-        named = _values(meanings)
-        attributes = guessing.attribute_keys(sample, named["item"], named.get("title"))
-    for name, keys in list(attributes.items())[:MAX_ATTRIBUTES]:
-        sections.append(_section(f"attributes.{tomlkit.key(name).as_string()}", keys))
-    return "\n".join([_OPENING, *sections, *([] if attributes else [_NO_ATTRIBUTES]), _CLOSING])
+        logged = set(guessing.texts_of(sample.rows[roles["item"]].unique()))
+        sample = sample_of("items", catalogue, encoding, [roles["item"]], logged)
+        sample, roles = _with_names(sample, catalogue_roles(sample, roles["item"], logged))
+        found = attribute_keys(sample.rows, roles["item"], roles.get("title"))
+        attributes = dict(list(found.items())[:MAX_ATTRIBUTES])
+        keys = guessing.missing_keys(sample.rows, {"item": roles["item"]})
+        keys += [Key(role, column) for role, column in roles.items()]
+        used = [*roles.values(), *(values_of(own).get("column") for own in attributes.values())]
+        sections.append(section("items", sample.form + keys, _passed_over(sample, used)))
+    for name, keys in attributes.items():
+        sections.append(section(f"attributes.{tomlkit.key(name).as_string()}", keys))
+    if not any(map(values_of, attributes.values())):
+        sections.append(_NO_ATTRIBUTES)
+    return "\n".join([_OPENING, *sections, _CLOSING])
 
 
-def _sample(
-    key: str, path: str, name_columns: Callable[[pa.Table], list[str]]
-) -> tuple[list[Key], pa.Table]:
-    with Job(None, load_config({"interactions": {"path": path}})) as job:
-        return _sample_on(job.engine, key, path, name_columns)
+def _with_names(sample: Sample, roles: dict[str, str]) -> tuple[Sample, dict[str, str]]:
+    """Where there is no header, each column that has a role takes its name."""
+    if sample.has_header:
+        return sample, roles
+    rows = sample.rows.rename_columns({column: role for role, column in roles.items()})
+    form = [*sample.form, Key("columns", rows.column_names, "there is no header")]
+    return sample._replace(form=form, rows=rows), {role: role for role in roles}
 
 
-def _sample_on(
-    engine: Engine, key: str, path: str, name_columns: Callable[[pa.Table], list[str]]
-) -> tuple[list[Key], pa.Table]:
-    """The keys that say how the table is written, and its first rows."""
-    form = [Key("path", path), *_text_keys(engine.storage, path)]
-
-    def opened(*further: Key) -> OpenTable:
-        table = Table(**_values([*form, *further]))
-        return open_table(engine, key, table, names=guessing.spellings())
-
-    table = opened()
-    if not isinstance(text := getattr(table.scan, "format", None), TextFormat):
-        return form, _first_rows(engine, table)
-    header = text.first.columns
-    if _is_data(header):
-        places = [f"column{place + 1}" for place in range(len(header))]
-        sample = _first_rows(engine, opened(Key("columns", places)))
-        sample = sample.rename_columns(name_columns(sample))
-        form.append(Key("columns", sample.column_names, "there is no header, so these are guesses"))
-    else:
-        sample = _first_rows(engine, table)
-    written = {text for column in sample.columns for text in column.unique().to_pylist()}
-    if nulls := sorted(written & {"null", "NULL", "\\N"}):
-        form.append(Key("missing", nulls, "stands for an empty field"))
-    return form, sample
-
-
-def _text_keys(storage: Storage, path: str) -> list[Key]:
-    """What must be said before a text file can be opened."""
-    states = [file.entry for file in data_files(storage, path) if file.entry.size]
-    head = (
-        storage.read(states[0].path, 0, _SAMPLE_BYTES)
-        if states and not is_packed(states[0].path)
-        else b""
-    )
-    if head.startswith((b"PAR1", b"{")):
-        return []
-    keys = [Key("separator", "::")] if b"::" in head.partition(b"\n")[0] else []
-    try:
-        codecs.getincrementaldecoder("utf-8")().decode(head)
-    except UnicodeDecodeError:
-        encoding = "utf-16" if head.startswith(codecs.BOM_UTF16_LE) else "latin-1"
-        keys.append(Key("encoding", encoding, "a guess: the file is not UTF-8"))
-    return keys
-
-
-def _is_data(header: tuple[str, ...]) -> bool:
-    """Whether the line that was taken for the header is a row: it has a number and few names."""
-    usual = set(map(guessing.plain, guessing.spellings()))
-    names = sum(guessing.plain(cell) in usual for cell in header)
-    return names < 2 and any(_DATUM.fullmatch(cell) for cell in header)
-
-
-def _first_rows(engine: Engine, table: OpenTable) -> pa.Table:
-    columns = list(dict.fromkeys(table.scan.schema.names))
-
-    def first(tables: Iterator[pa.Table], _: Tally) -> list[pa.Table]:
-        return [rows[:_SAMPLE_ROWS] for rows in islice(gathered(tables, _SAMPLE_ROWS), 1)]
-
-    for reading in table.scan.unsplit().start(engine, columns):
-        feed = reading.feed(first)
-        for rows in engine.collect(
-            feed._replace(source=1) if isinstance(feed.source, int) else feed
-        ):
-            return rows
-    raise InputError(f"{table.name} has no rows to draft a config from.")
-
-
-def _values(keys: list[Key]) -> dict[str, Any]:
-    return {key.name: key.value for key in keys}
-
-
-def _section(name: str, keys: list[Key]) -> str:
-    lines = [f"[{name}]"]
-    for key in keys:
-        line = f"{'' if key.active else '# '}{key.name} = {_toml(key)}"
-        lines.append(f"{line}  # {key.comment}" if key.comment else line)
-    return "\n".join(lines) + "\n"
-
-
-def _toml(key: Key) -> str:
-    if isinstance(key.value, dict):
-        inline = tomlkit.inline_table()
-        inline.update(key.value)
-        return inline.as_string()
-    value = tomlkit.string(key.value, literal=True) if key.name == "pattern" else key.value
-    return tomlkit.item(value).as_string()
+def _passed_over(sample: Sample, used: Collection[str | None]) -> str:
+    others = [name for name in sample.rows.column_names if name not in used]
+    return f"Passed over: {', '.join(others)}" if others else ""
