@@ -11,6 +11,8 @@ from adaptdiv_spark.data.job import Job
 from adaptdiv_spark.publishing import gates
 from adaptdiv_spark.publishing.publish import check_destination
 from adaptdiv_spark.recommendation import arms, training
+from adaptdiv_spark.report.display import Displayed
+from adaptdiv_spark.report.page import Table, Verdict
 from adaptdiv_spark.users.history import Users
 from adaptdiv_spark.users.profiles import Histogram, profiles_of
 from adaptdiv_spark.workflows.earlier_runs import check_experiment, shown_lists
@@ -18,7 +20,32 @@ from adaptdiv_spark.workflows.earlier_runs import check_experiment, shown_lists
 _EXAMPLE_VALUES = 3
 
 
-def check(job: Job) -> dict[str, Any]:
+class InputProfile(Displayed, dict[str, Any]):
+    """What `check` found. It is a dict, which a notebook shows as tables."""
+
+    def overview(self) -> tuple[Verdict, list[Table]]:
+        users, items, pairs = self["users"], self["items"], self["pairs"]
+        points = {
+            "Users": f"{users['total']:,}. {users['with_profile']:,} have a profile (median length "
+            f"{users['median_length'] or 0:g}, longest {users['longest']:,}), and "
+            f"{users['classed']:,} have enough for a quadrant.",
+            "Items": f"{items['catalogue']:,} in the catalogue, of which {items['eligible']:,} are "
+            f"eligible and {items['unseen']:,} are not in the log. The log has "
+            f"{items['outside_catalogue']:,} others.",
+            "Pairs of user and item": f"{pairs['total']:,}, of which {pairs['positive']:,} are "
+            "positive.",
+        }
+        if self["newest_row"]:
+            points["Newest row"] = self["newest_row"]
+        counts = [[key, f"{n['read']:,}", f"{n['kept']:,}"] for key, n in self["rows"].items()]
+        tables = [Table("Tables", ["Table", "rows", "kept"], counts)]
+        if rows := [_attribute_row(*item) for item in self["attributes"].items()]:
+            header = ["Attribute", "values", "items with one", "commonest"]
+            tables.append(Table("Attributes", header, rows))
+        return Verdict("The config and the input are fit to run.", points), tables
+
+
+def check(job: Job) -> InputProfile:
     """Raise whatever `run` would raise before training, and else return a profile of the input."""
     dataset = checked_dataset(job, trains=True, publishes=True)
     with job.stage("profile"):
@@ -44,7 +71,7 @@ def check(job: Job) -> dict[str, Any]:
         "exclude": dataset.inputs.exclude,
         "attributes": {name: _describe(dataset, name) for name in dataset.attribute_values},
     }
-    return profile | job.record()
+    return InputProfile(profile | job.record())
 
 
 def checked_dataset(job: Job, *, trains: bool, publishes: bool) -> Dataset:
@@ -61,6 +88,11 @@ def checked_dataset(job: Job, *, trains: bool, publishes: bool) -> Dataset:
     if publishes:
         gates.check_input(dataset)
     return dataset
+
+
+def _attribute_row(name: str, found: dict[str, Any]) -> list[str]:
+    shares = (f"{value[:30]} {share:.0%}" for value, share in found["commonest"].items())
+    return [name, f"{found['values']:,}", f"{found['items_with_value']:.0%}", ", ".join(shares)]
 
 
 def _profile_lengths(users: Users, in_catalogue: Array) -> Histogram:
