@@ -265,7 +265,7 @@ def _line_at(text: bytes, start: int) -> bytes:
 def _is_full_row(line: str, separator: str, header: Sequence[str]) -> bool:
     cells = cells_of(line, separator, quoted=True)
     filled = sum(bool(cell.strip()) for cell in cells)
-    return len(cells) == len(header) and filled > 1 and not line.startswith("#")
+    return len(cells) == len(header) and filled > max(1, len(cells) / 2) and not line.startswith("#")
 
 
 def _plain_utf8(chunk: bytes, layout: Layout) -> bytes:

@@ -358,7 +358,7 @@ def _layout(head: bytes, file: DataFile, key: str, table: Table, wanted: Sequenc
     for signature, advice in _SIGNATURES.items():
         if re.match(signature, head, re.DOTALL):
             raise InputError(f"{file.name} is not text, but {advice.format(key=key)}.")
-    if b"\0" in head[:1024] and table.encoding == "utf-8":
+    if head[:1024].count(0) > 1 and table.encoding == "utf-8":
         raise InputError(
             f"{file.name} holds zero bytes, so is a binary file or not UTF-8. Write the table as "
             f'CSV or Parquet or, if it is UTF-16 text, set {key}.encoding = "utf-16".'
