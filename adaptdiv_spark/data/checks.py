@@ -62,6 +62,10 @@ def check_dataset(dataset: "Dataset") -> None:
             f"{tables[_LOG].name} and the catalogue have {dataset.items:,} items; the limit is "
             f"{MAX_ITEMS:,}. Check interactions.item, or drop rare items with interactions.query."
         )
+    if "items" in tables and (
+        error := spellings.rounded_id(dataset.item_ids, tables["items"].name)
+    ):
+        raise InputError(error)
     _check_times(dataset)
     _check_placeholders(dataset)
     for matches in (_user_matches(dataset), _item_matches(dataset)):

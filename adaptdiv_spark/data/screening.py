@@ -12,24 +12,28 @@ from adaptdiv_spark.arrays import Array
 from adaptdiv_spark.config.tables import CandidateTable
 from adaptdiv_spark.reading import scores
 from adaptdiv_spark.reading.records import Reader
-from adaptdiv_spark.reading.spellings import is_placeholder
+from adaptdiv_spark.reading.spellings import is_placeholder, rounded_id
 from adaptdiv_spark.reading.tally import Tally, UserIds
+from adaptdiv_spark.users.grouping import Part
 from adaptdiv_spark.users.rows import Rows
 
 _SERVED = {"log", "test", "candidates", "users"}
 _MATCHED_TO = {"test": {"log"}, "blocked": _SERVED, "shown": _SERVED}
 
 
-def screened(rows: Rows, reader: Reader, tally: Tally) -> Rows:
-    """The rows without masked scores, and each with a time if the table has times."""
+def screened(part: Part, ids: pa.StringArray, reader: Reader, tally: Tally) -> Part:
+    """The part without masked scores, and with a time for each row if the table has times."""
+    rows = part.rows
+    for own in (ids.filter(rows.lengths > 0), part.item_ids):
+        tally.error = tally.error or rounded_id(own, reader.name)
     if isinstance(reader.table, CandidateTable) and len(rows.items):
         scores.doubt_direction(rows, reader.name, reader.key, reader.table, tally)
         masked = scores.masked(rows)
         tally.take_back("masked score", masked.sum())
-        return rows.where(~masked)
+        rows = rows.where(~masked)
     if rows.times is not None and (untimed := np.isnan(rows.times)).any():
-        return replace(rows, times=np.where(untimed, _stand_in_times(rows), rows.times))
-    return rows
+        rows = replace(rows, times=np.where(untimed, _stand_in_times(rows), rows.times))
+    return replace(part, rows=rows)
 
 
 def user_ids(ids: pa.StringArray, field: str, rows: Rows, present: Mapping[str, Array]) -> UserIds:

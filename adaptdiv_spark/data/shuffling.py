@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -133,7 +132,7 @@ def _build(
     present = {name: part.rows.lengths > 0 for name, part in found.items()}
     for name, part in found.items():
         tally = Tally(users=screening.user_ids(ids, name, part.rows, present))
-        parts[name] = replace(part, rows=screening.screened(part.rows, readers[name], tally))
+        parts[name] = screening.screened(part, ids, readers[name], tally)
         tallies = add(tallies, {name: tally})
     if showings:
         parts["shown"] = published.joined(showings, keys)

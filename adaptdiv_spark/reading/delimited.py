@@ -265,14 +265,17 @@ def _line_at(text: bytes, start: int) -> bytes:
 def _is_full_row(line: str, separator: str, header: Sequence[str]) -> bool:
     cells = cells_of(line, separator, quoted=True)
     filled = sum(bool(cell.strip()) for cell in cells)
-    return len(cells) == len(header) and filled > max(1, len(cells) / 2) and not line.startswith("#")
+    return (
+        len(cells) == len(header) and filled > max(1, len(cells) / 2) and not line.startswith("#")
+    )
 
 
 def _plain_utf8(chunk: bytes, layout: Layout) -> bytes:
     """The chunk with a delimiter of one byte, and no byte order mark at the start of a line."""
     if layout.table.encoding != "utf-8" or not chunk.isascii():
-        text = _decode(chunk, layout).removeprefix("\ufeff")
-        chunk = text.replace("\n\ufeff", "\n").replace("\r\ufeff", "\r").encode()
+        text = _decode(chunk, layout)
+        if layout.table.encoding != "utf-8" or "\ufeff" in text:
+            chunk = re.sub("(?<![^\r\n])\ufeff", "", text).encode()
     if layout.delimiter != layout.separator:
         if layout.delimiter.encode() in chunk:
             raise InputError(

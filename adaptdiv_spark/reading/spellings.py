@@ -38,6 +38,17 @@ def is_placeholder(ids: pa.StringArray) -> Array:
     return pc.is_in(ids, pa.array(PLACEHOLDERS)).to_numpy(zero_copy_only=False)
 
 
+def rounded_id(ids: pa.StringArray, name: str) -> str | None:
+    """An error's message, if a spreadsheet has rounded an id to the like of `4.39801E+10`."""
+    found = ids.filter(pc.match_substring_regex(ids, r"^\d([.,]\d+)?[eE]\+\d\d$"))
+    if not len(found):
+        return None
+    return (
+        f"{name} has the id {found[0].as_py()!r}, a number that has lost digits. Export the column "
+        "again, as text."
+    )
+
+
 def loosened(ids: pa.StringArray) -> pa.StringArray:
     """One spelling for all that exports and spreadsheets make of an id.
 

@@ -101,6 +101,14 @@ def test_parquet_files_need_agree_only_in_the_columns_in_use(run, session):
     assert_stops(run({}, interactions=keys), "b.parquet", "'item'")
 
 
+def test_nanosecond_times_pass_through_a_query(spark, run):
+    times = pa.array([1_700_000_000_123_456_789] * 3, pa.timestamp("ns"))
+    write({"log.parquet": ROWS.append_column("at", times)})
+    keys = {"path": "log.parquet", "time": "at", "query": "SELECT * FROM source"}
+    done = run({}, interactions=keys)
+    assert (done.lists, done.record["newest_row"][:19]) == (LISTS, "2023-11-14T22:13:20")
+
+
 def test_a_streaming_sink_is_read_by_its_log(run):
     def batch(*names):
         added = (json.dumps({"path": f"file:///elsewhere/log/{name}"}) for name in names)

@@ -78,6 +78,14 @@ def test_a_log_with_some_ids_as_floats_stops(run, sections, more, shown):
     assert_stops(run({"log": f"{LOG} {more}"}, **sections), "log.csv", shown)
 
 
+@pytest.mark.parametrize(
+    ("table", "rows"),
+    [("log", f"{LOG} 4.4E+10,10"), ("log", f"{LOG} 1,4.4E+10"), ("items", "item 10 4.4E+10")],
+)
+def test_an_id_that_a_spreadsheet_rounded_stops(run, table, rows):
+    assert_stops(run({"log": LOG, table: rows}), f"{table}.csv", "4.4E+10")
+
+
 def test_a_log_with_all_ids_as_floats_needs_no_mending(run):
     done = run({"log": "user,item 1.0,10.0 2.0,10.0 2.0,11.0"}, items=None)
     assert done.lists == {"1.0": ["11.0"]}
@@ -91,7 +99,7 @@ def test_candidates_outside_the_catalogue_are_counted_unless_misspelt(run):
     assert_stops(done, "scores.csv", "'014'", "'14'")
 
 
-@pytest.mark.parametrize("score", ["-3.4028235e+38"])
+@pytest.mark.parametrize("score", ["-3.4028235e+38", "0"])
 def test_padding_is_never_published(run, score):
     scores = f"user,item,score 1,11,0.9 1,-1,{score} 2,null,{score}"
     done = run({"log": LOG, "scores": scores}, candidates=SCORES, items=None, rerank={"count": 5})
