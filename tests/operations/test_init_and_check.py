@@ -185,9 +185,9 @@ CATALOGUES = {
     "Python lists": ("id,tags", "{0},\"['Odd', '{1}']\"", {"odd", "calm", "loud"}),
     "row numbers first": ("id,code,genre", "10{0},{0},{1}", {"calm", "loud"}),
     "no header, and dates": ("", "{0}|Film {0}|01-Jan-199{2}|{1}", {"calm", "loud"}),
-    "nested arrays, and pictures": (
+    "arrays, and pictures": (
         "",
-        '{{"item": {0}, "categories": [["Home", "{1}"]], "image": ["a,b_{2}.jpg"]}}',
+        '{{"item": {0}, "categories": ["Home", "{1}"], "image": ["a,b_{2}.jpg"]}}',
         {"home", "calm", "loud"},
     ),
 }
@@ -215,6 +215,7 @@ def test_a_drafted_attribute_has_the_catalogues_values(adaptdiv, header, row, va
         ("id,a,b,c,all", "{0},{2},{2},{2},1", "flags", {"a", "b", "c"}),
         (*CATALOGUES["JSON objects"][:2], "names", {"calm", "loud"}),
         ("", '{{"item": {0}, "genres": [{{"name": "{1}"}}]}}', "names", {"calm", "loud"}),
+        ("", '{{"item": {0}, "categories": [["Home", "{1}"]]}}', "flat", {"home", "calm", "loud"}),
     ],
 )
 def test_the_query_that_a_comment_suggests_works(spark, adaptdiv, header, row, column, values):
