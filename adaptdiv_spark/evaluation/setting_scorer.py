@@ -1,5 +1,6 @@
 """Scores settings by the thousand, on a sample of users whose candidates are computed once."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -24,13 +25,14 @@ from adaptdiv_spark.metrics.inference import Moments
 from adaptdiv_spark.metrics.list_batch import ItemStats, ListBatch
 from adaptdiv_spark.recommendation.planning import USER_BATCH_PARTS, served_users, user_batch_of
 from adaptdiv_spark.recommendation.samples import PriceSample
-from adaptdiv_spark.rerank.exposure import OWN_ORDER, Spread, with_prices
+from adaptdiv_spark.rerank.exposure import OWN_ORDER, Spread, Widening, stacked, with_prices
 from adaptdiv_spark.rerank.pools import Pool
 from adaptdiv_spark.rerank.reranker import Plan, Reranker, UserBatch
 from adaptdiv_spark.rerank.settings import SettingArrays
 from adaptdiv_spark.tuning.search import Setting
 from adaptdiv_spark.users.rows import Rows
 
+_MOST_TRIES = 4
 _EXPOSURES_A_PASS = 2**22
 
 _Draw = tuple[Plan, pa.StringArray, float]
@@ -91,21 +93,45 @@ class SettingScorer:
             reranks, exposures = zip(*tried[first : first + step], strict=True)
             self._begun += len(reranks)
             self._job.progress.detail = f"{self._begun:,} settings begun"
-            found, spreads = self._figures(
-                with_prices(SettingArrays.of(reranks), exposures, self._prices)
-            )
-            allowed = [
-                not exposure.keeps_spread or spread.reaches(self._floor)
-                for exposure, spread in zip(exposures, spreads, strict=True)
-            ]
-            figures.append(np.c_[found, allowed])
+            settings = with_prices(SettingArrays.of(reranks), exposures, self._prices)
+            figures.append(self._widened(settings, [one.keeps_spread for one in exposures]))
         return np.vstack(figures)
 
-    @cached_property
-    def _floor(self) -> Spread:
-        return Spread(*map(min, *self._figures(SettingArrays.of([None, OWN_ORDER]))[1]))
+    def _widened(self, settings: SettingArrays, keeps_spread: list[bool]) -> Array:
+        """As a run would, mend the prices of narrow lists, though in fewer tries."""
+        figures, rows = np.zeros((len(keeps_spread), 4)), np.arange(len(keeps_spread))
+        widenings: dict[int, Widening] = defaultdict(
+            lambda: Widening(self._plan.eligible, self._prices.span)
+        )
+        for _ in range(_MOST_TRIES):
+            figures[rows, :3], exposures = self._figures(settings)
+            figures[rows, 3] = [
+                not keeps_spread[row] or self._spread(exposure).reaches(*self._floors)
+                for row, exposure in zip(rows, exposures, strict=True)
+            ]
+            if not len(narrow := np.flatnonzero(figures[rows, 3] == 0)):
+                break
+            mended = [
+                widenings[rows[n]].moved(settings.take([n]), exposures[n], self._own_orders[1])
+                for n in narrow
+            ]
+            settings, rows = stacked(mended), rows[narrow]
+        return figures
 
-    def _figures(self, settings: SettingArrays) -> tuple[Array, list[Spread]]:
+    @cached_property
+    def _own_orders(self) -> Array:
+        """(2, items) the exposure of the candidates' order, without and with the rules."""
+        return self._figures(SettingArrays.of([None, OWN_ORDER]))[1]
+
+    @cached_property
+    def _floors(self) -> list[Spread]:
+        return list(map(self._spread, self._own_orders))
+
+    def _spread(self, exposure: Array) -> Spread:
+        return Spread.of(exposure, self._plan.in_catalogue)
+
+    def _figures(self, settings: SettingArrays) -> tuple[Array, Array]:
+        """(settings, 3) the scores and the standard error, and (settings, items) exposure."""
         shared = _Shared(self._plan, self._item_stats, self._names, settings)
         before, change, moments, exposures, lists = self._blocks.sum(_sums, shared)
         metric, diversity = metrics.find(self._names[1]), moments.mean
@@ -113,8 +139,7 @@ class SettingScorer:
             by_setting = zip(exposures, lists, strict=True)
             diversity = [metric.function(*sums, self._item_stats) for sums in by_setting]
         scores = np.c_[before.mean + change.mean, diversity] * self.signs
-        spreads = [Spread.of(exposure, self._plan.in_catalogue) for exposure in exposures]
-        return np.nan_to_num(np.c_[scores, change.standard_error]), spreads
+        return np.nan_to_num(np.c_[scores, change.standard_error]), exposures
 
 
 def _draw(dataset: TrainingPart, plan: Plan, tune: Tune) -> _Draw:

@@ -30,11 +30,14 @@ Made = TypeVar("Made")
 BEFORE, AFTER = 0, 1
 """The rows of the settings that `settle` makes lists with."""
 
+_SAVED = ("relevance_weight", "noise")
 _MOST_TRIES = 12
 _MOST_SAMPLE_STEPS = 100
 _MOST_WIDE_STEPS = 6
 _LISTS_AT_THE_CAP = 1_600  # an item's share is then known to 2.5%
 _WIDE_SHARE = 1 / 8
+_FEWEST_TRIED = 10_000
+_FURTHER_TRIED = 1 / 100
 
 
 def check_cap(dataset: Dataset, config: Config) -> None:
@@ -67,8 +70,11 @@ def settle(
     tolls = Tolls(np.array([cap]), dataset.items)
     with dataset.job.stage("price"):
         setting = with_prices(SettingArrays.of([config.rerank]), [wanted], sample)
-        setting = _within_cap(setting, cap, sample, tolls) if wanted.max_share else setting
-        widening = Widening(plan.eligible, sample.span)
+        widening = Widening(plan.eligible, sample.span if wanted.keeps_spread else 1)
+        if wanted.max_share:
+            setting = _within_cap(setting, cap, sample, tolls)
+        elif wanted.keeps_spread:
+            setting = _wide_enough(setting, sample, widening)
     sample.release()
 
     for tries in range(1, _MOST_TRIES + 1):
@@ -108,7 +114,8 @@ def saved_prices(settings: SettingArrays, item_ids: pa.StringArray) -> dict[str,
     prices = settings.prices[AFTER]
     priced = np.flatnonzero(prices)
     by_item = zip(item_ids.take(priced).to_pylist(), prices[priced].tolist(), strict=True)
-    return {"noise": float(settings.noise[AFTER]), "prices": dict(by_item)}
+    numbers = {key: float(getattr(settings, key)[AFTER]) for key in _SAVED}
+    return numbers | {"prices": dict(by_item)}
 
 
 def restored_settings(
@@ -120,7 +127,8 @@ def restored_settings(
         return SettingArrays.of([OWN_ORDER]) if saved else setting
     places = numbers_of(item_ids, pa.array(list(saved["prices"]), pa.string()))
     prices = np.array([*saved["prices"].values(), 0.0])[places]
-    return setting._replace(prices=prices[None], noise=np.array([saved["noise"]], float))
+    numbers = {key: np.array([saved[key]], float) for key in _SAVED if key in saved}
+    return setting._replace(prices=prices[None], **numbers)
 
 
 class _Floor:
@@ -142,7 +150,7 @@ class _Floor:
         if after.reaches(before):
             return True
         ruled = Spread.of(self.own_order(exposure), self._in_catalogue)
-        return after.reaches(Spread(*map(min, before, ruled)))
+        return after.reaches(before, ruled)
 
 
 def _within_cap(
@@ -164,6 +172,20 @@ def _within_cap(
         setting = tolls.raised(setting, shares, aim)
         if is_wide and shares.max() <= cap * (1 + TOLERANCE):
             break  # the step just taken makes up the rest, and to check it would cost a pass
+    return setting
+
+
+def _wide_enough(setting: SettingArrays, sample: PriceSample, widening: Widening) -> SettingArrays:
+    """Where a pass over everybody is dear, mend the prices on a sample first."""
+    users = _FEWEST_TRIED + _FURTHER_TRIED * sample.everybody
+    is_worth = setting.prices.size and users <= _WIDE_SHARE * sample.everybody
+    for _ in range(_MOST_WIDE_STEPS if is_worth else 0):
+        others = SettingArrays.of([None, OWN_ORDER])
+        exposure = sample.exposure_among(users, stacked([others, setting]))[0]
+        before, ruled, after = (Spread.of(row, sample.in_catalogue) for row in exposure)
+        if after.reaches(before, ruled):
+            break
+        setting = widening.moved(setting, exposure[2], exposure[1])
     return setting
 
 

@@ -1,7 +1,7 @@
 """Seeded samples of the users, left in their blocks, and what their lists show of each item."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
@@ -17,9 +17,6 @@ from adaptdiv_spark.rerank.pools import Pool
 from adaptdiv_spark.rerank.reranker import Plan, Reranker, UserBatch
 from adaptdiv_spark.rerank.settings import SettingArrays
 
-_FEWEST_COUNTED = 10_000
-_FURTHER_COUNTED = 1 / 64
-_COUNTED_LENGTHS = 3
 _MOST_KEPT_USERS = 30_000
 _MOST_KEPT_CANDIDATES = 2**24
 _USERS_A_STEP = 4_000
@@ -59,14 +56,9 @@ class PriceSample:
         )
         self.users = min(self.everybody, _MOST_KEPT_USERS, _MOST_KEPT_CANDIDATES // plan.depth)
         """About so many users' candidates are kept, once `shares` is asked for."""
-
-    @cached_property
-    def own_exposure(self) -> Array:
-        length = self._plan.rerank.count
-        plan = replace(self._plan, depth=min(_COUNTED_LENGTHS * length, self._plan.depth))
-        draw = self._draw(_FEWEST_COUNTED + _FURTHER_COUNTED * self.everybody, plan)
-        found = self._blocks.sum(_own_exposure, draw)
-        return np.zeros(len(plan.eligible)) if found is None else found
+        given = None if plan.model else dataset.table_counts.get("candidates")
+        counts = given.items.counts(dataset.item_ids).seen if given else dataset.counts.weighted
+        self.commonness = counts * plan.eligible
 
     @cached_property
     def span(self) -> float:
@@ -105,24 +97,6 @@ def _drawn(block: Block, plan: Plan, share: float) -> Array:
     """A key's top bits choose its block, so a small sample lies in a few of the blocks."""
     served = served_users(block, plan)
     return served[(block.keys[served] << _SPREAD_BITS) / 2.0**64 <= share]
-
-
-def _own_exposure(block: Block, draw: _Draw) -> Array | None:
-    """A candidate counts less the further it is from the list, so that a swap changes little.
-
-    Wholly popular lists do not count: no price moves them unless it comes with noise.
-    """
-    plan = draw.plan
-    if not len(users := _drawn(block, draw.plan, draw.share)):
-        return None
-    weights = 1 / (1 + (np.arange(plan.depth) / plan.rerank.count) ** 4)
-    items, counts = [np.empty(0, np.int32)], [np.empty(0)]
-    for pool in Reranker(plan, user_batch_of(block, draw.item_ids, users)).first_pools():
-        if not pool.popular:
-            rows, places = np.nonzero(np.arange(plan.depth) < pool.sizes[:, None])
-            items.append(pool.items[rows, places])
-            counts.append(weights[places])
-    return np.bincount(np.concatenate(items), np.concatenate(counts), len(plan.eligible))
 
 
 def _keep(block: Block, draw: _Draw) -> _Kept:

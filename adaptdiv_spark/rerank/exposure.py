@@ -1,7 +1,7 @@
 """Exposure control: a price on each item, which every user's gain for the item falls by.
 
-Default prices follow from how often the candidates' own order shows each item. Those for a cap or
-for a given strength are learnt in steps, from the lists that they lead to.
+Default prices follow from how common each item is, and `Widening` mends them where lists still
+come out narrow. Those for a cap or a given strength are learnt in steps, from the lists they give.
 
 Prices alone would move identical users together, so learnt prices come with seeded Gumbel noise on
 each gain. With noise of scale σ, an item's share of the lists falls by a factor e for each σ of
@@ -24,8 +24,8 @@ TOLERANCE = 0.1
 """The share of `max_share` by which an item may pass it."""
 AIM = 0.97
 """The share of `max_share` that prices aim at."""
-DEFAULT_PRICE = 0.5
-"""What the most shown item pays by default, in units of variety."""
+DEFAULT_PRICE = 0.15
+"""What the commonest item pays by default, in units of variety."""
 OWN_ORDER = Rerank(method="none")
 """The candidates' order under the config's rules."""
 
@@ -33,7 +33,9 @@ _NOISE = 0.01
 _WIDEST_NOISE = 0.15
 _STEPS = 30
 _WIDENING = 0.15
-_EVENING = 0.5
+_EVENING = (0.1, 0.4, 0.7)
+_WIDENING_NOISE = 0.06
+_TRIES_AT_FULL_VARIETY = 6
 _ROUNDING = 1e-12
 
 
@@ -70,18 +72,17 @@ class Spread(NamedTuple):
         shown = exposure[in_catalogue]
         return cls(coverage(shown), gini_equity(shown), -float(shown.max()))
 
-    def reaches(self, floor: "Spread") -> bool:
-        return all(own >= least - _ROUNDING for own, least in zip(self, floor, strict=True))
+    def reaches(self, *floors: "Spread") -> bool:
+        """Whether each figure is at least the lowest that the floors have."""
+        return bool((np.array(self) >= np.min(floors, axis=0) - _ROUNDING).all())
 
 
 class Sample(Protocol):
     """The users from whom prices are learnt."""
 
     in_catalogue: Array
-
-    @property
-    def own_exposure(self) -> Array:
-        """(items,) how much the candidates' own order shows each item."""
+    commonness: Array
+    """(items,) how many users have each item: among their given candidates, else in the log."""
 
     @property
     def span(self) -> float:
@@ -96,11 +97,6 @@ def depth_for(exposure: Exposure, length: int) -> int:
     return int(np.ceil(1.5 * length / exposure.max_share)) if exposure.max_share else 0
 
 
-def scaled_log(exposure: Array) -> Array:
-    """0 for an item that is never shown, and 1 for the most shown."""
-    return np.log1p(exposure) / np.log1p(max(exposure.max(), 1))
-
-
 def with_prices(
     settings: SettingArrays, exposures: Sequence[Exposure], sample: Sample
 ) -> SettingArrays:
@@ -110,7 +106,7 @@ def with_prices(
     learnt = [row for row, exposure in enumerate(exposures) if exposure.is_learnt]
     if not (learnt or weights.any()):
         return settings
-    base = scaled_log(sample.own_exposure) if weights.any() else np.zeros(len(sample.in_catalogue))
+    base = np.log1p(sample.commonness) / np.log1p(max(sample.commonness.max(), 1))
     settings = settings._replace(prices=np.outer(weights, base), noise=np.zeros(len(exposures)))
     if learnt:
         found = _learn(settings.take(learnt), [exposures[row] for row in learnt], sample)
@@ -131,26 +127,33 @@ def stacked(parts: Sequence[SettingArrays]) -> SettingArrays:
 class Widening:
     """Moves one setting's prices until its lists are spread as widely as some others.
 
-    The item that is shown nth most aims at the exposure of the nth among the others, made
-    more even. Its steps grow while they point the same way, and shrink when they turn.
+    The item that is shown nth most aims at the exposure of the nth among the others, made a little
+    more even. So a small shortfall causes a small change. Each further try aims more evenly and
+    adds noise, which parts users who would all turn to one item. Late tries give up variety too.
     """
 
     def __init__(self, eligible: Array, span: float) -> None:
-        self._items, self._span = np.flatnonzero(eligible), span
+        self._items, self._span, self._tries = np.flatnonzero(eligible), span, 0
         self._pace, self._last = np.ones(len(self._items)), np.zeros(len(self._items))
 
     def moved(self, setting: SettingArrays, exposure: Array, others: Array) -> SettingArrays:
         shown, ladder = exposure[self._items], np.sort(others[self._items])
-        ladder = (1 - _EVENING) * ladder + _EVENING * ladder.mean()
+        ladder = ladder + _EVENING[min(self._tries, len(_EVENING) - 1)] * (ladder.mean() - ladder)
         # Items that are shown equally share the mean of their rungs.
         _, groups, sizes = np.unique(shown, return_inverse=True, return_counts=True)
         targets = (np.add.reduceat(ladder, sizes.cumsum() - sizes) / sizes)[groups]
-        excess = np.log((shown + 2) / (targets + 2))
+        excess = np.log(np.maximum((shown + 2) / (targets + 2), 0.5))
+        # An item's steps grow while they point the same way, and shrink when they turn.
         self._pace *= np.choose(np.sign(excess * self._last).astype(int) + 1, [0.5, 1, 1.4])
-        self._pace, self._last, unit = self._pace.clip(0.03, 8), excess, _units(setting, self._span)
+        self._pace, self._last, unit = self._pace.clip(0.03, 4), excess, _units(setting, self._span)
         prices = np.zeros((1, len(exposure))) + (setting.prices if setting.prices.size else 0)
         prices[0, self._items] += _WIDENING * unit * self._pace * excess
-        return setting._replace(prices=prices, noise=_NOISE * unit)
+        noise = np.maximum(setting.noise, unit * min(_NOISE * self._tries**2, _WIDENING_NOISE))
+        self._tries += 1
+        if self._tries > _TRIES_AT_FULL_VARIETY:
+            setting = setting._replace(relevance_weight=(1 + setting.relevance_weight) / 2)
+            prices /= 2
+        return setting._replace(prices=prices, noise=noise)
 
 
 class Tolls:
