@@ -24,7 +24,7 @@ TOLERANCE = 0.1
 """The share of `max_share` by which an item may pass it."""
 AIM = 0.97
 """The share of `max_share` that prices aim at."""
-DEFAULT_PRICE = 0.15
+DEFAULT_PRICE = 0.1
 """What the commonest item pays by default, in units of variety."""
 OWN_ORDER = Rerank(method="none")
 """The candidates' order under the config's rules."""
@@ -33,7 +33,7 @@ _NOISE = 0.01
 _WIDEST_NOISE = 0.15
 _STEPS = 30
 _WIDENING = 0.15
-_EVENING = (0.1, 0.4, 0.7)
+_EVENING = (0.1, 0.15, 0.4, 0.7)
 _WIDENING_NOISE = 0.06
 _TRIES_AT_FULL_VARIETY = 6
 _ROUNDING = 1e-12
