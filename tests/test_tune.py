@@ -77,7 +77,7 @@ def test_the_test_part_has_no_say_in_the_pick(tmp_path):
         "diversity": "epc",
         "methods": ["dpp", "mmr_max"],
         "max_users": 60,
-        "caution": 0,
+        "max_loss": 0.8,
     }
     config, _, test = write_cut_shop(tmp_path, tune=keys)
     before = tune(None, config)

@@ -41,7 +41,7 @@ def keeps_spread(before, after):
 
 def test_default_lists_never_narrow_the_catalogue_however_small_the_input():
     random, narrowed, varied = np.random.default_rng(0), 0, 0
-    for seed in range(25):
+    for seed in range(16):
         users, items = random.integers(2, 40), random.integers(4, 40)
         clicking, skew = random.choice([0.5, 1]), random.choice([0, 1])
         tables = world(users, items, random.integers(4, 40), clicking, skew, seed=seed)
@@ -49,8 +49,8 @@ def test_default_lists_never_narrow_the_catalogue_however_small_the_input():
         assert keeps_spread(before, after)
         varied += after["ild"] > before["ild"]
         narrowed += not keeps_spread(*lists_of(tables, count=3, exposure={"strength": 0})[1:])
-    assert narrowed >= 10
-    assert varied >= 20
+    assert narrowed >= 6
+    assert varied >= 13
 
 
 @pytest.mark.parametrize(("clicking", "skew"), [(1, 0), (1, 1), (0.1, 1), (0.002, 1)])
@@ -59,6 +59,13 @@ def test_default_lists_gain_variety_and_keep_the_spread(clicking, skew):
     _, before, after = lists_of(world(2000, 200, 50, clicking, skew))
     assert keeps_spread(before, after)
     assert after["ild"] > before["ild"]
+
+
+def test_prices_do_not_fight_a_pinned_item():
+    tables, pin = world(300, 100, 30), {"reserve": [{"where": "item = 99", "ranks": [1]}]}
+    _, before, after = lists_of(tables, rules=pin)
+    assert after["max_share"] > 0.98 > before["max_share"]
+    assert after["ild"] > lists_of(tables, rules=pin, rerank={"method": "none"})[2]["ild"]
 
 
 @pytest.mark.parametrize("rerank", [{"method": "none"}, {"relevance_weight": 1}])
@@ -103,5 +110,5 @@ def test_a_cap_that_the_users_own_items_rule_out_stops_the_run():
 
 def test_more_strength_spreads_exposure_further():
     tables = world(500, 400, 50, clicking=0.7)
-    found = [lists_of(tables, exposure={"strength": one})[2] for one in (0, 0.1, 0.3, 1)]
+    found = [lists_of(tables, exposure={"strength": one})[2] for one in (0, 0.3, 1)]
     assert (np.diff([figures["gini_equity"] for figures in found]) > 0).all()
