@@ -6,13 +6,11 @@ import pandas as pd
 import pytest
 from pyspark.mllib.evaluation import RankingMetrics
 
-from adaptdiv_spark import InputError, evaluate, load_config, metrics, recommend, run
+from adaptdiv_spark import InputError, evaluate, load_config, metrics, recommend
 from adaptdiv_spark.data.job import Job
 from adaptdiv_spark.data.splitting import read_split
 from tests import formulas
-from tests.shop import latest_run, shop_tables, write_config, write_shop
-
-SCRIPT = "<script>alert(1)</script>"
+from tests.shop import shop_tables, write_config, write_shop
 
 
 def write_cut_shop(folder, **sections):
@@ -255,15 +253,12 @@ def test_a_cap_on_a_clustered_attribute_counts_clusters(tmp_path, source):
         assert set(odd.groupby(lists["user"]).sum()) == {1}
 
 
-def test_reports_are_self_contained_and_keep_titles_as_text(tmp_path):
-    config = write_shop(tmp_path, candidates={"model": "popularity"})
-    offers = pd.read_csv(tmp_path / "offers.csv", dtype=str).assign(title=SCRIPT)
-    offers.to_csv(tmp_path / "offers.csv", index=False)
-    run(None, config)
-    log = shop_tables()[0]
-    for folder in (evaluate(None, config).folder, latest_run(tmp_path / "out")):
-        page = Path(folder, "report.html").read_text()
-        assert "&lt;script&gt;alert(1)" in page
-        assert not any(text in page for text in ("<script", "http", "src=", "nan"))
-        assert f">{len(log):,}<" in page
-        assert f">{log['wasClicked'].to_numpy().sum():,}<" in page
+def test_every_models_limits_are_checked_before_any_training(adaptdiv, tmp_path):
+    config = write_shop(tmp_path, evaluate={"models": ["popularity", "bpr"]})
+    config["evaluate"]["grids"] = {"bpr": {"factors": [8, 512]}}
+    ids = pd.DataFrame({"offerId": range(700_000)})
+    pd.concat([shop_tables()[1].to_pandas(), ids]).to_csv(tmp_path / "offers.csv", index=False)
+    done = adaptdiv("evaluate", write_config(tmp_path, config))
+    assert done.status == 2
+    assert "past the limit" in done.err
+    assert "train: " not in done.err

@@ -1,10 +1,11 @@
 """The verdict and the tables of a run. They come from its record alone."""
 
 from collections.abc import Mapping, Sequence
+from datetime import datetime
 from typing import Any
 
 from adaptdiv_spark.metrics import METRICS
-from adaptdiv_spark.report.page import Table, Verdict
+from adaptdiv_spark.report.page import Cell, Table, Verdict
 from adaptdiv_spark.report.wording import Change, figure, heading, listed, what_changed
 
 Record = Mapping[str, Any]
@@ -36,16 +37,39 @@ def arms_table(record: Record) -> list[Table]:
     return [Table("The experiment's arms", header, rows, note, wide=True)] if rows else []
 
 
+def rules_table(record: Record) -> list[Table]:
+    rules, rows = record.get("rules", {}), []
+    if match := rules.get("match"):
+        rows.append(
+            ["match", f"{match['users_with_unknown_value']:,} users have a value that no item has."]
+        )
+    if boost := rules.get("boost"):
+        rows.append(
+            ["boost", f"{boost['raised']:,} items are raised, and {boost['lowered']:,} lowered."]
+        )
+    for reserve in rules.get("reserve", []):
+        did = (
+            f"{reserve['items_served']:,} of its {reserve['items']:,} items fill "
+            f"{reserve['places']:,} slots. {reserve['lists_unmet']:,} lists fall short."
+        )
+        rows.append([Cell("reserve", detail=reserve["where"]), did])
+    if fatigue := rules.get("fatigue"):
+        did = (
+            f"{fatigue['users_with_ignored']:,} users ignored {fatigue['ignored_pairs']:,} items "
+            f"that they were shown, of which {fatigue['barred_pairs']:,} are barred."
+        )
+        rows.append(["fatigue", did])
+    return [Table("What the rules did", [], rows, labels=2)] if rows else []
+
+
 def trend_table(records: Sequence[Record]) -> list[Table]:
     """The newest first. Nothing for a first run."""
     rows = [
         [
-            (record["config"]["interactions"].get("as_of") or record["started"])[:16].replace(
-                "T", " "
-            ),
+            _moment(record),
             f"{record['users']['served']:,}",
             "-" if record.get("list_change") is None else f"{record['list_change']:.0%}",
-            *_figures(record["diversity"]["reranked"]),
+            *_figures(record.get("diversity", {}).get("reranked", {})),
         ]
         for record in records
     ]
@@ -81,6 +105,11 @@ def _verdict(record: Record, changes: Sequence[Change]) -> Verdict:
         "Whether to ship": advice,
     }
     return Verdict(f"{served} {finding}", points, "mixed" if worse else "good" if better else "")
+
+
+def _moment(record: Record) -> str:
+    stated = record["config"]["interactions"].get("as_of") or record["started"]
+    return f"{datetime.fromisoformat(stated):%Y-%m-%d %H:%M}"
 
 
 def _figures(diversity: Mapping[str, float | None]) -> list[str]:

@@ -24,7 +24,7 @@ def of_reranking(
     lists = max(int(results.sums.lists[after]), 1)
     changed = results.sums.changed.get((after, before))
     shown = [gain, *(change for change in others if change.tone)]
-    headline, advice, tone = _decision(results, gain, cost, tune.max_loss)
+    headline, advice, tone = decision(results.sums.tested, gain, cost, tune.max_loss)
     if cost.tone == "bad" and tone != "good" and not is_tuned:
         advice += " `adaptdiv tune` looks for a setting that costs less."
     if worse:
@@ -79,8 +79,8 @@ def of_lists(results: Results, tune: Tune) -> Verdict:
     return Verdict(f"{results.sums.lists[0]:,} lists: {listed(figures)}.", points)
 
 
-def _decision(results: Results, gain: Change, cost: Change, budget: float) -> tuple[str, str, Tone]:
-    """The headline, the advice and the tone."""
+def decision(users: int, gain: Change, cost: Change, budget: float) -> tuple[str, str, Tone]:
+    """The headline, the advice and the tone, from so many tested users."""
     better = "More varied lists" if gain.key == "ild" else f"Better {gain.metric.name.lower()}"
     allowed = f"the {budget * 100:g}% that tune.max_loss allows"
     if not cost.before:
@@ -96,7 +96,7 @@ def _decision(results: Results, gain: Change, cost: Change, budget: float) -> tu
         if cost.tone == "good":
             return f"{lacking}, but is more accurate.", "Yes, for the accuracy.", "good"
         return f"{lacking}.", "There is no reason to, on this metric.", ""
-    if not cost.interval or results.sums.tested < FEWEST_USERS:
+    if not cost.interval or users < FEWEST_USERS:
         return f"{better}, at a cost that so few users cannot show.", "Test on more users.", "mixed"
     low, high = cost.interval
     if low >= -budget:

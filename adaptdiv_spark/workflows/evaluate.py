@@ -22,12 +22,12 @@ from adaptdiv_spark.evaluation.model_search import Variant
 from adaptdiv_spark.evaluation.reach import check_reach
 from adaptdiv_spark.metrics import find
 from adaptdiv_spark.metrics.results import Results
-from adaptdiv_spark.publishing import reports
 from adaptdiv_spark.publishing.publish import check_writable
-from adaptdiv_spark.publishing.reports.measured import evaluation_overview
+from adaptdiv_spark.publishing.reports.measured import evaluation_overview, evaluation_report
 from adaptdiv_spark.recommendation import exposure, training
 from adaptdiv_spark.recommendation.exposure import AFTER, BEFORE
 from adaptdiv_spark.recommendation.planning import make_plan
+from adaptdiv_spark.recommendation.rules import check_rules
 from adaptdiv_spark.report.display import Displayed
 from adaptdiv_spark.report.page import Table, Verdict
 
@@ -107,7 +107,10 @@ def _of_models(job: Job) -> Evaluation:
             )
     embeds = eild or any(variant.config.needs_embeddings for variant in everyone)
     dataset = read_split(job, keep_log=embeds or undecided)
+    check_rules(dataset, config)
     exposure.check_cap(dataset, config)
+    for variant in everyone:
+        training.check_limits(dataset, variant.config)
     check_reach(dataset)
 
     if undecided:
@@ -155,7 +158,7 @@ def _finish(
     record |= job.record()
     texts = {
         "evaluation.json": json.dumps(record, indent=2) + "\n",
-        "report.html": reports.evaluation_report(dataset, measured, models),
+        "report.html": evaluation_report(dataset, measured, models),
     }
     folder = write_results(job, "evaluations", texts)
     return Evaluation(folder, metrics, measured.results, record, job.config)

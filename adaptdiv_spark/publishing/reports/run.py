@@ -23,6 +23,7 @@ def run_report(result: Recommendations, record: Mapping[str, Any] | None = None)
         most_exposed(dataset, totals.exposure, record["users"]["served"]),
         sections.exposure_chart(totals.exposure),
         *sections.quadrant_shares(quadrants),
+        *runs.rules_table(record),
     ]
     parts = [
         Section("The experiment", runs.arms_table(record)),
