@@ -2,9 +2,11 @@
 
 import functools
 import hashlib
+import os
 import re
 import tempfile
 from collections.abc import Callable
+from contextlib import suppress
 from importlib import resources
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -31,15 +33,10 @@ def kernel(function: Function) -> Function:
     """Compile a function that Python calls, and cache it on disk where there is a place to."""
     # numba notices edits to a kernel's own file only, but steps and constants come from others.
     function.__qualname__ += "_" + _digest(function.__module__)
-    try:
-        compiled = numba.njit(cache=True, **_OPTIONS)(function)
-        # For a package in a zip, numba picks a folder in the home without trying it.
-        folder = Path(compiled.stats.cache_path)
-        folder.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=folder).close()
-    except (RuntimeError, OSError):
-        compiled = numba.njit(**_OPTIONS)(function)
-    return cast(Function, compiled)
+    for folder in (_usual_folder, _private_folder):
+        with suppress(RuntimeError, OSError):
+            return cast(Function, _cached_in(folder(), function))
+    return cast(Function, numba.njit(**_OPTIONS)(function))
 
 
 def step(function: Function) -> Function:
@@ -56,6 +53,35 @@ def view(function: Function) -> Function:
 def instruction(function: Callable[..., Any]) -> Callable[..., Any]:
     """A step that emits LLVM code. Callers leave out its first argument, the typing context."""
     return numba.extending.intrinsic(function)
+
+
+def _cached_in(folder: str, function: Callable[..., Any]) -> Any:
+    """Raises if the folder cannot be written."""
+    own, numba.config.CACHE_DIR = numba.config.CACHE_DIR, folder
+    try:
+        compiled = numba.njit(cache=True, **_OPTIONS)(function)
+    finally:
+        numba.config.CACHE_DIR = own
+    # For a package in a zip, numba picks a folder in the home without trying it.
+    Path(compiled.stats.cache_path).mkdir(parents=True, exist_ok=True)
+    tempfile.TemporaryFile(dir=compiled.stats.cache_path).close()
+    return compiled
+
+
+def _usual_folder() -> str:
+    """If it is empty, numba takes a folder beside the code, or else in the home."""
+    if not (numba.config.CACHE_DIR or os.access(Path(__file__).parent, os.W_OK)):
+        Path.home()  # raises if there is none, where numba would make a folder named ~
+    return numba.config.CACHE_DIR
+
+
+def _private_folder() -> str:
+    """For a uid without a home. Cached code is run, so nobody else may be able to write there."""
+    folder = Path(tempfile.gettempdir(), f"adaptdiv-kernels-{os.getuid()}")
+    folder.mkdir(mode=0o700, exist_ok=True)
+    if (state := folder.lstat()).st_uid != os.getuid() or state.st_mode & 0o022:
+        raise PermissionError(folder)
+    return str(folder)
 
 
 @functools.cache

@@ -70,7 +70,9 @@ class Dataset:
         self.items = len(self.item_ids)
         self.users = self.table_counts["history"].users
         self.counts = self.table_counts["history"].items.counts(self.item_ids)
-        self.in_catalogue = ~is_placeholder(self.item_ids) if listed is None else self._among(listed)
+        self.in_catalogue = (
+            ~is_placeholder(self.item_ids) if listed is None else self._among(listed)
+        )
         self.eligible = self.in_catalogue & ~self._among(inputs.catalogue.ineligible)
         self._embeddings: Array | None = None
         check_dataset(self)

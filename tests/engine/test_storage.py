@@ -95,8 +95,9 @@ def test_s3_from_the_first_read_to_an_outage(s3, adaptdiv, tmp_path):
         assert done.status == 0, done.err
 
     latest = storage.read("s3://shop/out/LATEST").decode().strip()
-    assert storage.names("s3://shop/out/runs")[0] == latest
-    assert len(storage.names("s3://shop/out/runs")) == 2
+    runs = storage.entries("s3://shop/out/runs")  # this store lists an emptied folder for a while
+    kept = [run.name for run in runs if storage.entries(run.path)]
+    assert (len(kept), kept[0]) == (2, latest)
     with storage.downloaded(f"s3://shop/out/runs/{latest}/recommendations") as copy:
         lists = pyarrow.parquet.read_table(copy).to_pandas()
     assert_frame_equal(lists.sort_values(["user", "rank"], ignore_index=True), published("out"))

@@ -99,6 +99,12 @@ def test_a_uid_without_a_passwd_entry(engine):
         done = run(*stranger, *ADAPTDIV, "run", config, cwd=folder, env=environment)
         assert done.returncode == 0, done.stderr[-3000:]
         assert published(Path(folder, "out"))["user"].nunique() == 300
+        assert sorted(path.name for path in Path(folder).iterdir()) == [
+            "config.toml",
+            "log.csv",
+            "offers.csv",
+            "out",
+        ]
 
 
 @pytest.mark.slow

@@ -130,6 +130,12 @@ class HadoopStorage(Storage):
             raise kind(f"Cannot use {path}: {cause_of(error)}.") from error
 
 
+def log_in(spark: Any, name: str) -> None:
+    """Give Hadoop a user, where the system has no name for this uid."""
+    users = spark._jvm.org.apache.hadoop.security.UserGroupInformation
+    users.setLoginUser(users.createRemoteUser(name))
+
+
 def _entry(status: Any) -> Entry:
     path = status.getPath().toString()
     return Entry(path, status.getLen(), status.getModificationTime(), status.isDirectory())

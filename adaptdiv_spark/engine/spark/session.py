@@ -21,6 +21,7 @@ from pyspark.sql import SparkSession
 import adaptdiv_spark
 from adaptdiv_spark.engine import machine
 from adaptdiv_spark.engine.spark.failures import SPARK_ERRORS, cause_of
+from adaptdiv_spark.engine.spark.hadoop import log_in
 from adaptdiv_spark.engine.spark.preflight import check_version
 from adaptdiv_spark.errors import AdaptdivError
 
@@ -109,16 +110,22 @@ def embedded_session(needed_by: str = "This job", **settings: str) -> SparkSessi
         "spark.sql.shuffle.partitions": str(4 * cores),
         "spark.executorEnv.PYTHONPATH": os.pathsep.join(_import_paths()),
     }
+    if nameless := _has_no_name():
+        os.environ.setdefault("SPARK_USER", "adaptdiv")
+        sized["spark.jars.ivy"] = str(Path(tempfile.gettempdir(), "adaptdiv-ivy"))
     builder = SparkSession.builder.config(map={**_EMBEDDED, **sized, **settings})
     # The JVM logs to a file that is shown only if it does not start. Later errors reach Python.
     with tempfile.TemporaryFile() as log, _children_ended_at_exit():
         try:
             with _standard_error_to(log):
-                return builder.getOrCreate()
+                spark = builder.getOrCreate()
         except SPARK_ERRORS as error:
             log.seek(0)
             said = log.read().decode(errors="replace")[-2000:] + cause_of(error)
             raise AdaptdivError(_why_no_start(java, said)) from None
+    if nameless:
+        log_in(spark, os.environ["SPARK_USER"])
+    return spark
 
 
 def is_connect(spark: SparkSession) -> bool:
@@ -129,6 +136,14 @@ def on_one_machine(spark: SparkSession) -> bool:
     with suppress(*SPARK_ERRORS):  # serverless compute hides the master
         return str(spark.conf.get("spark.master")).split("[")[0] == "local"
     return False
+
+
+def _has_no_name() -> bool:
+    """Java takes the user's name and home from the passwd file, which may lack this uid."""
+    try:
+        return psutil.Process().username() == str(os.getuid())
+    except AttributeError:  # Windows has no uids
+        return False
 
 
 def _import_paths() -> list[str]:
