@@ -19,9 +19,8 @@ from adaptdiv_spark.evaluation.model_choice import choose_model, variants_to_try
 from adaptdiv_spark.evaluation.reach import check_reach
 from adaptdiv_spark.evaluation.setting_scorer import SettingScorer
 from adaptdiv_spark.metrics.results import Results
-from adaptdiv_spark.publishing import reports
 from adaptdiv_spark.publishing.publish import check_writable
-from adaptdiv_spark.publishing.reports.measured import tuning_overview
+from adaptdiv_spark.publishing.reports.measured import tuning_overview, tuning_report
 from adaptdiv_spark.recommendation import exposure, training
 from adaptdiv_spark.recommendation.planning import make_plan
 from adaptdiv_spark.recommendation.rules import check_rules
@@ -88,7 +87,7 @@ def tune(job: Job, nightly: Config | None = None) -> Tuning:
     texts = {
         "tuned.toml": f"# From `adaptdiv tune`, {job.id}.\n\n{tomlkit.dumps(tree)}",
         "tuning.json": json.dumps(record, indent=2) + "\n",
-        "report.html": reports.tuning_report(dataset, outcome, confirmed),
+        "report.html": tuning_report(dataset, outcome, confirmed),
     }
     folder = write_results(job, "tunings", texts)
     return Tuning(folder, tuned, outcome, confirmed.results, record)
