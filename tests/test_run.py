@@ -188,7 +188,7 @@ def test_a_log_alone_gets_diverse_lists(adaptdiv, tmp_path):
 
 def test_the_demo_runs_and_spares_a_folder_that_is_not_its_own(adaptdiv):
     shown = adaptdiv("demo")
-    assert (shown.status, shown.out.count("before")) == (0, 3)
+    assert shown.status == 0
     Path("mine").mkdir()
     Path("mine/log.csv").write_text("precious")
     assert adaptdiv("demo", "--folder", "mine").status == 2

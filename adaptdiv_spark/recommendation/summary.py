@@ -13,7 +13,7 @@ from adaptdiv_spark.recommendation.exposure import AFTER, BEFORE
 from adaptdiv_spark.rerank.lists import POPULAR, RESERVED, Lists
 from adaptdiv_spark.rerank.reranker import Plan, Reranker
 
-_SAMPLES_A_BLOCK = 3
+_SAMPLES_A_BLOCK = 40
 _FEW_CLASSED = 0.1
 _NEARLY_EMPTY = 0.02
 _MOST = 0.5

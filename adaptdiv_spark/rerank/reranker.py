@@ -23,7 +23,7 @@ from adaptdiv_spark.users.rows import Rows
 __all__ = ["Plan", "Reranker", "UserBatch"]
 
 _CANDIDATES_AT_ONCE = 2**21
-_FEWEST_TOGETHER = 3
+_FEWEST_TOGETHER = 7
 """From this many settings on, it pays to compare a user's candidates once for them all."""
 
 

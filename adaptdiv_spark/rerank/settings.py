@@ -26,9 +26,9 @@ class Rerank(Section):
     """How a user's weight on each attribute follows from their history."""
     count: int = Field(10, ge=1, le=MAX_LIST_LENGTH)
     """The length of a list."""
-    relevance_weight: Weight = 0.3
+    relevance_weight: Weight = 0.35
     """The paper's λ: 1 keeps the candidates' order, 0 looks at variety alone."""
-    quadrant_weights: tuple[Weight, Weight, Weight, Weight] = (0.1, 0.1, 0.2, 0.6)
+    quadrant_weights: tuple[Weight, Weight, Weight, Weight] = (0.22, 0.22, 0.28, 0.28)
     """For profiles narrow and short, varied and short, narrow and long, varied and long."""
     redundancy: Literal["mean", "max", "product"] = "mean"
     """How earlier picks count against an item. `max` is for MMR, `product` for xQuAD."""

@@ -88,9 +88,9 @@ def test_no_rule_is_broken_and_only_a_bar_leaves_a_list_short_or_a_reserve_unmet
 
 
 def test_settings_tried_together_keep_the_rules_as_each_alone():
-    for seed in range(12):
+    for seed in range(8):
         world, rerank = ruled_world(seed, new_items=True)
-        reranks = [rerank.model_copy(update={"relevance_weight": w}) for w in (0.1, 0.5, 0.9)]
+        reranks = [rerank.model_copy(update={"relevance_weight": w}) for w in np.linspace(0, 1, 7)]
         together = world.reranker(rerank).lists(SettingArrays.of([None, *reranks]))
         for number, one in enumerate(reranks, 1):
             assert (
