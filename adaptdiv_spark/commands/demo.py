@@ -57,7 +57,7 @@ def write_example(folder: Path) -> Path:
     try:
         folder.mkdir(parents=True, exist_ok=True)
         path.write_text(_MARK + tomlkit.dumps(config), "utf-8")
-        pyarrow.csv.write_csv(shop.log(users=3_000, click_rate=0.3, stretch=4), log)
+        pyarrow.csv.write_csv(shop.browsing_log(users=3_000), log)
         pyarrow.csv.write_csv(shop.catalogue, offers)
     except OSError as error:
         raise InputError(f"Cannot write to {folder}: {error}. Use another --folder.") from None

@@ -41,8 +41,9 @@ def print_overview(verdict: Verdict, tables: Sequence[Table]) -> None:
         say(*textwrap.wrap(printable(text), width, initial_indent=first, subsequent_indent=later))
     for table in tables:
         say("")
-        header = [cell.text if isinstance(cell, Cell) else cell for cell in table.header]
-        print_table([header, *table.rows])
+        cells = [cell if isinstance(cell, Cell) else Cell(str(cell)) for cell in table.header]
+        header = [[cell.text for cell in cells], [cell.key and f"({cell.key})" for cell in cells]]
+        print_table([*filter(any, header), *table.rows])
     say("")
 
 

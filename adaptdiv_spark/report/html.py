@@ -57,7 +57,8 @@ def _part(part: Part) -> Element:
 def _verdict(verdict: Verdict) -> Element:
     points = _tag("dl")
     for label, text in verdict.points.items():
-        points.extend([_tag("dt", label), _tag("dd", text)])
+        pieces = [_tag("kbd", piece) if n % 2 else piece for n, piece in enumerate(text.split("`"))]
+        points.extend([_tag("dt", label), _tag("dd", *pieces)])
     return _tag(f"div.verdict.wide.{verdict.tone}", _tag("p", verdict.headline), points)
 
 

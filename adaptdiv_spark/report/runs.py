@@ -55,8 +55,8 @@ def rules_table(record: Record) -> list[Table]:
         rows.append([Cell("reserve", detail=reserve["where"]), did])
     if fatigue := rules.get("fatigue"):
         did = (
-            f"{fatigue['users_with_ignored']:,} users ignored {fatigue['ignored_pairs']:,} items "
-            f"that they were shown, of which {fatigue['barred_pairs']:,} are barred."
+            f"{fatigue['users_with_ignored']:,} users ignored items that they were shown: "
+            f"{fatigue['ignored_pairs']:,} pairs of user and item, of which {fatigue['barred_pairs']:,} are barred."
         )
         rows.append(["fatigue", did])
     return [Table("What the rules did", [], rows, labels=2)] if rows else []

@@ -51,7 +51,7 @@ class Change(NamedTuple):
         name, before, after = self.metric.name, *self.figures
         if before == after:
             return f"{name} stayed at {after}."
-        relative = "" if self.relative is None else f" ({self.relative:+.1%})"
+        relative = "" if self.relative is None else f" ({self.cell().text})"
         return f"{name} went from {before} to {after}{relative}."
 
     @property
@@ -59,7 +59,10 @@ class Change(NamedTuple):
         return figure(self.metric, self.before), figure(self.metric, self.after)
 
     def cell(self) -> Cell:
-        return Cell("" if self.relative is None else f"{self.relative:+.1%}", tone=self.tone)
+        if self.relative is None:
+            return Cell("", tone=self.tone)
+        text = f"{self.relative:+.1%}" if self.relative < 2 else f"{1 + self.relative:.1f} times"
+        return Cell(text, tone=self.tone)
 
     def row(self) -> list[object]:
         return [label(self.key, self.metric), *self.figures, self.cell()]

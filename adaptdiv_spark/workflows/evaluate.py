@@ -120,21 +120,23 @@ def _of_models(job: Job) -> Evaluation:
             if len(some) > 1:
                 variants[model] = list(model_search.try_out(validation, plan, some, choose_by))
 
-    plan, entries, models = make_plan(dataset, None), [], {}
+    plan, entries, scores, models = make_plan(dataset, None), [], [], {}
     several = len(variants) > 1
+    at_first = choose_by[:1] if several else names
     for model, some in variants.items():
         chosen, before = model_search.best_of(some, choose_by), job.seconds.get("train", 0)
         own = model_search.with_model(plan, training.fit(dataset, chosen.config), chosen.config)
         columns = [f"{model} {stage}" if config.evaluate.models else stage for stage in STAGES]
-        entry, measured = measure_settled(dataset, own, config, columns, [] if several else names)
+        entry, measured = measure_settled(dataset, own, config, columns, at_first)
         entries.append(entry)
+        scores.append(measured.results.value(choose_by[0], BEFORE) or 0)
         models[model] = {
             "chosen": chosen.keys,
             "seconds_to_train": round(job.seconds.get("train", 0) - before, 2),
             "validation": [{**one.keys, **one.scores} for one in some if one.scores],
         }
     if several:  # paired tests need all models' lists in one pass
-        measured = measure(dataset, entries, names, _pairs(len(entries)))
+        measured = measure(dataset, entries, names, _pairs(scores))
     by_model = {
         model: {stage: measured.results.values(2 * n + row) for row, stage in enumerate(STAGES)}
         for n, model in enumerate(models)
@@ -143,11 +145,14 @@ def _of_models(job: Job) -> Evaluation:
     return _finish(dataset, measured, metrics, models)
 
 
-def _pairs(models: int) -> list[tuple[int, int]]:
-    """Each re-ranking against its candidates, and those against the first model's."""
-    firsts = range(0, 2 * models, 2)
-    own = [(first + AFTER, first + BEFORE) for first in firsts]
-    return own + [(first + BEFORE, BEFORE) for first in firsts[1:]]
+def _pairs(scores: Sequence[float]) -> list[tuple[int, int]]:
+    """From each model's score: each re-ranking against its candidates, those against the first
+    model's, and the best model's against the next."""
+    firsts = range(0, 2 * len(scores), 2)
+    best, second, *_ = sorted(firsts, key=lambda first: -scores[first // 2])
+    pairs = [(first + AFTER, first + BEFORE) for first in firsts]
+    pairs += [(first + BEFORE, BEFORE) for first in firsts[1:]]
+    return pairs + ([(best + BEFORE, second + BEFORE)] if best and second else [])
 
 
 def _finish(

@@ -40,12 +40,11 @@ def sample_tables(dataset: Dataset, samples: Sequence[Sample], most: int = 4) ->
         user = f"User {sample.user}" if config.output.report_user_ids else f"Sample user {number}"
         tastes = zip(config.attribute_sources, sample.quadrants, strict=True)
         about = [f"{name}: {QUADRANTS[quadrant]}" for name, quadrant in tastes if quadrant]
-        counts = [
-            f"{name} {len(set(holds[sample.before].indices))} → "
-            f"{len(set(holds[sample.after].indices))}"
+        repeats = [
+            f"{name} {_commonest(holds, sample.before)} → {_commonest(holds, sample.after)}"
             for name, (holds, _) in _shown_attributes(dataset)
         ]
-        note = f"Distinct values: {', '.join(counts)}. " if counts else ""
+        note = f"The most items with one value: {', '.join(repeats)}. " if repeats else ""
         note += f"Quadrant on {'; '.join(about[:_ATTRIBUTES])}." if about else ""
         title = f"{user}, with {sample.length:,} items in the profile"
         rows = list(zip_longest(before, after, fillvalue=""))
@@ -56,8 +55,7 @@ def sample_tables(dataset: Dataset, samples: Sequence[Sample], most: int = 4) ->
 def most_exposed(dataset: Dataset, exposure: Array, lists: int) -> Table:
     """`exposure` has a row for the lists before re-ranking and one for after, or just one."""
     last = exposure[-1, : dataset.items]
-    least = np.partition(last, -min(_MOST_EXPOSED, len(last)))[-min(_MOST_EXPOSED, len(last))]
-    items = np.flatnonzero(last >= max(least, 1))
+    items = np.flatnonzero(last)
     items = items[np.argsort(-last[items], kind="stable")[:_MOST_EXPOSED]]
     cells, shares = _cells(dataset, items), exposure[:, items].T / max(lists, 1)
     rows = [
@@ -75,6 +73,10 @@ def _typical(samples: Sequence[Sample]) -> list[Sample]:
         groups.setdefault(sample.quadrants[0] if sample.quadrants else 0, []).append(sample)
     order = sorted(groups, key=lambda quadrant: (not quadrant, -len(groups[quadrant]), quadrant))
     return [groups[quadrant][len(groups[quadrant]) // 2] for quadrant in order]
+
+
+def _commonest(holds: sparse.csr_matrix, items: Array) -> int:
+    return int(np.unique(holds[items].indices, return_counts=True)[1].max(initial=0))
 
 
 def _shown_attributes(
