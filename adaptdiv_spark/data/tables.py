@@ -130,8 +130,9 @@ def _catalog_table(engine: Engine, key: str, table: Table, name: str) -> OpenTab
 
 def _files(engine: Engine, key: str, table: Table, path: str, names: Sequence[str]) -> OpenTable:
     wanted = [*table.named_columns().values(), *names, *re.findall(r"\w+", table.query or "")]
-    placed = table.model_copy(update={"path": engine.storage.path_for_nearby(path)})
-    if kind := engine.storage.nearby(partial(lake_kind, path=placed.path)):
+    nearby_path = engine.storage.path_for_nearby(path)
+    placed = table.model_copy(update={"path": nearby_path})
+    if kind := engine.storage.nearby(partial(lake_kind, path=nearby_path)):
         return _lake_table(engine, key, table, path, kind)
     scan = engine.storage.nearby(lambda storage: FileScan.of(storage, key, placed, wanted))
     # Semicolons come from places where a point groups thousands.

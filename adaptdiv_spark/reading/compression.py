@@ -62,11 +62,20 @@ def _next_line(file: Stored, place: int) -> int:
 
 def _by_arrow(codec: str, file: Stored, chunk_bytes: int) -> Iterator[bytes]:
     # Buffered, as Arrow asks for a few kilobytes at a time and each read may be a request.
-    stored = pa.BufferedInputStream(pa.PythonFile(file, "r"), chunk_bytes)
+    stored = pa.BufferedInputStream(pa.PythonFile(_Borrowed(file), "r"), chunk_bytes)
     stream = pa.CompressedInputStream(stored, codec)
     while chunk := stream.read(chunk_bytes):
         yield chunk
-    stored.detach()
+
+
+class _Borrowed(io.RawIOBase):
+    """Arrow closes the file that it is given, but ours is read again after its first lines."""
+
+    def __init__(self, file: Stored) -> None:
+        self._file = file
+
+    def read(self, most: int = -1) -> bytes | None:
+        return self._file.read(most)
 
 
 def _deflate(file: Stored, chunk_bytes: int) -> Iterator[bytes]:

@@ -84,7 +84,7 @@ class LogReader(Reader):
     now: float = field(default_factory=time.time)
 
     def measures(self, raw: pa.Table, sieve: "_Sieve") -> dict[str, Array]:
-        log, found = self.table, {}
+        log, found = self.table, dict[str, Array]()
         instants = self._times(raw, sieve) if log.time else None
         if log.value:
             found |= self._weights(raw, sieve)

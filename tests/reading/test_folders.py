@@ -41,7 +41,14 @@ def test_a_codec_is_read_and_a_cut_file_stops(run, name):
     assert_stops(run({}, interactions={"path": f"cut-{name}"}), f"cut-{name}")
 
 
-@pytest.mark.parametrize("codec", ["snappy", "lz4", "deflate", "bzip2"])
+@pytest.mark.parametrize("name", ["log.csv.gz", "log.csv.bz2", "log.jsonl.zst"])
+def test_a_compressed_file_that_is_longer_than_its_head(run, name):
+    with pa.output_stream(name) as file:
+        file.write(b'{"user": "u", "item": 10}\n' * 30_000 if "json" in name else TEXT * 10_000)
+    assert run({}, interactions={"path": name}).rows["interactions"]["kept"] == 30_000
+
+
+@pytest.mark.parametrize("codec", ["snappy", "lz4", "deflate"])
 def test_text_that_spark_compressed_is_read(spark, run, tmp_path, codec):
     rows = spark.range(100_000, numPartitions=1).selectExpr("id % 7 user", "10 + id % 3 item")
     rows.write.csv(str(tmp_path / "log"), header=True, compression=codec)
