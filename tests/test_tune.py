@@ -53,6 +53,24 @@ def test_the_date_of_one_job_stays_out_of_the_tuned_config(adaptdiv, tmp_path):
     [folder] = tmp_path.glob("out/tunings/*")
     tuned = load_config(folder / "tuned.toml")
     assert (tuned.interactions.as_of, tuned.rerank.count) == (None, 5)
+    assert "alpha" in tuned.candidates.als.model_fields_set
+
+
+def test_only_the_tuned_config_holds_the_text_of_a_query(spark, tmp_path):
+    config = write_shop(tmp_path, tune=QUICK)
+    query = "SELECT * FROM log WHERE userId != 'sesame'"
+    config["interactions"]["query"] = query
+    folder = Path(tune(spark, config).folder)
+    assert load_config(folder / "tuned.toml").interactions.query == query
+    assert not any("sesame" in (folder / name).read_text() for name in ("tuning.json", "report.html"))
+
+
+def test_a_model_past_its_limit_is_refused_before_any_training(tmp_path, caplog):
+    config = write_shop(tmp_path, tune=QUICK | {"models": ["als", "ease"]})
+    config["candidates"]["ease"] = {"max_items": 10}
+    with Job.of(None, config, {}) as job, pytest.raises(InputError, match="ease"):
+        workflow.tune(job)
+    assert "train" not in job.seconds
 
 
 def test_a_clearly_better_model_is_chosen_and_written_out(tmp_path):

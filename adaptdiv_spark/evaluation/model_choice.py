@@ -6,6 +6,7 @@ from itertools import product
 import numpy as np
 
 from adaptdiv_spark.config import Config
+from adaptdiv_spark.config.candidates import Candidates
 from adaptdiv_spark.data.splitting import TrainingPart
 from adaptdiv_spark.errors import InputError
 from adaptdiv_spark.evaluation.model_search import Variant, variant_of, with_model
@@ -40,8 +41,19 @@ def variants_to_try(config: Config) -> list[Variant]:
     distinct: dict[object, Variant] = {}
     for variant in variants:
         candidates = variant.config.candidates
-        distinct.setdefault((candidates.model, candidates.trainer, candidates.half_life), variant)
+        settings = repr(candidates.trainer)  # equal trainers differ in which keys were set
+        distinct.setdefault((settings, candidates.half_life), variant)
     return list(distinct.values())
+
+
+def spelt_out(config: Config) -> Candidates:
+    """With the model and its main settings set, even where they are the defaults."""
+    own, trainer = config.candidates, config.candidates.trainer
+    if not trainer:
+        return own
+    values = trainer.model_dump()
+    keys = {key: values[key] for grid in trainer.grid for key in grid if key in values}
+    return variant_of(config, own.model, keys).config.candidates
 
 
 def choose_model(

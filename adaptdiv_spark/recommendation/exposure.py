@@ -40,14 +40,15 @@ _FEWEST_TRIED = 10_000
 _FURTHER_TRIED = 1 / 100
 
 
-def check_cap(dataset: Dataset, config: Config) -> None:
-    """Refuse, before any training, a cap that no lists could meet."""
+def check_cap(dataset: Dataset, config: Config, share: float = 1) -> None:
+    """Refuse, before any training, a cap that no lists for this share of the users could meet."""
     cap, length, items = config.exposure.max_share, config.rerank.count, int(dataset.eligible.sum())
-    least = max(min(length, items) / items, 1 / users_to_serve(dataset))
+    users = max(round(share * users_to_serve(dataset)), 1)
+    least = max(min(length, items) / items, 1 / users)
     if cap and cap < least:
         raise InputError(
             f"exposure.max_share = {cap:g} cannot be met: with lists of {length} from {items:,} "
-            f"items for {users_to_serve(dataset):,} users, some item is in {least:.3g} of the "
+            f"items for {users:,} users, some item is in {least:.3g} of the "
             "lists. Raise it above that."
         )
 
@@ -64,7 +65,7 @@ def settle(
     prices. It gives its own result, each item's exposure under both as (2, items), and the number
     of users with a list.
     """
-    check_cap(dataset, config)
+    check_cap(dataset, config, plan.share)
     wanted, sample = config.exposure, PriceSample(dataset, plan)
     cap, floor = wanted.max_share or np.inf, _Floor(sample, plan)
     tolls = Tolls(np.array([cap]), dataset.items)

@@ -15,7 +15,7 @@ from adaptdiv_spark.data.job import Job
 from adaptdiv_spark.data.splitting import TrainingPart, read_split
 from adaptdiv_spark.errors import InputError
 from adaptdiv_spark.evaluation.measuring import Entry, Measurement, measure, metric_names
-from adaptdiv_spark.evaluation.model_choice import choose_model, variants_to_try
+from adaptdiv_spark.evaluation.model_choice import choose_model, spelt_out, variants_to_try
 from adaptdiv_spark.evaluation.reach import check_reach
 from adaptdiv_spark.evaluation.setting_scorer import SettingScorer
 from adaptdiv_spark.metrics.results import Results
@@ -80,7 +80,7 @@ def tune(job: Job, nightly: Config | None = None) -> Tuning:
     job.notes += _warnings(config, outcome, confirmed.results)
 
     tuned = with_setting(nightly or config, next(iter(picks.values())))
-    tuned = tuned.model_copy(update={"candidates": chosen.config.candidates})
+    tuned = tuned.model_copy(update={"candidates": spelt_out(chosen.config)})
     record = {"split": dataset.record(), "validation": outcome.record(config.tune)}
     record |= {"test": confirmed.results.record()} | job.record()
     tree = tuned.model_dump(mode="json", exclude_unset=True, exclude_none=True)
