@@ -61,7 +61,7 @@ def _whole_lists(
     storage: Storage, parts: list[Entry], columns: list[str]
 ) -> Iterator[pa.RecordBatch]:
     """The rows of the files, in batches that cut no list in two."""
-    held = []
+    held: list[pa.RecordBatch] = []
     for part in parts:
         with open_part(storage, part, read_dictionary=columns[1:2] + columns[3:]) as file:
             for rows in file.iter_batches(_ROWS_A_BATCH, columns=columns):

@@ -34,7 +34,7 @@ def write_csv(
     file: IO[bytes], batches: Iterable[pa.RecordBatch], schema: pa.Schema, longest: int
 ) -> None:
     """A list has a column for each rank: `items` becomes `item_1`, `item_2` and so on."""
-    header = []
+    header: list[str] = []
     for field in schema:
         ranked = (f"{field.name.removesuffix('s')}_{rank}" for rank in range(1, longest + 1))
         header += ranked if pa.types.is_list(field.type) else [field.name]

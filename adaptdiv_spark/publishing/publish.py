@@ -17,7 +17,7 @@ from adaptdiv_spark.errors import AdaptdivError, InputError
 from adaptdiv_spark.publishing import gates, list_change, runs
 from adaptdiv_spark.publishing.models import describe_model, save_model
 from adaptdiv_spark.publishing.records import RECORD, RUN_FORMAT, Run, parts_of
-from adaptdiv_spark.publishing.reports import run_report
+from adaptdiv_spark.publishing.reports.run import run_report
 from adaptdiv_spark.publishing.retention import delete_old_runs
 from adaptdiv_spark.recommendation.lists import Recommendations
 
@@ -156,7 +156,7 @@ def _checked_record(
         "list_change": measures.get("list_change"),
         "gates": measures,
     }
-    record = publication | summary | job.record()
+    record: dict[str, Any] = publication | summary | job.record()
     if model := result.model:  # a saved one need not be the config's
         record["config"]["candidates"] |= {"model": model.name, model.name: model.settings}
     return record | {"parts": {part.name: part.size for part in parts_of(job.storage, lists)}}
