@@ -74,6 +74,9 @@ class _Borrowed(io.RawIOBase):
     def __init__(self, file: Stored) -> None:
         self._file = file
 
+    def readable(self) -> bool:
+        return True
+
     def read(self, most: int = -1) -> bytes | None:
         return self._file.read(most)
 

@@ -73,6 +73,8 @@ def find_layout(head: bytes, file: str, key: str, table: Table, names: Iterable[
         return named, -option[0], len(cells)
 
     numbers = [number for number, line in enumerate(lines[:_HEADER_WITHIN_LINES]) if line.strip()]
+    # A later line can beat the first only by a name. This matters in a folder of small files.
+    numbers[1:] = [n for n in numbers[1:] if any(map(lines[n].casefold().__contains__, wanted))]
     separators = [table.separator] if table.separator else SEPARATORS
     options = [(number, separator) for number in numbers for separator in separators]
     if not options:
