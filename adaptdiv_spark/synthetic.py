@@ -19,7 +19,7 @@ PANDOR_CLICK_RATE = 225_579 / 18_094_817
 _MONTH_START = 1_475_280_000
 _MONTH_SECONDS = 30 * 86_400
 _TOPICS = 60
-_INTERESTS = 5
+_INTERESTS = 6
 _BRANDS = 150
 _KEYWORDS = 2_300
 _CATEGORIES = np.array(
@@ -83,15 +83,15 @@ class Shop:
         A model's best items for such a user nearly all come from that one topic.
         """
         random = np.random.default_rng([seed, 4])
-        lengths = np.clip(random.lognormal(3.2, 0.5, users), 8, 150).astype(np.int64)
+        lengths = np.clip(random.lognormal(3.3, 0.4, users), 8, 150).astype(np.int64)
         user = random.permutation(np.repeat(np.arange(users), lengths))
         rows, size = len(user), len(self.topics) // _TOPICS
         interests = random.choice(_TOPICS, (users, _INTERESTS), p=_zipf(_TOPICS, 0.8))
-        aside = random.random(rows) < random.uniform(0.3, 0.7, users)[user]
+        aside = random.random(rows) < random.uniform(0.45, 0.6, users)[user]
         topic = interests[user, aside * random.integers(1, _INTERESTS, rows)]
         by_topic = np.argsort(self.topics, kind="stable")
         firsts = np.searchsorted(self.topics[by_topic], topic)
-        item = by_topic[firsts + random.choice(size, rows, p=_zipf(size, 1.1))]
+        item = by_topic[firsts + random.choice(size, rows, p=_zipf(size, 1.0))]
         return pa.table(
             {
                 "utcDate": np.sort(_MONTH_START + random.integers(0, _MONTH_SECONDS, rows)),

@@ -102,7 +102,7 @@ def test_evaluate_measures_the_lists_of_a_run_and_details_each_model(tmp_path):
     log = shop_tables()[0].to_pandas()
     config = write_shop(
         tmp_path,
-        exposure={"max_share": 0.2},
+        exposure={"max_share": 0.35},
         rules={"reserve": [{"where": "category = 'Drone'", "count": 1}]},
         split={"test_path": str(tmp_path / "test.csv")},
         evaluate={"models": ["popularity", "item_knn"]},
@@ -142,3 +142,12 @@ def test_the_exposure_curve_is_the_sorted_counts():
     [series] = exposure_chart(counts[None]).series
     descending = np.sort(counts[counts > 0])[::-1]
     assert (np.interp(np.arange(len(descending)) + 1, series.x, series.y) == descending).all()
+
+
+def test_the_demo_shows_repetitive_lists_becoming_varied(adaptdiv):
+    shown = adaptdiv("demo").out
+    repeats = np.array(re.findall(r"category (\d+) → (\d+)", shown), int)
+    assert len(repeats) == 2
+    assert (repeats[:, 0] - repeats[:, 1] >= 2).all()
+    assert "synthetic" in shown
+    assert "Worse" not in shown

@@ -3,6 +3,8 @@
 from argparse import Namespace
 from pathlib import Path
 
+import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv
 import tomlkit
 
@@ -28,7 +30,10 @@ def main(options: Namespace) -> None:
         say(f"  {table.note}")
     say("")
     print_run(run)
-    say(f"The data is synthetic. To see what the variety costs: adaptdiv evaluate {config}")
+    say(
+        "The data is synthetic. Its users mostly want one category, so variety has a price:",
+        f"`adaptdiv evaluate {config}` shows it, and `adaptdiv tune` holds it to a budget.",
+    )
 
 
 def write_example(folder: Path) -> Path:
@@ -49,7 +54,6 @@ def write_example(folder: Path) -> Path:
         "attributes": {
             "category": {"column": "category"},
             "brand": {"column": "brand"},
-            "keywords": {"column": "keywords", "separator": "|"},
         },
         "output": {"path": str(folder / "out")},
     }
@@ -58,7 +62,13 @@ def write_example(folder: Path) -> Path:
         folder.mkdir(parents=True, exist_ok=True)
         path.write_text(_MARK + tomlkit.dumps(config), "utf-8")
         pyarrow.csv.write_csv(shop.browsing_log(users=3_000), log)
-        pyarrow.csv.write_csv(shop.catalogue, offers)
+        pyarrow.csv.write_csv(_category_first(shop.catalogue), offers)
     except OSError as error:
         raise InputError(f"Cannot write to {folder}: {error}. Use another --folder.") from None
     return path
+
+
+def _category_first(catalogue: pa.Table) -> pa.Table:
+    """Titles such as `Laptop 54, Brand3`, so that a repetitive list is seen at once."""
+    titles = pc.replace_substring_regex(catalogue["title"], r"^(\w+) (.+)", r"\2, \1")
+    return catalogue.set_column(catalogue.column_names.index("title"), "title", titles)

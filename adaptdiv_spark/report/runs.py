@@ -38,7 +38,8 @@ def arms_table(record: Record) -> list[Table]:
 
 
 def rules_table(record: Record) -> list[Table]:
-    rules, rows = record.get("rules", {}), []
+    rules = record.get("rules", {})
+    rows: list[list[object]] = []
     if match := rules.get("match"):
         rows.append(
             ["match", f"{match['users_with_unknown_value']:,} users have a value that no item has."]

@@ -60,7 +60,7 @@ def most_exposed(dataset: Dataset, exposure: Array, lists: int) -> Table:
     cells, shares = _cells(dataset, items), exposure[:, items].T / max(lists, 1)
     rows = [
         [cells[item], *(figure(METRICS["max_share"], share) for share in own)]
-        for item, own in zip(items, shares, strict=True)
+        for item, own in zip(items.tolist(), shares, strict=True)
     ]
     header = ["", "before", "after"] if len(exposure) > 1 else ["", "share"]
     return Table("The most exposed items", header, rows, "The share of lists that hold the item.")

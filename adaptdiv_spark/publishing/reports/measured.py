@@ -136,7 +136,9 @@ def _headlines(results: Results, tune: Tune) -> list[Headline]:
 
 
 def _statistics(results: Results, columns: Sequence[int]) -> list[Table]:
-    every = tables.compared(results, *columns[:2]) if columns[1:] else tables.alone(results)
+    every = (
+        tables.compared(results, columns[0], columns[1]) if columns[1:] else tables.alone(results)
+    )
     return [every, tables.by_group(results, columns)]
 
 
