@@ -10,7 +10,6 @@ from adaptdiv_spark.data.block import Block
 from adaptdiv_spark.data.splitting import TrainingPart
 from adaptdiv_spark.errors import InputError
 from adaptdiv_spark.users.grouping import Part, numbers_of
-from adaptdiv_spark.users.rows import Rows
 
 _WORTH_A_NOTE = 0.01
 _HITS_BY_CHANCE = 5
@@ -86,18 +85,21 @@ def _check_unseen(dataset: TrainingPart, name: str, reach: Reach) -> None:
 def _reach(block: Block, shared: _Shared) -> Reach:
     assert block.users
     test, items = block.test, len(block.test.item_ids)
-    relevant = test.rows.where((block.users.rows.lengths > 0)[test.rows.owners])
+    tested = np.flatnonzero(block.users.rows.lengths * test.rows.lengths)
+    relevant = test.rows.take(tested)
     numbers = numbers_of(test.item_ids, shared.item_ids)[relevant.items]
-
-    def pair_keys(rows: Rows) -> Array:
-        return rows.owners.astype(np.int64) * items + rows.items
+    pairs = relevant.owners.astype(np.int64) * items + relevant.items
+    nothing = np.zeros(len(pairs), bool)
 
     def among(part: Part | None, only_positive: bool = False) -> Array:
-        rows = part.numbered_as(test.item_ids) if part else Rows.empty(0)
+        """For each relevant pair, whether the part has it. A part's pairs ascend."""
+        if not part:
+            return nothing
+        rows = Part(part.item_ids, part.rows.take(tested)).numbered_as(test.item_ids)
         rows = rows.where(rows.positive) if only_positive else rows
-        return np.isin(pair_keys(relevant), pair_keys(rows))
+        held = rows.owners.astype(np.int64) * items + rows.items
+        return np.r_[held, -1][np.searchsorted(held, pairs)] == pairs
 
-    nothing = np.zeros(len(numbers), bool)
     marks = {
         "catalogue": ~np.r_[shared.in_catalogue, False][numbers],
         "eligible": ~shared.eligible[numbers],
@@ -112,5 +114,5 @@ def _reach(block: Block, shared: _Shared) -> Reach:
         causes[cause] = int(np.sum(within & marked))
         within &= ~marked
     given = block.lists or block.candidates
-    drawn = given.rows.lengths[relevant.owners[within]].sum() if given else 0
+    drawn = given.rows.lengths[tested][relevant.owners[within]].sum() if given else 0
     return Reach(len(numbers), causes, int(among(given).sum()), drawn / shared.in_catalogue.sum())

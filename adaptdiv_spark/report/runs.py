@@ -57,7 +57,8 @@ def rules_table(record: Record) -> list[Table]:
     if fatigue := rules.get("fatigue"):
         did = (
             f"{fatigue['users_with_ignored']:,} users ignored items that they were shown: "
-            f"{fatigue['ignored_pairs']:,} pairs of user and item, of which {fatigue['barred_pairs']:,} are barred."
+            f"{fatigue['ignored_pairs']:,} pairs of user and item, of which "
+            f"{fatigue['barred_pairs']:,} are barred."
         )
         rows.append(["fatigue", did])
     return [Table("What the rules did", [], rows, labels=2)] if rows else []
