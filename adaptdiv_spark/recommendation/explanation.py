@@ -139,7 +139,7 @@ def _gains(rule: Rule, plan: Plan, user: UserBatch) -> Array:
 def _barred(rule: Rule, plan: Plan, user: UserBatch) -> int:
     barred = np.zeros(len(plan.eligible), bool)
     if rule.group_keys(user) is not None:
-        barred = ~rule.allowed(user, np.zeros(1, int))[0]
+        barred = ~rule.allowed(user, 0)
     if own := rule.barred(user):
         barred[own.items] = True
     return int(np.sum(barred & plan.eligible))

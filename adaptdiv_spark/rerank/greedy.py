@@ -84,12 +84,13 @@ def extend(
                     loaded = min(size, window + held + 1)
                 if not (together or with_shares):
                     _load(space, held, loaded, pool, row)
+                    entered = 0
                 base = space.base[held:loaded]
                 set_base(space, base, pool, row, settings, setting, item_side, user_side)
-                _bar_repeats(space, held, loaded)
                 if window < size and not (together or with_shares or descends):
-                    window, beyond = _shortlist(space, held, size, wanted)
-                    loaded, entered = window, 0
+                    window, beyond = _shortlist(space, held, size, wanted + held + 1)
+                    loaded = window
+                _bar_repeats(space, held, loaded)
                 if window > entered:
                     entered = size if together else window
                     enter(space, attributes, entered)
@@ -213,13 +214,12 @@ def _weight_class(weights: Array) -> int:
 def _shortlist(space: Workspace, held: int, size: int, wanted: int) -> tuple[int, float]:
     """Keep, in order, only the `wanted` or a few more candidates with the highest base gain.
 
-    Returns the number of slots left, and the best gain among those that were dropped.
+    Returns the number of slots left, and a bound on the gain of those that were dropped.
     """
     base = space.base[held:size]
     minus_low = high = -np.inf
     for place in range(len(base)):
-        minus_low = larger(minus_low, -base[place] if base[place] > -np.inf else -np.inf)
-        high = larger(high, base[place])
+        minus_low, high = larger(minus_low, -base[place]), larger(high, base[place])
     low = -minus_low
     for _ in range(16 if low < high else 0):  # bisect for the lowest gain to keep
         middle, count = (low + high) / 2, 0
@@ -228,16 +228,15 @@ def _shortlist(space: Workspace, held: int, size: int, wanted: int) -> tuple[int
         low, high = (middle, high) if count >= wanted else (low, middle)
         if wanted <= count <= wanted + wanted // 4:
             break
-    beyond, kept = -np.inf, np.uint64(0)
-    for place in range(len(base)):
-        beyond = larger(beyond, base[place] if base[place] < low else -np.inf)
-    items, candidates = space.items[held:], space.candidates[held:]
+    items, candidates, kept = space.items[held:], space.candidates[held:], np.uint64(0)
     for place in range(len(base)):
         candidates[kept] = place
         kept += np.uint64(base[place] >= low)
     for place in range(kept):
         base[place], items[place] = base[candidates[place]], items[candidates[place]]
-    return held + int(kept), beyond
+    window = min(size, (held + int(kept) + 3) // 4 * 4)  # whole vectors are quicker
+    fill(base[kept:], window - held - int(kept), -np.inf)
+    return window, low if kept < len(base) else -np.inf
 
 
 @step

@@ -105,6 +105,8 @@ class _Filler:
         slots = plan.depth + length
         space = Workspace.allocate(plan.attributes, slots, length, count, users.item_gains)
         self._sides = (plan.attributes, plan.item_side, users, space)
+        self._kept: dict[int, list[Pool]] = {}
+        """The reserves' first pools for the present users, where several settings need them."""
         # A small reserve goes first, so that a wider one does not take its items or their caps.
         self._reserves = dict(sorted(enumerate(plan.reserves), key=lambda r: r[1].members.sum()))
 
@@ -122,24 +124,23 @@ class _Filler:
 
     def fill_with_reserves(self, pools: Sequence[Pool]) -> None:
         """Fill the reserved ranks, then the other places, and mend lists that lack a reserve."""
-        lists, supply, users = self.lists, self._supply, np.concatenate([p.users for p in pools])
-        reserved = {
-            number: list(supply.first_pools(supply.reserved[number], self._marked(users)))
-            for number in self._reserves
-        }
+        lists, users = self.lists, np.concatenate([pool.users for pool in pools])
+        self._kept = {}
+        if np.count_nonzero(self._settings.ruled) > 1:
+            self._kept = {
+                n: list(self._reserve_pools(n, self._marked(users))) for n in self._reserves
+            }
         for setting, ruled in enumerate(self._settings.ruled):
             for number, reserve in self._reserves.items():
                 if ruled and reserve.places:
                     places = np.isin(np.arange(lists.items.shape[2]), reserve.places)
-                    self._reserve(number, reserved[number], users, places, setting)
+                    self._reserve(number, users, places, setting)
             self.fill(pools, range(setting, setting + 1))
             if ruled:
-                self._mend(pools, reserved, users, setting)
+                self._mend(pools, users, setting)
                 lists.close_gaps(users[lists.sizes[users, setting] < lists.items.shape[2]], setting)
 
-    def _mend(
-        self, pools: Sequence[Pool], reserved: dict[int, list[Pool]], users: Array, setting: int
-    ) -> None:
+    def _mend(self, pools: Sequence[Pool], users: Array, setting: int) -> None:
         """Where a list lacks a reserve's items, give them its last places and pick the rest again.
 
         The items that already count towards a reserve stay where they are.
@@ -154,23 +155,24 @@ class _Filler:
         kept = places_to_keep(list(unranked.values()), items[users], sources[users] >= RESERVED)
         items[users] = np.where(kept, items[users], -1)
         for number, reserve in unranked.items():
-            self._reserve(
-                number, reserved[number], users, reserve.open_places(items[users]), setting
-            )
+            self._reserve(number, users, reserve.open_places(items[users]), setting)
         self.fill(_only(pools, self._marked(users)), range(setting, setting + 1))
 
-    def _reserve(
-        self, number: int, pools: Sequence[Pool], users: Array, places: Array, setting: int
-    ) -> None:
+    def _reserve(self, number: int, users: Array, places: Array, setting: int) -> None:
         """Fill these places, (users, length) or (length,) bool, with the reserve's items."""
         items, sources = self.lists.items[:, setting], self.lists.sources[:, setting]
         source = RESERVED + number
         sources[users] = np.where(places, source, sources[users])
         wanting = self._marked(users[np.broadcast_to(places, (len(users), items.shape[1])).any(1)])
-        for pool in _only(pools, wanting):
+        for pool in self._reserve_pools(number, wanting):
             self._extend(pool, source, setting, setting + 1)
         self._fill_further(self._supply.reserved[number], wanting, source, setting)
         sources[users] *= items[users] >= 0
+
+    def _reserve_pools(self, number: int, marked: Array) -> Iterator[Pool]:
+        if number in self._kept:
+            return _only(self._kept[number], marked)
+        return self._supply.first_pools(self._supply.reserved[number], marked)
 
     def _fill_further(
         self, offers: Sequence[Offer], marked: Array, source: int | None, setting: int

@@ -12,10 +12,12 @@ from adaptdiv_spark.kernel import kernel
 from adaptdiv_spark.rerank.gains import ItemSide, gumbel
 from adaptdiv_spark.rerank.pools import Pool, best_of_scores
 from adaptdiv_spark.rerank.sources import Source
+from adaptdiv_spark.rerank.workspace import larger
 from adaptdiv_spark.users.rows import Rows
 
 NOISE = 0.1
 """On a new item's fit, which spans 0 to 1. It shares the users out among items that fit alike."""
+_KEPT_PRODUCTS = 2**20
 
 
 class Reserve(NamedTuple):
@@ -63,6 +65,8 @@ class NewItems(NamedTuple):
     """(values, new items): their rows of `values`, transposed."""
     usual: Array
     """(new items,) that product's mean over all users' profiles."""
+    products: Array | None
+    """(all items, new items) those products, if they are few enough to keep."""
 
     @classmethod
     def of(
@@ -75,7 +79,16 @@ class NewItems(NamedTuple):
         values = values[:, np.unique(values[items].indices)]
         holders = values[items].T.tocsr()
         usual = popularity / max(popularity.sum(), 1) @ values @ holders
-        return cls(items.astype(np.int32), item_side.keys[items], values, holders, usual)
+        few = values.shape[0] * len(items) <= _KEPT_PRODUCTS
+        products = (values @ holders).toarray() if few else None
+        return cls(items.astype(np.int32), item_side.keys[items], values, holders, usual, products)
+
+    def summed_over(self, profiles: Rows) -> Array:
+        """(users, new items) the products with each profile's items."""
+        held = profiles.pattern(self.values.shape[0])
+        if self.products is not None:
+            return held @ self.products  # type: ignore[no-any-return]
+        return (held @ self.values @ self.holders).toarray()  # type: ignore[no-any-return]
 
 
 class NewItemSource(Source):
@@ -92,7 +105,7 @@ class NewItemSource(Source):
 
     def _best(self, users: Array, barred: Rows, depth: int, mask: Array | None) -> Pool:
         new, profiles = self._new, self._profiles.take(users)
-        sums = (profiles.pattern(len(self._column_of)) @ new.values @ new.holders).toarray()
+        sums = new.summed_over(profiles)
         scores = np.empty(sums.shape, np.float32)
         _fit(sums, profiles.lengths, new.usual, self._keys[users], new.keys, scores)
         barred = barred.renumbered(self._column_of)
@@ -108,11 +121,12 @@ def _fit(
 ) -> None:
     """Each profile's mean similarity less the usual one, min-max scaled, with seeded noise."""
     for row in range(len(sums)):
-        fit, low, high = sums[row], np.inf, -np.inf
+        fit, minus_low, high = sums[row], -np.inf, -np.inf
         each, has_profile = 1 / max(lengths[row], 1), lengths[row] > 0
         for column in range(len(fit)):
             value = fit[column] = fit[column] * each - usual[column] * has_profile
-            low, high = low if low < value else value, high if high > value else value
+            minus_low, high = larger(minus_low, -value), larger(high, value)
+        low = -minus_low
         scale = 1 / (high - low) if high - low > 1e-9 else 0.0
         for column in range(len(fit)):
             noise = NOISE * gumbel(keys[row], item_keys[column])

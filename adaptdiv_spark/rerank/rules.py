@@ -33,8 +33,8 @@ class Rule:
         """
         return None
 
-    def allowed(self, batch: UserBatch, users: Array) -> Array:
-        """(len(users), items) bool. With `group_keys`, it is asked for one user of each group."""
+    def allowed(self, batch: UserBatch, user: int) -> Array:
+        """(items,) bool. With `group_keys`, it is asked for one user of each group."""
         raise NotImplementedError
 
     def item_gains(self) -> Array | None:
@@ -78,11 +78,14 @@ class Match(Rule):
         sums = np.cumsum(mix(batch.traits.items.astype(np.uint64), 1))
         return np.diff(np.r_[np.uint64(0), sums][batch.traits.starts])
 
-    def allowed(self, batch: UserBatch, users: Array) -> Array:
+    def allowed(self, batch: UserBatch, user: int) -> Array:
         assert batch.traits
-        traits = batch.traits.take(users)
-        shared = (traits.pattern(self.holders.shape[0]) @ self.holders).toarray()
-        return shared == np.maximum(traits.lengths, 1)[:, None]  # type: ignore[no-any-return]
+        values = batch.traits.items[batch.traits.starts[user] : batch.traits.starts[user + 1]]
+        starts, items = self.holders.indptr, self.holders.indices
+        shared = np.zeros(self.holders.shape[1], np.int32)
+        for value in values:
+            shared[items[starts[value] : starts[value + 1]]] += 1
+        return shared == max(len(values), 1)  # type: ignore[no-any-return]
 
     def counts(self, batch: UserBatch, lists: Array) -> dict[str, int]:
         assert batch.traits

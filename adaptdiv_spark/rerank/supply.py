@@ -47,6 +47,7 @@ class Supply:
     def __init__(self, plan: Plan, batch: UserBatch, profiles: Rows) -> None:
         self._plan, self._batch, self._profiles = plan, batch, profiles
         self._items = len(plan.eligible)
+        self._masks: dict[int, Array] = {}
 
     @cached_property
     def main(self) -> list[Offer]:
@@ -117,29 +118,36 @@ class Supply:
 
     def _pool(self, offer: Offer, users: Array, barred: Rows) -> Pool:
         scaled = offer.source is not self.main[0].source or self._plan.rerank.scaling == "minmax"
-        allowed = self._allowed(users, offer.among)
+        masks = [mask for mask in (self._mask(users[0]), offer.among) if mask is not None]
+        allowed = (
+            Allowed(reduce(np.logical_and, masks)[None], np.zeros(len(users), int))
+            if masks
+            else None
+        )
         pool = offer.source.pool(users, barred, offer.depth, allowed)
         return pool._replace(popular=offer.source is self.main[-1].source, scaled=scaled)
 
     def _batches(self, offer: Offer, marked: Array) -> Iterator[Array]:
-        """Users of one group go together, so that a batch needs few masks."""
+        """The users of a batch are of one group."""
         users = np.flatnonzero(marked)
         parts = [users]
         if self._groups is not None:
             users = users[np.argsort(self._groups[users], kind="stable")]
-            spans = self._groups[users] // max(_MASK_BYTES // 4 // self._items, 1)
-            parts = np.split(users, np.flatnonzero(np.diff(spans)) + 1)
+            parts = np.split(users, np.flatnonzero(np.diff(self._groups[users])) + 1)
         for part in parts:
             for first in range(0, len(part), offer.at_once):
                 yield part[first : first + offer.at_once]
 
-    def _allowed(self, users: Array, among: Array | None) -> Allowed | None:
+    def _mask(self, user: int) -> Array | None:
+        """(items,) what the user's group is allowed."""
         if self._groups is None:
-            return None if among is None else Allowed(among[None], np.zeros(len(users), np.int64))
-        _, firsts, groups = np.unique(self._groups[users], return_index=True, return_inverse=True)
-        masks = [rule.allowed(self._batch, users[firsts]) for rule, _ in self._grouping_rules]
-        allowed = np.logical_and.reduce(masks)
-        return Allowed(allowed if among is None else allowed & among, groups)
+            return None
+        if (group := self._groups[user]) not in self._masks:
+            if len(self._masks) * self._items > _MASK_BYTES:
+                self._masks.clear()
+            masks = [rule.allowed(self._batch, user) for rule, _ in self._grouping_rules]
+            self._masks[group] = np.logical_and.reduce(masks)
+        return self._masks[group]
 
     @cached_property
     def _grouping_rules(self) -> list[tuple[Rule, Array]]:

@@ -17,6 +17,7 @@ from adaptdiv_spark.kernel import instruction, step, view
 CACHED_SIMILARITIES = 2**22
 """The most that rows x attributes x slots of the cache may be, which is 32 MB."""
 WEIGHT_CLASSES = 8
+_LINKS_AT_ONCE = 4
 
 
 class Workspace(NamedTuple):
@@ -94,7 +95,7 @@ class Workspace(NamedTuple):
             interest=aligned_zeros((count, width)),
             shares=aligned_zeros(values),
             first_links=aligned_zeros(values, np.uint32),
-            links=aligned_zeros((links + 1, 3), np.uint32),
+            links=aligned_zeros((links + 1 + _LINKS_AT_ONCE, 3), np.uint32),
             row_of=aligned_zeros(width, np.uint32),
             rows_used=np.zeros(1, np.int64),
             rows=aligned_zeros((rows + 1, count, width)),
@@ -130,9 +131,11 @@ def enter(space: Workspace, attributes: Attributes, size: int) -> None:
     for link in range(1, links[0, 0] + 1):
         space.first_links[links[link, 2]] = 0
     space.rows_used[0] = 0
-    used = np.uint32(0)
+    used, last_entry = 0, len(attributes.values) - 1
     for attribute in range(len(space.bits)):
         starts, single = attributes.starts[attribute], space.single[attribute]
+        values = attributes.first_values[attribute + 1] - attributes.first_values[attribute]
+        at_once = _LINKS_AT_ONCE if values > COMMON_VALUES else 0
         for slot in range(size):
             item = space.items[slot]
             first, last = starts[item], starts[item + np.uint32(1)]
@@ -142,11 +145,17 @@ def enter(space: Workspace, attributes: Attributes, size: int) -> None:
                 space.bits[attribute, slot] = only * (last - first)
                 continue
             bits = space.bits[attribute, slot] = attributes.bits[attribute, item]
-            for entry in range(first + _count_bits(bits), last):
-                value = attributes.values[np.uint64(entry)]
-                used = np.uint32(used + 1)
-                links[used, 0], links[used, 1] = slot, space.first_links[value]
-                links[used, 2], space.first_links[value] = value, used
+            first += _count_bits(bits)
+            # Writing a few links too many costs less than a loop whose end cannot be foreseen.
+            for link in range(max(last - first, at_once)):
+                value = attributes.values[np.uint64(min(first + link, last_entry))]
+                links[np.uint64(used + link + 1), 0], links[np.uint64(used + link + 1), 2] = (
+                    slot,
+                    value,
+                )
+            used += last - first
+    for link in range(1, used + 1):
+        links[link, 1], space.first_links[links[link, 2]] = space.first_links[links[link, 2]], link
     links[0, 0] = used
 
 
