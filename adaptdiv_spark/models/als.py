@@ -13,11 +13,10 @@ from typing import ClassVar, Literal, NamedTuple
 import numpy as np
 from pydantic import Field
 
-from adaptdiv_spark import hashing
 from adaptdiv_spark.arrays import Array
 from adaptdiv_spark.errors import InputError
 from adaptdiv_spark.models import item_steps
-from adaptdiv_spark.models.draws import starting_factors
+from adaptdiv_spark.models.draws import seeded_keys, starting_factors
 from adaptdiv_spark.models.feedback import liked, renumbering
 from adaptdiv_spark.models.interface import Grid, Kept, Model, Trainer, TrainingData
 from adaptdiv_spark.models.item_factors import ItemFactorsModel, diagonalised
@@ -77,14 +76,19 @@ class Als(Trainer):
         factors = data.fit_spark_als(**self.model_dump(exclude={"trainer"}))
         return self.model_of(factors, data.counts.weighted > 0)
 
-    def fit_on(self, histories: Kept[Users] | TrainingData, data: TrainingData) -> AlsModel:
-        """`histories` are those of `data`, perhaps with other weights of the same signs."""
+    def fit_on(
+        self, histories: Kept[Users] | TrainingData, data: TrainingData, prior_users: float = 0
+    ) -> AlsModel:
+        """`histories` are those of `data`, perhaps with other weights of the same signs.
+
+        An item's penalty counts `prior_users` beside its own, which holds rare items back.
+        """
         # Items that nobody weighs above 0 have no factors, and take no part.
         known = data.counts.weighted > 0
-        counts, keys = data.counts.weighted[known], hashing.mix(data.item_keys[known], data.seed)
+        counts, keys = data.counts.weighted[known], seeded_keys(data, known)
         blocks = histories.keep(_block_of, (renumbering(known), self.regularization, self.alpha))
         exact = self._exact_items(*blocks.sum(_loads, len(keys)), keys)
-        ridges = self.regularization * counts.astype(np.float64)
+        ridges = self.regularization * (counts.astype(np.float64) + prior_users)
 
         factors = starting_factors(keys, counts, self.factors)
         gram = np.eye(self.factors)

@@ -28,7 +28,10 @@ from adaptdiv_spark.users.rows import Rows
 MAX_FACTORS = 2**27
 """Over all items, at 4 bytes each."""
 _CONFIDENCE_A_USER = 200
+_PRIOR_USERS = 20
 _ALPHAS = (2, 20)
+_PENALTIES = (0.08, 0.22)
+"""`regularization` over `alpha`, at each end of those."""
 _EASE_REGULARIZATION = 300
 _EASE_SHARE = 0.85
 
@@ -95,9 +98,9 @@ class Blend(Graph):
     """`graph` and ALS together, with EASE where the log has no times."""
 
     model_type: ClassVar[type[Model]] = BlendModel
-    grid: ClassVar[list[Grid]] = [{"als_weight": [2, 4, 8]}, {"recency": [0.5, 2]}]
+    grid: ClassVar[list[Grid]] = [{"als_weight": [2, 3.5, 7]}, {"recency": [0.5, 2]}]
 
-    als_weight: float = Field(4, ge=0, le=1000)
+    als_weight: float = Field(3.5, ge=0, le=1000)
     """The length of a user's ALS scores over all items, where an item's best link is about 1."""
     factors: int = Field(64, ge=1, le=512)
     """The most factors of ALS. A catalogue gets no more than fit in 512 MB."""
@@ -113,14 +116,17 @@ class Blend(Graph):
             found = self._with_ease(found, data)
         graph = self.model_of(found, data, shape)
 
-        # A short history says little unless each of its rows counts for much.
+        # A short history says little unless each of its rows counts for much, and then a strong
+        # penalty must keep the factors from learning it by heart.
         alpha = float(np.clip(_CONFIDENCE_A_USER * shape.users / shape.rows, *_ALPHAS))
-        factors = min(self.factors, max(MAX_FACTORS // data.items // 8 * 8, 8))
         als = Als(
-            factors=factors, iterations=self.iterations, alpha=alpha, regularization=alpha / 10
+            factors=min(self.factors, max(MAX_FACTORS // data.items // 8 * 8, 8)),
+            iterations=self.iterations,
+            alpha=alpha,
+            regularization=alpha * float(np.interp(alpha, _ALPHAS, _PENALTIES)),
         )
         histories = data.keep(_softened, shape.typical_weight)
-        tastes = als.fit_on(histories, data)
+        tastes = als.fit_on(histories, data, _PRIOR_USERS)
         histories.release()
         return BlendModel(**vars(graph) | vars(tastes), als_weight=self.als_weight)
 

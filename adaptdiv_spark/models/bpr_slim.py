@@ -14,7 +14,8 @@ from pydantic import Field
 
 from adaptdiv_spark.arrays import Array
 from adaptdiv_spark.kernel import kernel
-from adaptdiv_spark.models.feedback import draw_pairs, liked
+from adaptdiv_spark.models.draws import draw_pairs, seeded_keys
+from adaptdiv_spark.models.feedback import liked
 from adaptdiv_spark.models.interface import Model, TrainingData
 from adaptdiv_spark.models.item_weights import DenseWeightsModel
 from adaptdiv_spark.models.one_machine import OneMachineTrainer
@@ -40,12 +41,11 @@ class BprSlim(OneMachineTrainer):
 
     def fit(self, data: TrainingData) -> DenseWeightsModel:
         known = data.counts.weighted > 0
-        likes = liked(self.collect(data, known).history)
-        items = int(known.sum())
+        users, keys = self.collect(data, known), seeded_keys(data, known)
+        likes, items = liked(users.history), len(keys)
         weights_into = np.zeros((items, items), np.float32)
-        random = np.random.default_rng(data.seed)
         for epoch in range(self.epochs):
-            self.descend(weights_into, likes, draw_pairs(likes, items, 0, random))
+            self.descend(weights_into, likes, draw_pairs(users, keys, 0, epoch))
             data.progress(epoch + 1, self.epochs)
         return DenseWeightsModel.of(known, weights_into.T)
 

@@ -7,16 +7,25 @@ import numpy as np
 
 from adaptdiv_spark import hashing
 from adaptdiv_spark.arrays import Array
+from adaptdiv_spark.models.feedback import liked
+from adaptdiv_spark.models.interface import TrainingData
+from adaptdiv_spark.users.history import Users
 
 _KEYS_AT_ONCE = 2**12
+_POINTS_AN_ITEM = 4
+
+
+def seeded_keys(data: TrainingData, items: Array | slice = slice(None)) -> Array:
+    """The keys of some items, mixed with the seed."""
+    return hashing.mix(data.item_keys[items], data.seed)
 
 
 def noise_of(keys: Array, width: int) -> Array:
-    """(keys, width) float32, even between -0.5 and 0.5."""
+    """(keys, width) float32, uniform with a mean of 0 and a variance of 1."""
     noise = np.empty((len(keys), width), np.float32)
     for first in range(0, len(keys), _KEYS_AT_ONCE):
         some = slice(first, first + _KEYS_AT_ONCE)
-        noise[some] = hashing.uniform(keys[some, None], np.arange(width)) - 0.5
+        noise[some] = (hashing.uniform(keys[some, None], np.arange(width)) - 0.5) * np.sqrt(12)
     return noise
 
 
@@ -25,5 +34,36 @@ def starting_factors(keys: Array, counts: Array, factors: int) -> Array:
 
     An item's squared length goes by its count, so that a rare item does not stir the others.
     """
-    lengths = np.sqrt(12 * counts / (factors * counts.mean()))
+    lengths = np.sqrt(counts / (factors * counts.mean()))
     return noise_of(keys, factors) * lengths.astype(np.float32)[:, None]
+
+
+def draw_pairs(users: Users, item_keys: Array, shown_share: float, epoch: int) -> Array:
+    """(pairs, 3) int32, shuffled: each liked row's user, its item, and an item to rank below it.
+
+    With probability `shown_share` that is one of the user's items that weigh 0 or less, if there
+    are any. Otherwise it is any item, and the pair is dropped if the user likes that one too.
+    """
+    history, item_keys = users.history, hashing.mix(item_keys, epoch)
+    likes, shown = liked(history), history.where(history.values <= 0)
+    owners = likes.owners
+    draws = hashing.mix(users.keys[owners] ^ item_keys[likes.items])
+
+    # Items own points on a ring, and a draw takes the next point. A new item changes few draws.
+    points = hashing.mix(item_keys[:, None], np.arange(_POINTS_AN_ITEM)).ravel()
+    ring, order = np.argsort(points), np.argsort(draws)
+    worse = np.empty(len(draws), np.int32)
+    worse[order] = (
+        ring.take(np.searchsorted(points[ring], draws[order]), mode="wrap") // _POINTS_AN_ITEM
+    )
+
+    choices = shown.lengths[owners]
+    from_shown = np.flatnonzero((choices > 0) & (hashing.uniform(draws, 1) < shown_share))
+    places = (hashing.uniform(draws[from_shown], 2) * choices[from_shown]).astype(np.intp)
+    worse[from_shown] = shown.items[shown.starts[owners[from_shown]] + places]
+
+    first_cells = owners.astype(np.int64) * len(item_keys)
+    cells, drawn = first_cells + likes.items, first_cells + worse
+    kept = np.flatnonzero(cells.take(np.searchsorted(cells, drawn), mode="clip") != drawn)
+    shuffled = kept[np.argsort(hashing.mix(draws[kept], 3))]
+    return np.stack([owners, likes.items, worse], axis=1).take(shuffled, axis=0)

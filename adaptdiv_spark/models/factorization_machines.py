@@ -10,14 +10,15 @@ import numpy as np
 from pydantic import Field
 from scipy import sparse
 
+from adaptdiv_spark.arrays import Array
 from adaptdiv_spark.errors import InputError
 from adaptdiv_spark.extras import require_extra
-from adaptdiv_spark.models.feedback import draw_pairs, likes_matrix, renumbering
+from adaptdiv_spark.models.draws import draw_pairs, seeded_keys
+from adaptdiv_spark.models.feedback import likes_matrix, renumbering
 from adaptdiv_spark.models.interface import Model, TrainingData
 from adaptdiv_spark.models.one_machine import OneMachineTrainer
 from adaptdiv_spark.models.user_vectors import DIVERGED, UserVectorModel
 from adaptdiv_spark.users.history import Users
-from adaptdiv_spark.users.rows import Rows
 
 
 class _Machine(OneMachineTrainer):
@@ -63,9 +64,8 @@ class _Machine(OneMachineTrainer):
             user_alpha=self.regularization,
             random_state=data.seed % 2**32,
         )
-        random = np.random.default_rng(data.seed)
         for epoch in range(self.epochs):
-            examples = self._examples(users.history, int(seen.sum()), loss, random)
+            examples = self._examples(users, seeded_keys(data, seen), loss, epoch)
             try:
                 # More threads would race, and no two runs would agree.
                 machine.fit_partial(examples, item_features=features[seen], num_threads=1)
@@ -79,16 +79,14 @@ class _Machine(OneMachineTrainer):
             known, users, machine.user_embeddings, item_vectors, biases
         )
 
-    def _examples(
-        self, history: Rows, items: int, loss: str, random: np.random.Generator
-    ) -> sparse.coo_matrix:
+    def _examples(self, users: Users, keys: Array, loss: str, epoch: int) -> sparse.coo_matrix:
         """1 for a liked item and -1 for a negative. The ranking losses draw their own negatives."""
-        likes = likes_matrix(history, items).tocoo()
+        likes = likes_matrix(users.history, len(keys)).tocoo()
         if loss != "logistic":
             return likes
-        users, _, worse = draw_pairs(history, items, self.shown_share, random).T
-        labels = np.r_[likes.data, np.full(len(users), -1, np.float32)]
-        cells = (np.r_[likes.row, users], np.r_[likes.col, worse])
+        owners, _, worse = draw_pairs(users, keys, self.shown_share, epoch).T
+        labels = np.r_[likes.data, np.full(len(owners), -1, np.float32)]
+        cells = (np.r_[likes.row, owners], np.r_[likes.col, worse])
         return sparse.coo_matrix((labels, cells), likes.shape)
 
 

@@ -38,24 +38,3 @@ def liked(history: Rows) -> Rows:
 def likes_matrix(history: Rows, items: int) -> sparse.csr_matrix:
     """(users, items) float32, 1 where the weight is above 0."""
     return liked(history).matrix(items).sign()
-
-
-def draw_pairs(history: Rows, items: int, shown_share: float, random: np.random.Generator) -> Array:
-    """(pairs, 3) int32, shuffled: each liked row's user, its item, and an item to rank below it.
-
-    With probability `shown_share` that is one of the user's items that weigh 0 or less, if there
-    are any. Otherwise it is any item, and the pair is dropped if the user likes that one too.
-    """
-    likes, shown = liked(history), history.where(history.values <= 0)
-    users = likes.owners
-    worse = random.integers(items, size=len(users), dtype=np.int32)
-    choices = shown.lengths[users]
-    from_shown = (choices > 0) & (random.random(len(users)) < shown_share)
-    places = random.integers(choices[from_shown])
-    worse[from_shown] = shown.items[shown.starts[users[from_shown]] + places]
-
-    first_cells = users.astype(np.int64) * items
-    cells, drawn = first_cells + likes.items, first_cells + worse
-    keep = cells.take(np.searchsorted(cells, drawn), mode="clip") != drawn
-    order = random.permutation(np.flatnonzero(keep))
-    return np.stack([users, likes.items, worse], axis=1).take(order, axis=0)

@@ -19,6 +19,7 @@ from adaptdiv_spark import hashing
 from adaptdiv_spark.arrays import Array, starts_of
 from adaptdiv_spark.kernel import kernel
 from adaptdiv_spark.models import links
+from adaptdiv_spark.models.draws import seeded_keys
 from adaptdiv_spark.models.feedback import require_feedback
 from adaptdiv_spark.models.interface import Grid, Model, Trainer, TrainingData
 from adaptdiv_spark.models.item_weights import SparseWeightsModel
@@ -94,8 +95,8 @@ class Graph(Trainer):
     neighbours: int = Field(200, ge=1, le=2000)
     """The most links that an item keeps. In a large catalogue, rare items keep fewer."""
     recency: float | None = Field(None, ge=0, le=8)
-    """A row with n later rows counts (1 + n / 3) to the power of minus this. 0 ignores age. By default
-    it is from 0.5 to 2, by how much the order of the log's histories tells."""
+    """A row with n later rows counts (1 + n / 3) to the power of minus this. 0 ignores age. By
+    default it is from 0.5 to 2, by how much the order of the log's histories tells."""
     backward_weight: float = Field(0.25, ge=0)
     """What a link back to an earlier item counts, where a link to a later one counts 1."""
     popularity_discount: float = Field(0.3, ge=0, le=1)
@@ -111,7 +112,7 @@ class Graph(Trainer):
 
     def fit_links(self, data: TrainingData) -> Links:
         """(items, items), with a mean of 1 for the best link of a row of the log."""
-        users, keys = data.counts.weighted, hashing.mix(data.item_keys, data.seed)
+        users, keys = data.counts.weighted, seeded_keys(data)
         caps = link_caps(users, self.neighbours, MAX_LINKS)
         scales = (users + _PRIOR_USERS) ** -self.popularity_discount
         scales *= 1 + 1e-4 * hashing.uniform(keys, 0)  # so that ids do not break ties

@@ -6,6 +6,7 @@ import numpy as np
 
 from adaptdiv_spark import hashing
 from adaptdiv_spark.arrays import Array
+from adaptdiv_spark.models.draws import seeded_keys
 from adaptdiv_spark.models.feedback import liked
 from adaptdiv_spark.models.interface import TrainingData
 from adaptdiv_spark.models.recency import Timeline
@@ -31,7 +32,7 @@ class LogShape(NamedTuple):
 
     @classmethod
     def of(cls, data: TrainingData) -> "LogShape":
-        return data.sum(_shape_of, hashing.mix(data.item_keys, data.seed))
+        return data.sum(_shape_of, seeded_keys(data))
 
     @property
     def typical_weight(self) -> float:

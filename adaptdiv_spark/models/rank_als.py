@@ -15,12 +15,11 @@ from typing import ClassVar, Literal, NamedTuple, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from adaptdiv_spark import hashing
 from adaptdiv_spark.arrays import Array
 from adaptdiv_spark.errors import InputError
 from adaptdiv_spark.models import item_steps
 from adaptdiv_spark.models.diversity_terms import DistanceForm
-from adaptdiv_spark.models.draws import starting_factors
+from adaptdiv_spark.models.draws import seeded_keys, starting_factors
 from adaptdiv_spark.models.feedback import liked, renumbering, require_feedback
 from adaptdiv_spark.models.interface import Model, Trainer, TrainingData
 from adaptdiv_spark.models.item_factors import ItemFactorsModel
@@ -92,7 +91,7 @@ class RankAls(Trainer):
         if self.needs_embeddings:
             distances = DistanceForm.of(data.embeddings()[known], self.regularizer != "dq")
 
-        keys, counts = hashing.mix(data.item_keys[known], data.seed), data.counts.weighted[known]
+        keys, counts = seeded_keys(data, known), data.counts.weighted[known]
         factors = starting_factors(keys, counts, self.factors) * np.sqrt(self.factors) / 10
         model = self._model_of(factors, known, distances)
         for iteration in range(self.iterations):

@@ -11,7 +11,7 @@ from pydantic import Field
 
 from adaptdiv_spark.arrays import Array
 from adaptdiv_spark.extras import require_extra
-from adaptdiv_spark.models.feedback import draw_pairs
+from adaptdiv_spark.models.draws import draw_pairs, seeded_keys
 from adaptdiv_spark.models.interface import ALL, Items, Model, TrainingData
 from adaptdiv_spark.models.one_machine import OneMachineTrainer
 from adaptdiv_spark.models.user_vectors import UserVectorModel
@@ -90,13 +90,13 @@ class RecNet(OneMachineTrainer):
 
         from adaptdiv_spark.models import recnet_training as training
 
-        items, random = int(known.sum()), np.random.default_rng(data.seed)
-        network = training.start(len(users.keys), items, self.factors, self.hidden_units, random)
+        keys, items = seeded_keys(data, known), int(known.sum())
+        network = training.start(users.keys, keys, self.factors, self.hidden_units, data.seed)
         objective = training.Objective(self.regularization, self.beta, min(self.list_length, items))
         moments = training.first_moments(network)
         shape = (_STEPS_AN_EPOCH, 1 + int(data.counts.weighted.sum()) // _STEPS_AN_EPOCH, 3)
         for epoch in range(self.epochs):
-            pairs = draw_pairs(users.history, items, self.shown_share, random)
+            pairs = draw_pairs(users, keys, self.shown_share, epoch)
             if len(pairs):
                 # Repeating a few pairs keeps the shape, and with it jax's compiled code.
                 batches = np.resize(pairs, shape)

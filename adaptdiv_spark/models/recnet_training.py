@@ -8,7 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
+from adaptdiv_spark import hashing
 from adaptdiv_spark.arrays import Array
+from adaptdiv_spark.models.draws import noise_of
 
 EPSILON = 1e-3
 """Added to a vector's absolute values before they become shares, so that logarithms are finite."""
@@ -36,15 +38,17 @@ class Objective(NamedTuple):
     list_length: int
 
 
-def start(users: int, items: int, factors: int, units: int, random: np.random.Generator) -> Network:
+def start(user_keys: Array, item_keys: Array, factors: int, units: int, seed: int) -> Network:
     """A random network."""
+    random = np.random.default_rng(seed)
 
     def normal(spread: float, *shape: int) -> jax.Array:
         return jnp.asarray(random.normal(0, spread, shape), jnp.float32)
 
-    vectors = normal(0.1, users, factors), normal(0.1, items, factors)
+    sides = (hashing.mix(user_keys, seed + 1), item_keys)
+    users, items = (jnp.asarray(noise_of(keys, factors) / 10) for keys in sides)
     hidden, output = normal(factors**-0.5, units, factors), normal(units**-0.5, units)
-    return Network(*vectors, hidden, jnp.zeros(units, jnp.float32), output)
+    return Network(users, items, hidden, jnp.zeros(units, jnp.float32), output)
 
 
 def divergence(vectors: jax.Array) -> jax.Array:

@@ -12,9 +12,10 @@ from typing import ClassVar
 import numpy as np
 from pydantic import Field
 
+from adaptdiv_spark import hashing
 from adaptdiv_spark.arrays import Array
 from adaptdiv_spark.kernel import kernel
-from adaptdiv_spark.models.feedback import draw_pairs
+from adaptdiv_spark.models.draws import draw_pairs, noise_of, seeded_keys
 from adaptdiv_spark.models.interface import Model, TrainingData
 from adaptdiv_spark.models.one_machine import OneMachineTrainer
 from adaptdiv_spark.models.user_vectors import UserVectorModel
@@ -41,13 +42,11 @@ class SoftMargin(OneMachineTrainer):
     def fit(self, data: TrainingData) -> UserVectorModel:
         known = data.counts.weighted > 0
         users = self.collect(data, known)
-        items, random = int(known.sum()), np.random.default_rng(data.seed)
-        user_vectors, item_vectors = (
-            random.standard_normal((count, self.factors), np.float32) / 100
-            for count in (len(users.keys), items)
-        )
+        keys = seeded_keys(data, known)
+        user_vectors = noise_of(hashing.mix(users.keys, data.seed + 1), self.factors) / 100
+        item_vectors = noise_of(keys, self.factors) / 100
         for epoch in range(self.epochs):
-            pairs = draw_pairs(users.history, items, 0, random)
+            pairs = draw_pairs(users, keys, 0, epoch)
             rate = np.float32(self.learning_rate * (1 - epoch / self.epochs))
             descend(user_vectors, item_vectors, pairs, rate, np.float32(self.regularization))
             data.progress(epoch + 1, self.epochs)

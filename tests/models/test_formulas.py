@@ -8,15 +8,16 @@ from sklearn.linear_model import Ridge
 from adaptdiv_spark.models import soft_margin
 from adaptdiv_spark.models.als import Als
 from adaptdiv_spark.models.bpr_slim import BprSlim
+from adaptdiv_spark.models.draws import draw_pairs
 from adaptdiv_spark.models.ease import Ease
 from adaptdiv_spark.models.factorization_machines import Fm, LightFm
-from adaptdiv_spark.models.feedback import draw_pairs
 from adaptdiv_spark.models.item_knn import ItemKnn
 from adaptdiv_spark.models.user_vectors import UserVectorModel
 from adaptdiv_spark.testing.in_memory import COLD, ITEMS, InMemory, click_data, clicks, users_of
 
 WEIGHTS, SHOWN = clicks()
 LIKES = (WEIGHTS > 0).astype(float)
+KEYS = click_data().item_keys
 WARM = np.delete(np.arange(ITEMS), COLD)
 
 
@@ -56,7 +57,7 @@ def test_item_knn_keeps_each_items_largest_cosines():
 
 def test_bpr_slim_takes_the_stated_steps():
     likes = users_of(LIKES[:10]).history
-    pairs = draw_pairs(likes, ITEMS, 0, np.random.default_rng(0))
+    pairs = draw_pairs(users_of(LIKES[:10]), KEYS, 0, 0)
     expected = np.zeros((ITEMS, ITEMS))
     for user, better, worse in pairs:
         history = np.flatnonzero(LIKES[user])
@@ -74,7 +75,7 @@ def test_bpr_slim_takes_the_stated_steps():
 
 def test_soft_margin_takes_the_stated_steps():
     random = np.random.default_rng(0)
-    pairs = draw_pairs(users_of(LIKES[:10]).history, ITEMS, 0, random)
+    pairs = draw_pairs(users_of(LIKES[:10]), KEYS, 0, 0)
     users, items = random.normal(size=(10, 4)), random.normal(size=(ITEMS, 4))
     user_vectors, item_vectors = users.astype(np.float32), items.astype(np.float32)
     soft_margin.descend(user_vectors, item_vectors, pairs, np.float32(0.1), np.float32(0.2))
@@ -90,8 +91,7 @@ def test_soft_margin_takes_the_stated_steps():
 
 @pytest.mark.parametrize("shown_share", [0, 0.5, 1])
 def test_pairs_set_a_liked_item_against_one_that_is_not(shown_share):
-    history = users_of(WEIGHTS, SHOWN).history
-    users, better, worse = draw_pairs(history, ITEMS, shown_share, np.random.default_rng(0)).T
+    users, better, worse = draw_pairs(users_of(WEIGHTS, SHOWN), KEYS, shown_share, 0).T
     assert LIKES[users, better].all()
     assert not LIKES[users, worse].any()
     passed_over = SHOWN & (WEIGHTS == 0)
