@@ -259,3 +259,14 @@ def test_no_file_or_message_holds_a_key_from_a_query(adaptdiv, spark, tmp_path):
     assert [result.status for result in results] == [0, 0, 0]
     assert not any("madeUpKey" in result.out + result.err for result in results)
     assert not any(b"madeUpKey" in data for data in contents(tmp_path / "out").values())
+
+
+def test_runs_are_cleaned_up_and_restored_on_every_engine(session, publish_to, finished, tmp_path):
+    _, second, third = (publish_to(tmp_path, keep_runs=2) for _ in range(3))
+    config = finished.config | {"output": {"path": str(tmp_path)}}
+
+    assert rollback(session, config).id == latest_run(tmp_path).name == second.id
+
+    assert {path.name for path in tmp_path.glob("runs/*")} == {second.id, third.id}
+    with pytest.raises(InputError, match="is not a whole run"):
+        rollback(session, config)
