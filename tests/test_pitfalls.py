@@ -73,7 +73,7 @@ def test_lists_hold_exactly_the_unseen_items(run):
 
 def test_a_user_without_a_click_gets_a_full_diversified_popular_list(run):
     log = "user,item,click\nu,a,1\nv,a,1\nw,a,1\nu,b,1\nv,b,1\nu,c,1\ncold,a,0\n"
-    lists, _ = run(log, interactions={"value": "click"})
+    lists, _ = run(log, interactions={"value": "click"}, exposure={"strength": 0})
     assert lists["cold"] == ["a", "c"]
     assert published("out").query("user == 'cold'")["source"].tolist() == ["popular"] * 2
 

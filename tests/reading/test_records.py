@@ -1,3 +1,4 @@
+import json
 import random
 from collections import Counter
 
@@ -9,6 +10,7 @@ from pydantic import ValidationError
 from adaptdiv_spark.config.tables import CandidateTable, Interactions
 from adaptdiv_spark.reading.records import LogReader, Reader
 from adaptdiv_spark.reading.tally import Tally
+from tests.reading.conftest import write
 
 ALWAYS = (-np.inf, np.inf)
 
@@ -83,3 +85,27 @@ def test_masked_scores_are_left_out(sign):
     records, tally = read(reader, score=scores)
     assert records["value"] == [0.5, -2]
     assert tally.left_out == {"masked score": 3, "malformed": 2}
+
+
+@pytest.mark.parametrize("ending", ["csv", "jsonl", "parquet"])
+def test_every_row_of_a_folder_is_accounted_for(run, ending):
+    chance = random.Random(5)
+    cells = {"user": [*"uvwxy", None], "item": ["10", "11", "12", None], "hit": [*"1110x", None]}
+    rows = [{name: chance.choice(own) for name, own in cells.items()} for _ in range(400)]
+    for part in range(4):
+        some = rows[part::4]
+        lines = [",".join(cell or "" for cell in row.values()) for row in some]
+        forms = {
+            "csv": "\n".join(["user,item,hit", *lines]),
+            "jsonl": "\n".join(map(json.dumps, some)),
+            "parquet": pa.Table.from_pylist(some),
+        }
+        write({f"log/{part}.{ending}": forms[ending]})
+
+    def reason(user, item, hit):
+        faults = {"no user id": not user, "no item id": not item, "no value": not hit}
+        return next((why for why, has in faults.items() if has), "malformed" * (hit == "x"))
+
+    reasons = Counter(reason(**row) for row in rows)
+    done = run({}, interactions={"path": "log", "value": "hit", "malformed_share": 0.5})
+    assert done.rows["interactions"] == {"read": 400, "kept": reasons.pop(""), "left_out": reasons}
