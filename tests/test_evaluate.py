@@ -154,28 +154,28 @@ def test_bad_settings_are_refused_before_reading(adaptdiv, tmp_path, setting, sa
     assert said in done.err
 
 
-def timed_log(spark, rows, partitions=1, **split):
-    frame = spark.createDataFrame(rows, "user string, item string, time long, click int")
+def timed_log(rows, **split):
+    frame = pd.DataFrame(rows, columns=["user", "item", "time", "click"])
     config = {"interactions": {"time": "time", "value": "click"}, "split": split}
-    return Job.of(spark, config, {"interactions": frame.repartition(partitions)})
+    return Job.of(None, config, {"interactions": frame})
 
 
-def test_a_global_cut_is_one_instant_among_users_with_a_click(spark):
+def test_a_global_cut_is_one_instant_among_users_with_a_click():
     times = [1, 2, 3, 4, 5_000, 5_001, 5_002, 5_002, 5_002, 9_000]
     rows = [("u", f"i{n}", time, 1) for n, time in enumerate(times)] + [("v", "i0", 0, 0)] * 20
-    with timed_log(spark, rows, method="time", users="positive") as job:
+    with timed_log(rows, method="time", users="positive") as job:
         dataset = read_split(job, keep_log=True)
         assert (dataset.cut.instant, dataset.sizes) == (5_002, (6, 4, 1))
         assert dataset.for_validation(keep_log=False).sizes == (4, 2, 1)
 
 
-def test_tied_times_are_split_alike_in_any_partitions(spark):
-    rows, learnt = [(f"u{n % 7}", f"i{n}", n % 2, 1) for n in range(70)], []
-    for partitions in (1, 4):
-        with timed_log(spark, rows, partitions) as job:
+def test_tied_times_are_split_alike_in_any_order_of_rows():
+    rows, learnt = [(f"u{n % 7}", f"i{n % 10}", n % 2, 1) for n in range(70)], []
+    for step in (1, -1):
+        with timed_log(rows[::step]) as job:
             dataset = read_split(job, keep_log=False)
             assert dataset.sizes == (49, 21, 7)
-            learnt.append(dataset.item_ids.to_pylist())
+            learnt.append(dataset.counts.seen.tolist())
     assert learnt[0] == learnt[1]
 
 
@@ -193,8 +193,8 @@ def test_a_bad_log_is_refused_before_it_is_split(tmp_path, rows, said):
         evaluate(None, config)
 
 
-def test_a_split_with_nothing_to_learn_from_is_refused(spark):
-    with timed_log(spark, [("u", "a", 1, 1)]) as job, pytest.raises(InputError, match="0 rows"):
+def test_a_split_with_nothing_to_learn_from_is_refused():
+    with timed_log([("u", "a", 1, 1)]) as job, pytest.raises(InputError, match="0 rows"):
         read_split(job, keep_log=False)
 
 

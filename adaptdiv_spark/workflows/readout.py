@@ -115,7 +115,8 @@ def _runs_of(job: Job, experiment: Experiment) -> tuple[list[Run], Periods]:
                 "new experiment.name."
             )
     runs.nearby(job.storage, output, lambda near, _: [whole_parts(near, run) for run in found])
-    if found[0] is not line[0] and found[-1] is line[-1] and line[-1].facts.previous:
+    has_ended = line[0].facts.experiment != experiment.name
+    if has_ended and found[-1] is line[-1] and line[-1].facts.previous:
         job.notes.append(
             "The experiment has ended, and output.keep_runs may have deleted its first runs. "
             "These figures are of those that are left."
