@@ -25,6 +25,7 @@ HEAD_BYTES = 2**16
 _HEADER_WITHIN_LINES = 30
 _LONGEST_QUOTED_FIELD = 2**27
 _UNIT_SEPARATOR = "\x1f"  # stands in for a separator of several characters, which Arrow lacks
+_NAME_OF_IDS = re.compile(r"(([A-Za-z]+[_ -])*(id|Id|ID)|[A-Z]?[a-z]{4,}I[dD])(:token)?")
 _LINE = re.compile(rb"[^\r\n]*(?:\r\n?|\n|$)")
 
 
@@ -89,6 +90,10 @@ def find_layout(head: bytes, file: str, key: str, table: Table, names: Iterable[
                 "header first. If that row is a title, put an empty line below it."
             )
         number = skip = 0
+    if table.columns and not skip:
+        _refuse_unnamed_header(
+            cells_of(lines[numbers[0]], separator, quoted=True), file, key, table
+        )
     quoted = table.quoted
     if quoted is None:
         quoted = separator not in ("\t", "::") or _quotes_enclose_fields(lines[number:], separator)
@@ -262,6 +267,18 @@ def _line_at(text: bytes, start: int) -> bytes:
     line = _LINE.match(text, start)
     assert line
     return line[0]
+
+
+def _refuse_unnamed_header(first: list[str], file: str, key: str, table: Table) -> None:
+    """`columns` would turn a header such as `userId,movieId` into a user and an item."""
+    named = set(map(folded, table.id_columns()))
+    pairs = zip(table.columns or (), first, strict=False)
+    ids = [cell.strip() for name, cell in pairs if folded(name) in named]
+    if ids and all(map(_NAME_OF_IDS.fullmatch, ids)):
+        raise InputError(
+            f"{file} starts with a header, which has {', '.join(map(repr, ids))}. Remove "
+            f"{key}.columns, and use the header's own names."
+        )
 
 
 def _is_full_row(line: str, separator: str, header: Sequence[str]) -> bool:

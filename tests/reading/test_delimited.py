@@ -116,6 +116,13 @@ def test_rows_above_the_header_are_no_title():
     assert [row[0] for row in read(text, columns=HEADER)[0]] == ["ann", "bob", "zoe"]
 
 
+@pytest.mark.parametrize("header", ["userId,movieId,text", "user_id:token,ITEM ID,text"])
+def test_columns_never_turn_a_header_into_a_row(header):
+    with pytest.raises(InputError, match="starts with a header.*log.columns"):
+        read(f"{header}\nu,a,x\n", columns=HEADER)
+    assert len(read("david,android,x\n", columns=HEADER)[0]) == 1
+
+
 def test_utf_16_without_a_mark_is_not_read_as_utf_8():
     with pytest.raises(InputError, match="log.encoding"):
         read("user,item,note\nu,a,x\n".encode("utf-16-le").decode())
