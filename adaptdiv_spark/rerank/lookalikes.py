@@ -53,7 +53,7 @@ class LookalikeSource(Source):
         self._index, self._own = index, profiles.items.astype(np.int64)
         self.serves = np.diff(index.starts)[self._own] > 0
 
-    def _best(self, users: Array, barred: Rows, depth: int, mask: Array | None) -> Pool:
+    def pool(self, users: Array, barred: Rows, depth: int, mask: Array | None = None) -> Pool:
         index, shape = self._index, (len(users), max(MOST_COMPARED, depth))
         items, scores = np.full(shape, -1, np.int32), np.empty(shape, np.float32)
         is_open = np.ones(len(index.bonus), bool) if mask is None else mask.copy()

@@ -103,7 +103,7 @@ class NewItemSource(Source):
         self._column_of = np.full(new.values.shape[0], -1, np.int32)
         self._column_of[new.items] = np.arange(len(new.items))
 
-    def _best(self, users: Array, barred: Rows, depth: int, mask: Array | None) -> Pool:
+    def pool(self, users: Array, barred: Rows, depth: int, mask: Array | None = None) -> Pool:
         new, profiles = self._new, self._profiles.take(users)
         sums = new.summed_over(profiles)
         scores = np.empty(sums.shape, np.float32)

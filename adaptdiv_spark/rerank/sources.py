@@ -11,7 +11,6 @@ import numpy as np
 from adaptdiv_spark.arrays import Array
 from adaptdiv_spark.models.feedback import bounded, renumbering
 from adaptdiv_spark.models.interface import Model
-from adaptdiv_spark.rerank.allowed import Allowed
 from adaptdiv_spark.rerank.pools import Pool, best_of_rows, best_of_scores, first_of
 from adaptdiv_spark.rerank.search import ByLength, best_of_products, without
 from adaptdiv_spark.users.history import Users
@@ -27,20 +26,12 @@ class Source(ABC):
     serves: Array
     """(users,) bool."""
 
-    def pool(self, users: Array, barred: Rows, depth: int, allowed: Allowed | None = None) -> Pool:
-        """The best allowed items of these users, without the items that `barred` has for each."""
-        if allowed is None:
-            return self._best(users, barred, depth, None)
-        pool = Pool.empty(users, depth)
-        for group in np.unique(allowed.groups):
-            rows = np.flatnonzero(allowed.groups == group)
-            part = self._best(users[rows], barred.take(rows), depth, allowed.masks[group])
-            pool.items[rows], pool.scores[rows], pool.sizes[rows] = part[1:4]
-        return pool
-
     @abstractmethod
-    def _best(self, users: Array, barred: Rows, depth: int, mask: Array | None) -> Pool:
-        """For users who share the (items,) mask."""
+    def pool(self, users: Array, barred: Rows, depth: int, mask: Array | None = None) -> Pool:
+        """The best items of these users, without the items that `barred` has for each.
+
+        With an (items,) mask, only the items that it marks are offered.
+        """
 
 
 @dataclass(frozen=True)
@@ -99,7 +90,7 @@ class ModelSource(Source):
         served = users if self.serves.all() else users.take(np.flatnonzero(self.serves))
         self._encoded = placed.model.encode(served) if self.serves.any() else np.empty(0)
 
-    def _best(self, users: Array, barred: Rows, depth: int, mask: Array | None) -> Pool:
+    def pool(self, users: Array, barred: Rows, depth: int, mask: Array | None = None) -> Pool:
         placed, encoded = self._placed, self._encoded[self._row_of[users]]
         offered = self._offered if mask is None else self._offered & mask.take(placed.items)
         barred = barred.renumbered(placed.numbers)
@@ -172,7 +163,7 @@ class RowSource(Source):
         self._eligible = eligible
         self.serves = self._scored.lengths > 0
 
-    def _best(self, users: Array, barred: Rows, depth: int, mask: Array | None) -> Pool:
+    def pool(self, users: Array, barred: Rows, depth: int, mask: Array | None = None) -> Pool:
         offered = self._eligible if mask is None else mask
         return best_of_rows(users, without(self._scored.take(users), barred, offered), depth)
 
@@ -185,7 +176,7 @@ class PopularSource(Source):
         self._place_of = np.full(len(popularity), -1, np.int32)
         self._place_of[ranked] = np.arange(len(ranked))
 
-    def _best(self, users: Array, barred: Rows, depth: int, mask: Array | None) -> Pool:
+    def pool(self, users: Array, barred: Rows, depth: int, mask: Array | None = None) -> Pool:
         ranked, scores, barred = self._ranked, self._scores, barred.renumbered(self._place_of)
         if mask is not None:
             kept = mask.take(ranked)

@@ -9,7 +9,6 @@ from scipy import sparse
 
 from adaptdiv_spark.arrays import Array
 from adaptdiv_spark.hashing import mix, uniform
-from adaptdiv_spark.rerank.allowed import Allowed
 from adaptdiv_spark.rerank.plan import Plan
 from adaptdiv_spark.rerank.pools import Pool
 from adaptdiv_spark.rerank.reserves import NewItemSource
@@ -119,12 +118,8 @@ class Supply:
     def _pool(self, offer: Offer, users: Array, barred: Rows) -> Pool:
         scaled = offer.source is not self.main[0].source or self._plan.rerank.scaling == "minmax"
         masks = [mask for mask in (self._mask(users[0]), offer.among) if mask is not None]
-        allowed = (
-            Allowed(reduce(np.logical_and, masks)[None], np.zeros(len(users), int))
-            if masks
-            else None
-        )
-        pool = offer.source.pool(users, barred, offer.depth, allowed)
+        mask = reduce(np.logical_and, masks) if masks else None
+        pool = offer.source.pool(users, barred, offer.depth, mask)
         return pool._replace(popular=offer.source is self.main[-1].source, scaled=scaled)
 
     def _batches(self, offer: Offer, marked: Array) -> Iterator[Array]:

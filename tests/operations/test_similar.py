@@ -9,7 +9,6 @@ from scipy import sparse
 from adaptdiv_spark import GateError, InputError, api, rollback, similar
 from adaptdiv_spark.items.attributes import Attribute, lay_out
 from adaptdiv_spark.rerank import lookalikes
-from adaptdiv_spark.rerank.allowed import Allowed
 from adaptdiv_spark.users.rows import Rows
 from tests.operations.test_export import read
 from tests.shop import latest_run, write_config, write_shop
@@ -133,7 +132,7 @@ def test_lookalikes_against_a_plain_statement(seed):
         lay_out(attributes, items, 0), np.array([3.0, 1.0]), popularity, ranked
     )
     source = lookalikes.LookalikeSource(index, Rows.of_padded(np.arange(items)[:, None]))
-    bars, mask = Rows.of_pattern(sparse.csr_matrix(barred)), Allowed(allowed[None], 0 * popularity)
+    bars, mask = Rows.of_pattern(sparse.csr_matrix(barred)), allowed
 
     pool = source.pool(np.arange(items), bars, 8, mask)
 
