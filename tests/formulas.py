@@ -144,16 +144,22 @@ def with_reserves(length, reserves, fill):
         fill(places, sorted(rank - 1 for rank in reserve[2]), reserve)
     fill(places, everywhere, None)
     unranked = [reserve for reserve in reserves if reserve[1] > len(reserve[2])]
-    if any(len(holding(items)) < count for items, count, _ in unranked):
+    for afresh in (False, True):
+        if all(len(holding(items)) >= count for items, count, _ in unranked):
+            break
         kept = {n for n in everywhere if places[n] and places[n][1] == "reserve"}
         for items, count, _ in unranked:
             lacking = max(count - len(kept.intersection(holding(items))), 0)
             kept.update([n for n in holding(items) if n not in kept][:lacking])
-        places[:] = [places[n] if n in kept else None for n in everywhere]
         for reserve in unranked:
-            lacking = max(reserve[1] - len(holding(reserve[0])), 0)
-            fill(places, sorted([n for n in everywhere[::-1] if not places[n]][:lacking]), reserve)
-        fill(places, everywhere, None)
+            lacking = max(reserve[1] - len(kept.intersection(holding(reserve[0]))), 0)
+            last = sorted([n for n in everywhere[::-1] if n not in kept][:lacking])
+            for place in {*everywhere} - kept if afresh else last:
+                places[place] = None
+            fill(places, last, reserve)
+            kept.update(n for n in last if places[n])
+        if afresh:
+            fill(places, everywhere, None)
     return [place for place in places if place]
 
 

@@ -12,7 +12,7 @@ from adaptdiv_spark.rerank.gains import UserSide
 from adaptdiv_spark.rerank.lists import MODEL, POPULAR, RESERVED, Lists
 from adaptdiv_spark.rerank.plan import Plan
 from adaptdiv_spark.rerank.pools import Pool
-from adaptdiv_spark.rerank.reserves import places_to_keep
+from adaptdiv_spark.rerank.reserves import last_places, places_to_keep
 from adaptdiv_spark.rerank.settings import Rerank, SettingArrays
 from adaptdiv_spark.rerank.supply import Offer, Supply
 from adaptdiv_spark.rerank.user_batch import UserBatch
@@ -22,7 +22,7 @@ from adaptdiv_spark.users.rows import Rows
 
 __all__ = ["Plan", "Reranker", "UserBatch"]
 
-_CANDIDATES_AT_ONCE = 2**21
+_CANDIDATES_AT_ONCE = 2**20
 _FEWEST_TOGETHER = 7
 """From this many settings on, it pays to compare a user's candidates once for them all."""
 
@@ -141,21 +141,23 @@ class _Filler:
                 lists.close_gaps(users[lists.sizes[users, setting] < lists.items.shape[2]], setting)
 
     def _mend(self, pools: Sequence[Pool], users: Array, setting: int) -> None:
-        """Where a list lacks a reserve's items, give them its last places and pick the rest again.
+        """Where a list lacks a reserve's items, give them its last places.
 
-        The items that already count towards a reserve stay where they are.
+        If the earlier picks leave them no room under the caps, they come first and those are picked
+        again. Items that already count towards a reserve stay where they are.
         """
         items, sources = self.lists.items[:, setting], self.lists.sources[:, setting]
-        lacks = np.zeros(len(users), bool)
         unranked = {n: one for n, one in self._reserves.items() if one.least > len(one.places)}
-        for reserve in unranked.values():
-            lacks |= reserve.holds(items[users]).sum(axis=1) < reserve.least
-        if not len(users := users[lacks]):
-            return
-        kept = places_to_keep(list(unranked.values()), items[users], sources[users] >= RESERVED)
-        items[users] = np.where(kept, items[users], -1)
-        for number, reserve in unranked.items():
-            self._reserve(number, users, reserve.open_places(items[users]), setting)
+        for afresh in (False, True):
+            lacking = sum(reserve.lacking(items[users]) for reserve in unranked.values())
+            if not len(users := users[np.flatnonzero(lacking)]):
+                return
+            kept = places_to_keep(list(unranked.values()), items[users], sources[users] >= RESERVED)
+            for number, reserve in unranked.items():
+                places = last_places(~kept, reserve.lacking(np.where(kept, items[users], -1)))
+                items[users] = np.where(~kept if afresh else places, -1, items[users])
+                self._reserve(number, users, places, setting)
+                kept |= places & (items[users] >= 0)
         self.fill(_only(pools, self._marked(users)), range(setting, setting + 1))
 
     def _reserve(self, number: int, users: Array, places: Array, setting: int) -> None:

@@ -37,10 +37,14 @@ class Reserve(NamedTuple):
         holds = self.holds(lists)
         return (holds.sum(axis=1) >= self.least) & holds[:, list(self.places)].all(axis=1)  # type: ignore[no-any-return]
 
-    def open_places(self, lists: Array) -> Array:
-        """The last empty places, as many as each list lacks of its items."""
-        lacking, empty = self.least - self.holds(lists).sum(axis=1), lists < 0
-        return empty & (np.cumsum(empty[:, ::-1], axis=1)[:, ::-1] <= lacking[:, None])  # type: ignore[no-any-return]
+    def lacking(self, lists: Array) -> Array:
+        """(users,) how many more of its items each list needs."""
+        return np.maximum(self.least - self.holds(lists).sum(axis=1), 0)  # type: ignore[no-any-return]
+
+
+def last_places(among: Array, counts: Array) -> Array:
+    """So many of the last places that each row of `among` marks."""
+    return among & (np.cumsum(among[:, ::-1], axis=1)[:, ::-1] <= counts[:, None])  # type: ignore[no-any-return]
 
 
 def places_to_keep(reserves: Sequence[Reserve], lists: Array, reserved: Array) -> Array:
