@@ -26,7 +26,6 @@ from adaptdiv_spark.reading.tally import Tally
 
 _PLACES_A_ROW = 50
 """Any row can be a user's only one. With longer lists than this, blocks get fewer rows."""
-_MAY_BE_EMPTY = ("blocked", "shown")
 
 
 @dataclass(frozen=True)
@@ -66,14 +65,18 @@ def read_inputs(
         lists = [Published(*run) for run in shown] + list(runs.values())
         blocks, tallies = shuffle(job.engine, inputs, steps, lists, _row_weight(job.config))
 
+    # `diversify` without a history passes an empty log beside its candidates.
+    without_log = "interactions" in job.given and "candidates" in inputs and not tallies["log"].rows
+    optional = ["blocked", "shown", *["log"] * without_log]
     for name, tally in tallies.items():
         table = inputs[name].table
         job.tallies[table.key] = tally = tally + table.before_query
-        if not tally.kept and name not in _MAY_BE_EMPTY:
+        if not tally.kept and name not in optional:
             left_out = "".join(f", {n:,} left out ({why})" for why, n in tally.left_out.items())
             raise InputError(f"{table.name} has no rows to use{left_out}. Check [{table.key}].")
     exclude = exclusion(job, tallies["log"])
-    return Inputs(catalogue, blocks, _id_types(inputs["log"]), exclude, list(runs))
+    id_types = _id_types(inputs["candidates" if without_log else "log"])
+    return Inputs(catalogue, blocks, id_types, exclude, list(runs))
 
 
 def read_user(
@@ -167,5 +170,7 @@ def _row_weight(config: Config) -> float:
     return max(longest * (1 + config.fatigue_runs) / _PLACES_A_ROW, 1)
 
 
-def _id_types(log: Input) -> dict[str, pa.DataType]:
-    return {role: log.table.scan.schema.field(log.roles[role]).type for role in ("user", "item")}
+def _id_types(pairs: Input) -> dict[str, pa.DataType]:
+    return {
+        role: pairs.table.scan.schema.field(pairs.roles[role]).type for role in ("user", "item")
+    }

@@ -76,7 +76,8 @@ def extend(
         for setting in range(first, last):
             set_weights(space, settings, setting, item_side, user_side, user)
             windows, kind = space.windows[setting], _weight_class(space.weights)
-            wanted, picked, similarity = int(windows[kind]), -1, 0.0
+            wanted = int(windows[kind]) if source < RESERVED else size  # a reserve's pool is small
+            picked, similarity = -1, 0.0
             descends = keeps_order(settings, setting, user_side)
             while picked < 0:
                 window, loaded, beyond = min(size, (held + wanted + 7) // 8 * 8), size, -np.inf
@@ -106,9 +107,9 @@ def extend(
                     together,
                 )
                 wanted = 2 * wanted + 8 if picked < 0 else wanted
-            # Widen fast, and narrow slowly enough that few lists have to be begun again.
-            change = 1.3 if wanted > windows[kind] else 0.985
-            windows[kind] = min(max(change * windows[kind], len(space.picks)), len(space.items))
+            if source < RESERVED:  # widen fast, and narrow so slowly that few lists begin again
+                changed = windows[kind] * (1.3 if wanted > windows[kind] else 0.985)
+                windows[kind] = min(max(changed, len(space.picks)), len(space.items))
             _record(lists, settings, setting, space, pool, row, source, held, picked)
             lists.sizes[user, setting], lists.similarity[user, setting] = picked, similarity
 

@@ -70,6 +70,6 @@ class Plan:
         is_new = self.popularity == 0
         if self.model:
             is_new |= ~self.model.scored
-        is_new &= not self.only_history
+        is_new &= not self.only_history and self.rerank.fill == "popular"
         described = (self.attributes, self.item_side, self.popularity)
         return [NewItems.of(np.flatnonzero(r.members & is_new), *described) for r in self.reserves]

@@ -26,6 +26,9 @@ class Rerank(Section):
     """How a user's weight on each attribute follows from their history."""
     count: int = Field(10, ge=1, le=MAX_LIST_LENGTH)
     """The length of a list."""
+    fill: Literal["popular", "none"] = "popular"
+    """What continues a list when the user's candidates run out. With `none` a list holds only
+    candidates, even in a reserve, so it can be short, and a user without any gets none."""
     relevance_weight: Weight = 0.35
     """The paper's λ: 1 keeps the candidates' order, 0 looks at variety alone."""
     quadrant_weights: tuple[Weight, Weight, Weight, Weight] = (0.22, 0.22, 0.28, 0.28)

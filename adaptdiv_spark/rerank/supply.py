@@ -65,6 +65,7 @@ class Supply:
         )
         at_once = min(_SCORES_AT_ONCE // min(self._items, ITEMS_AT_ONCE), 1024)
         sources = [first, *([plan.fallback(self._profiles)] if plan.fallback else []), popular]
+        sources = sources if plan.rerank.fill == "popular" else sources[:-1]
         return [Offer(one, one.serves, plan.depth, None, at_once) for one in sources]
 
     @cached_property
@@ -119,8 +120,9 @@ class Supply:
         scaled = offer.source is not self.main[0].source or self._plan.rerank.scaling == "minmax"
         masks = [mask for mask in (self._mask(users[0]), offer.among) if mask is not None]
         mask = reduce(np.logical_and, masks) if masks else None
+        popular = self._plan.rerank.fill == "popular" and offer.source is self.main[-1].source
         pool = offer.source.pool(users, barred, offer.depth, mask)
-        return pool._replace(popular=offer.source is self.main[-1].source, scaled=scaled)
+        return pool._replace(popular=popular, scaled=scaled)
 
     def _batches(self, offer: Offer, marked: Array) -> Iterator[Array]:
         """The users of a batch are of one group."""
