@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from benchmarks.studies import di_noia, pandor
+from adaptdiv_spark import load_config
+from benchmarks.studies import defaults, di_noia, pandor
 from benchmarks.studies.frame import job_of, movielens_config
 from tests.shop import write_shop
 
@@ -34,6 +35,16 @@ def test_the_di_noia_study_runs_on_grouplens_files(tmp_path, capsys):
     matched = [line.split(" | ") for line in printed.split("At equal ILD")[1].splitlines()[4:]]
     assert matched
     assert all(abs(float(row[3]) - float(row[4])) < 0.003 for row in matched)
+
+
+@pytest.mark.slow
+def test_the_study_of_the_defaults_prints_its_tables(tmp_path, capsys):
+    config = write_shop(tmp_path, users=100, items=80, tune={"step": 0.5, "models": []})
+    for part in ("accuracy", "weights", "tune"):
+        defaults.PARTS[part]({"shop": load_config(config)}, tmp_path)
+    printed = capsys.readouterr().out
+    assert printed.count("| shop |") == 6
+    assert printed.count("**geometric mean**") == 4
 
 
 @pytest.mark.slow

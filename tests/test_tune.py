@@ -2,12 +2,14 @@ import json
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from adaptdiv_spark import evaluate, load_config, tune
 from adaptdiv_spark.config.tune import Tune
 from adaptdiv_spark.data.job import Job
 from adaptdiv_spark.data.splitting import read_split
+from adaptdiv_spark.errors import InputError
 from adaptdiv_spark.evaluation.measuring import Entry, measure
 from adaptdiv_spark.evaluation.setting_scorer import SettingScorer
 from adaptdiv_spark.recommendation import training
@@ -15,6 +17,7 @@ from adaptdiv_spark.recommendation.planning import make_plan
 from adaptdiv_spark.rerank.exposure import Exposure
 from adaptdiv_spark.rerank.settings import Rerank, SettingArrays
 from adaptdiv_spark.tuning.search import Setting
+from adaptdiv_spark.workflows import tune as workflow
 from tests.shop import record_of, write_config, write_shop
 from tests.test_evaluate import write_cut_shop
 
@@ -56,19 +59,23 @@ def test_the_date_of_one_job_stays_out_of_the_tuned_config(adaptdiv, tmp_path):
     assert "alpha" in tuned.candidates.als.model_fields_set
 
 
-def test_only_the_tuned_config_holds_the_text_of_a_query(spark, tmp_path):
+def test_only_the_tuned_config_holds_a_secret(tmp_path):
     config = write_shop(tmp_path, tune=QUICK)
-    query = "SELECT * FROM log WHERE userId != 'sesame'"
-    config["interactions"]["query"] = query
-    folder = Path(tune(spark, config).folder)
-    assert load_config(folder / "tuned.toml").interactions.query == query
-    assert not any("sesame" in (folder / name).read_text() for name in ("tuning.json", "report.html"))
+    path = str((tmp_path / "log.csv").rename(tmp_path / "log;token=sesame.csv"))
+    config["interactions"]["path"] = path
+    folder = Path(tune(None, config).folder)
+    assert load_config(folder / "tuned.toml").interactions.path == path
+    for name in ("tuning.json", "report.html"):
+        assert "sesame" not in (folder / name).read_text()
 
 
-def test_a_model_past_its_limit_is_refused_before_any_training(tmp_path, caplog):
+def test_a_model_past_its_limit_is_refused_before_any_training(tmp_path):
     config = write_shop(tmp_path, tune=QUICK | {"models": ["als", "ease"]})
-    config["candidates"]["ease"] = {"max_items": 10}
-    with Job.of(None, config, {}) as job, pytest.raises(InputError, match="ease"):
+    rows = [(row % 999, row % 15_000, row, True) for row in range(90_000)]
+    log = pd.DataFrame(rows, columns=["userId", "offerId", "utcDate", "wasClicked"])
+    log.to_csv(tmp_path / "log.csv", index=False)
+    del config["items"], config["attributes"]
+    with Job.of(None, config, {}) as job, pytest.raises(InputError, match="past the limit"):
         workflow.tune(job)
     assert "train" not in job.seconds
 

@@ -15,6 +15,7 @@ from adaptdiv_spark.rerank.exposure import (
     AIM,
     OWN_ORDER,
     TOLERANCE,
+    Exposure,
     Spread,
     Tolls,
     Widening,
@@ -22,7 +23,7 @@ from adaptdiv_spark.rerank.exposure import (
     with_prices,
 )
 from adaptdiv_spark.rerank.reranker import Plan
-from adaptdiv_spark.rerank.settings import SettingArrays
+from adaptdiv_spark.rerank.settings import Rerank, SettingArrays
 from adaptdiv_spark.users.grouping import numbers_of
 
 Made = TypeVar("Made")
@@ -68,14 +69,13 @@ def settle(
     check_cap(dataset, config, plan.share)
     wanted, sample = config.exposure, PriceSample(dataset, plan)
     cap, floor = wanted.max_share or np.inf, _Floor(sample, plan)
-    tolls = Tolls(np.array([cap]), dataset.items)
     with dataset.job.stage("price"):
-        setting = with_prices(SettingArrays.of([config.rerank]), [wanted], sample)
         widening = Widening(plan.eligible, sample.span if wanted.keeps_spread else 1)
         if wanted.max_share:
-            setting = _within_cap(setting, cap, sample, tolls)
-        elif wanted.keeps_spread:
-            setting = _wide_enough(setting, sample, widening)
+            setting, tolls = _within_cap(config.rerank, wanted, sample)
+        else:
+            setting = with_prices(SettingArrays.of([config.rerank]), [wanted], sample)
+            setting = _wide_enough(setting, sample, widening) if wanted.keeps_spread else setting
     sample.release()
 
     for tries in range(1, _MOST_TRIES + 1):
@@ -86,7 +86,7 @@ def settle(
         if not (is_over or is_narrow) or tries == _MOST_TRIES:
             break
         if is_over:
-            setting = tolls.raised(setting, shares[None])
+            setting = tolls.moved(setting, shares[None], only_up=True)
         else:
             setting = widening.moved(setting, exposure[AFTER], floor.own_order(exposure))
 
@@ -155,25 +155,28 @@ class _Floor:
 
 
 def _within_cap(
-    setting: SettingArrays, cap: float, sample: PriceSample, tolls: Tolls
-) -> SettingArrays:
-    """Mend learnt prices on enough users that everybody's lists are likely to keep the cap."""
-    users = min(_LISTS_AT_THE_CAP / cap, _WIDE_SHARE * sample.everybody)
-    is_wide = users > sample.users
-    known = min(max(users, sample.users) / sample.everybody, 1)
-    # Shares in a sample are off by chance, so the aim leaves room for two standard errors.
-    error = np.sqrt((1 - known) / (known * sample.everybody * cap))
-    aim = min(AIM, 1 / (1 + 2 * error))
-    for _ in range(_MOST_WIDE_STEPS if is_wide else _MOST_SAMPLE_STEPS):
-        if is_wide:
-            exposure, lists = sample.exposure_among(users, setting)
-            shares = exposure / max(lists[0], 1)
-        elif (shares := sample.shares(setting)).max() <= cap * (aim + TOLERANCE * 0.8):
-            break
-        setting = tolls.raised(setting, shares, aim)
-        if is_wide and shares.max() <= cap * (1 + TOLERANCE):
+    rerank: Rerank, wanted: Exposure, sample: PriceSample
+) -> tuple[SettingArrays, Tolls]:
+    """Learn prices, and mend them on enough users that everybody's lists should keep the cap."""
+    cap = wanted.max_share or 1
+    users = max(min(_LISTS_AT_THE_CAP / cap, _WIDE_SHARE * sample.everybody), sample.users)
+    # Shares in a sample are off by chance, so the aim leaves room for that.
+    error = np.sqrt((1 - users / sample.everybody) / (users * cap))
+    tolls = Tolls([wanted], len(sample.in_catalogue), np.clip(1 / (1 + 2.5 * error), 0.85, AIM))
+    setting = with_prices(SettingArrays.of([rerank]), [wanted], sample, tolls)
+    if users == sample.users:
+        for _ in range(_MOST_SAMPLE_STEPS):
+            if (shares := sample.shares(setting)).max() <= tolls.aims.max() * (1 + TOLERANCE):
+                break
+            setting = tolls.moved(setting, shares, only_up=True)
+        return setting, tolls
+    for _ in range(_MOST_WIDE_STEPS):
+        exposure, lists = sample.exposure_among(users, setting)
+        shares = exposure / max(lists[0], 1)
+        setting = tolls.moved(setting, shares)
+        if shares.max() <= tolls.aims.max() * (1 + 2 * TOLERANCE):
             break  # the step just taken makes up the rest, and to check it would cost a pass
-    return setting
+    return setting, tolls
 
 
 def _wide_enough(setting: SettingArrays, sample: PriceSample, widening: Widening) -> SettingArrays:

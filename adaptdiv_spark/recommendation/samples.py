@@ -17,9 +17,8 @@ from adaptdiv_spark.rerank.pools import Pool
 from adaptdiv_spark.rerank.reranker import Plan, Reranker, UserBatch
 from adaptdiv_spark.rerank.settings import SettingArrays
 
-_MOST_KEPT_USERS = 30_000
+_MOST_KEPT_USERS = 12_000
 _MOST_KEPT_CANDIDATES = 2**24
-_USERS_A_STEP = 4_000
 _LISTS_AT_ONCE = 2**16
 _SPREAD_BITS = np.uint64(3)
 
@@ -50,10 +49,8 @@ class PriceSample:
 
     def __init__(self, dataset: Dataset, plan: Plan) -> None:
         self._dataset, self._plan, self.in_catalogue = dataset, plan, plan.in_catalogue
-        self._blocks, self.everybody = (
-            dataset.blocks.only(*USER_BATCH_PARTS),
-            max(round(users_to_serve(dataset) * plan.share), 1),
-        )
+        self._blocks = dataset.blocks.only(*USER_BATCH_PARTS)
+        self.everybody = max(round(users_to_serve(dataset) * plan.share), 1)
         self.users = min(self.everybody, _MOST_KEPT_USERS, _MOST_KEPT_CANDIDATES // plan.depth)
         """About so many users' candidates are kept, once `shares` is asked for."""
         given = None if plan.model else dataset.table_counts.get("candidates")
@@ -67,10 +64,10 @@ class PriceSample:
         logs, users = self._kept.only("pools").sum(_log_spans, None)
         return float(np.exp(logs / max(users, 1)))
 
-    def shares(self, settings: SettingArrays, step: int | None = None) -> Array:
-        parts = 1 if step is None else max(self.users // _USERS_A_STEP, 1)
-        rows = slice((step or 0) % parts, None, parts)
-        return self._shares(self._kept.sum(_kept_exposure, (self._plan, settings, rows)), settings)
+    def shares(self, settings: SettingArrays) -> Array:
+        found = self._kept.sum(_kept_exposure, (self._plan, settings))
+        exposure, lists = found or _nothing(self._plan, settings)
+        return exposure / np.maximum(lists, 1)[:, None]
 
     def exposure_among(self, users: float, settings: SettingArrays) -> tuple[Array, Array]:
         """(settings, items) and (settings,) lists, for so many users, who are scored anew."""
@@ -87,10 +84,6 @@ class PriceSample:
 
     def _draw(self, users: float, plan: Plan) -> _Draw:
         return _Draw(plan, self._dataset.item_ids, users / max(self.everybody, 1))
-
-    def _shares(self, found: tuple[Array, Array] | None, settings: SettingArrays) -> Array:
-        exposure, lists = found or _nothing(self._plan, settings)
-        return exposure / np.maximum(lists, 1)[:, None]
 
 
 def _drawn(block: Block, plan: Plan, share: float) -> Array:
@@ -116,12 +109,9 @@ def _log_spans(kept: _Kept, _: None) -> tuple[float, int]:
     return float(np.log(found[found > 0]).sum()), int(np.sum(found > 0))
 
 
-def _kept_exposure(
-    kept: _Kept, shared: tuple[Plan, SettingArrays, slice]
-) -> tuple[Array, Array] | None:
-    plan, settings, rows = shared
-    pools = kept.pools if rows.step == 1 else (pool.take(rows) for pool in kept.pools)
-    return kept.batch and _exposure(Reranker(plan, kept.batch), settings, pools)
+def _kept_exposure(kept: _Kept, shared: tuple[Plan, SettingArrays]) -> tuple[Array, Array] | None:
+    plan, settings = shared
+    return kept.batch and _exposure(Reranker(plan, kept.batch), settings, kept.pools)
 
 
 def _fresh_exposure(

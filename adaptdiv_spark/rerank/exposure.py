@@ -22,7 +22,7 @@ from adaptdiv_spark.section import Section
 
 TOLERANCE = 0.1
 """The share of `max_share` by which an item may pass it."""
-AIM = 0.97
+AIM = 0.95
 """The share of `max_share` that prices aim at."""
 DEFAULT_PRICE = 0.1
 """What the commonest item pays by default, in units of variety."""
@@ -30,8 +30,9 @@ OWN_ORDER = Rerank(method="none")
 """The candidates' order under the config's rules."""
 
 _NOISE = 0.01
-_WIDEST_NOISE = 0.15
-_STEPS = 30
+_CAP_NOISE = (0.15, 0.02)
+_STEPS = 18
+_NARROWING_STEPS = 14
 _WIDENING = 0.15
 _EVENING = (0.1, 0.15, 0.4, 0.7)
 _WIDENING_NOISE = 0.06
@@ -88,19 +89,22 @@ class Sample(Protocol):
     def span(self) -> float:
         """How far a typical user's relevance falls over their candidates."""
 
-    def shares(self, settings: SettingArrays, step: int | None = None) -> Array:
-        """(settings, items): the share of lists with each item. A step may see only some users."""
+    def shares(self, settings: SettingArrays) -> Array:
+        """(settings, items): the share of lists with each item."""
 
 
 def depth_for(exposure: Exposure, length: int) -> int:
     """Enough candidates that even identical users can be spread under the cap."""
-    return int(np.ceil(1.5 * length / exposure.max_share)) if exposure.max_share else 0
+    return int(np.ceil(1.3 * length / exposure.max_share)) if exposure.max_share else 0
 
 
 def with_prices(
-    settings: SettingArrays, exposures: Sequence[Exposure], sample: Sample
+    settings: SettingArrays,
+    exposures: Sequence[Exposure],
+    sample: Sample,
+    tolls: "Tolls | None" = None,
 ) -> SettingArrays:
-    """The settings with their prices, one exposure a setting."""
+    """The settings with their prices, one exposure a setting. Pass `tolls` to go on with them."""
     by_default = np.array([exposure.strength is None for exposure in exposures])
     weights = DEFAULT_PRICE * (1 - settings.relevance_weight) * by_default
     learnt = [row for row, exposure in enumerate(exposures) if exposure.is_learnt]
@@ -109,7 +113,8 @@ def with_prices(
     base = np.log1p(sample.commonness) / np.log1p(max(sample.commonness.max(), 1))
     settings = settings._replace(prices=np.outer(weights, base), noise=np.zeros(len(exposures)))
     if learnt:
-        found = _learn(settings.take(learnt), [exposures[row] for row in learnt], sample)
+        wanted = [exposures[row] for row in learnt]
+        found = _learn(settings.take(learnt), wanted, sample, tolls or Tolls(wanted, len(base)))
         settings.prices[learnt], settings.noise[learnt] = found.prices, found.noise
     return settings
 
@@ -157,46 +162,47 @@ class Widening:
 
 
 class Tolls:
-    """Moves prices towards caps. Arrays have a row for each setting.
+    """The part of the prices that keeps items under caps. Arrays have a row for each setting.
 
     Users who differ resist a price more than the noise alone would. So an item's steps grow while
-    they point the same way, and shrink again when they turn.
+    they point the same way, and shrink when they turn, down to the step that the noise gives.
     """
 
-    def __init__(self, caps: Array, items: int) -> None:
-        """A cap of infinity costs nothing."""
-        self._caps = caps[:, None]
-        self._pace, self._last = np.ones((len(caps), items)), np.zeros((len(caps), items))
+    def __init__(self, exposures: Sequence[Exposure], items: int, aim: float = AIM) -> None:
+        """Prices move towards shares of `aim` times the cap."""
+        self.aims = aim * np.array([[exposure.max_share or np.inf] for exposure in exposures])
+        self._tolls, self._steps, self._last = np.zeros((3, len(exposures), items))
 
-    def step(self, shares: Array, noise: Array, aim: float = AIM) -> Array:
-        """The change of price that would bring each item's share to `aim` times the cap."""
-        excess = np.log(np.maximum(shares / (aim * self._caps), 0.3))
-        steady = np.minimum(excess, self._last) > TOLERANCE / 2
-        self._pace = (self._pace * np.where(steady, 1.5, 0.5)).clip(1, 8)
-        self._last = excess
-        return noise[:, None] * self._pace * excess
-
-    def raised(self, settings: SettingArrays, shares: Array, aim: float = AIM) -> SettingArrays:
-        """Prices only rise here, as in an auction, which ends even where few users cause jumps."""
-        rises = np.maximum(self.step(shares, settings.noise, aim), 0)
-        return settings._replace(prices=settings.prices + rises)
+    def moved(self, settings: SettingArrays, shares: Array, only_up: bool = False) -> SettingArrays:
+        """Prices that only rise come to rest, as in an auction, even where shares jump."""
+        excess, noise = np.log(np.maximum(shares / self.aims, 0.3)), settings.noise[:, None]
+        is_far = np.minimum(abs(excess), abs(self._last)) > TOLERANCE / 3
+        self._steps *= np.where(excess * self._last < 0, 0.5, np.where(is_far, 1.3, 1))
+        self._steps = np.where(self._tolls > 0, self._steps.clip(noise, 8 * noise), noise)
+        change = np.maximum(self._steps * excess, 0 if only_up else -self._tolls)
+        self._tolls, self._last = self._tolls + change, excess
+        return settings._replace(prices=settings.prices + change)
 
 
-def _learn(settings: SettingArrays, exposures: Sequence[Exposure], sample: Sample) -> SettingArrays:
-    caps = np.array([exposure.max_share or np.inf for exposure in exposures])
-    units, base = _units(settings, sample.span), settings.prices
+def _learn(
+    settings: SettingArrays, exposures: Sequence[Exposure], sample: Sample, tolls: Tolls
+) -> SettingArrays:
+    units, (soft, recent) = _units(settings, sample.span), np.zeros((2, *settings.prices.shape))
     strengths = units * [exposure.strength or 0 for exposure in exposures]
-    widths = units * np.geomspace(np.where(caps < np.inf, _WIDEST_NOISE, _NOISE), _NOISE, _STEPS)
-    tolls, soft, recent = np.zeros((3, *base.shape))
-    mover = Tolls(caps, base.shape[1])
-    for step, noise in enumerate(widths):
-        shares = sample.shares(settings._replace(prices=base + tolls + soft, noise=noise), step)
-        tolls = np.maximum(0, tolls + mover.step(shares, noise))
+    widest, narrowest = np.array(
+        [_CAP_NOISE if e.max_share else (_NOISE,) * 2 for e in exposures]
+    ).T
+    widths = units * np.geomspace(widest, narrowest, _NARROWING_STEPS)
+    for step in range(_STEPS):
+        settings = settings._replace(noise=widths[min(step, len(widths) - 1)])
+        shares = sample.shares(settings)
+        settings = tolls.moved(settings, shares)
         if strengths.any():
             recent += (shares - recent) * 2 / (step + 2)
             slopes = np.array([_gini_slope(row, sample.in_catalogue) for row in recent])
-            soft += (strengths[:, None] * slopes - soft) * 2 / (step + 2)
-    return settings._replace(prices=base + tolls + soft, noise=widths[-1])
+            change = (strengths[:, None] * slopes - soft) * 2 / (step + 2)
+            soft, settings = soft + change, settings._replace(prices=settings.prices + change)
+    return settings
 
 
 def _units(settings: SettingArrays, span: float) -> Array:

@@ -1,6 +1,6 @@
 """What less redundancy and more even exposure cost on MovieLens 1M, with a plot of every method.
 
-SettingArrays are picked on the validation part: the most precise one that reaches each goal there,
+Settings are picked on the validation part: the most precise one that reaches each goal there,
 and the most diverse one within 1% of the precision.
 """
 

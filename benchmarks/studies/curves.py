@@ -8,6 +8,7 @@ from adaptdiv_spark.evaluation.given_lists import as_lists
 from adaptdiv_spark.evaluation.measuring import relevant_of
 from adaptdiv_spark.metrics.aggregate import gini_equity
 from adaptdiv_spark.recommendation.planning import served_users, user_batch_of
+from adaptdiv_spark.recommendation.samples import PriceSample
 from adaptdiv_spark.rerank.exposure import Exposure, with_prices
 from adaptdiv_spark.rerank.reranker import Reranker, UserBatch
 from adaptdiv_spark.rerank.settings import Rerank, SettingArrays
@@ -32,13 +33,15 @@ class Curves:
 
         batches, relevant = dataset.blocks.sum(collect, dataset.item_ids)
         self.plan, self.reranker = plan, Reranker(plan, UserBatch.stack(batches))
+        self.sample = PriceSample(dataset, plan)
         self.pools = list(self.reranker.first_pools())
         self.relevant = Rows.stack(relevant).pattern(dataset.items + 1).toarray() > 0
         self.before = self._measures(self.reranker.lists(SettingArrays.of([None]), self.pools))
 
     def own(self, reranks, strengths=()):
         exposures = [Exposure(strength=strength) for strength in strengths]
-        settings = with_prices(self.reranker, self.pools, SettingArrays.of(reranks), exposures)
+        settings = SettingArrays.of(reranks)
+        settings = with_prices(settings, exposures, self.sample) if exposures else settings
         return self._relative(self.reranker.lists(settings, self.pools))
 
     def peer(self, strategy):

@@ -25,11 +25,14 @@ def parser_for(purpose, data=True):
     return parser
 
 
-AS_IN_THE_PAPERS = [
+OWN_SETTINGS = [
+    "candidates.als.factors=32",
+    "candidates.als.regularization=0.1",
+    "candidates.als.alpha=1",
     "exposure.strength=0",
     "tune.max_settings=1800",
 ]
-"""The studies' own settings, whatever the defaults are."""
+"""Those of the reproductions, whatever the defaults are."""
 
 
 def movielens_config(data):
@@ -42,7 +45,7 @@ def movielens_config(data):
 def job_of(name, data, overrides=(), **sections):
     """A job on conf/<name>.toml, whose data/ is the given folder."""
     text = (CONF / f"{name}.toml").read_text().replace('"data/', f'"{Path(data).as_posix()}/')
-    config = load_config(tomllib.loads(text) | sections, [*AS_IN_THE_PAPERS, *overrides])
+    config = load_config(tomllib.loads(text) | sections, [*OWN_SETTINGS, *overrides])
     with Job(None, config) as job:
         yield job
 

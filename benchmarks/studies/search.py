@@ -1,4 +1,4 @@
-"""How much of the whole grid's hypervolume the default search reaches, on MovieLens 1M.
+"""How much of the whole grid's hypervolume the search reaches, on MovieLens 1M.
 
 The area is taken above the worst precision and the worst ILD of the grid. The grid is scored once;
 the search then looks its settings up, under several seeds.
@@ -12,10 +12,11 @@ from adaptdiv_spark.recommendation import training
 from adaptdiv_spark.recommendation.planning import make_plan
 from adaptdiv_spark.tuning.frontier import hypervolume
 from adaptdiv_spark.tuning.grid import grids_of
-from adaptdiv_spark.tuning.search import SHARE_OF_GRID, search
+from adaptdiv_spark.tuning.search import search
 from benchmarks.studies.frame import job_of, movielens_config, parser_for, print_markdown
 
 SEEDS = 5
+BUDGETS = (60, 400, 1_800)
 
 
 def main():
@@ -26,22 +27,21 @@ def main():
         score = SettingScorer(
             validation, make_plan(validation, training.fit(validation)), job.config.tune
         )
-        grids = grids_of(job.config.tune, job.config.rerank)
-        lines = [compare(grid, search([grid], score, 1, 0)) for grid in grids]
-    header = ["", "grid", "tried", "mean share of the hypervolume", "least"]
-    print_markdown(f"{score.users:,} users, {SEEDS} seeds", header, lines)
+        grids = grids_of(job.config.tune, job.config.rerank, job.config.exposure)
+        lines = [compare(grid, search([grid], score, np.inf, 0)) for grid in grids]
+    header = ["", *(f"{budget:,} settings" for budget in BUDGETS)]
+    print_markdown(f"Of the hypervolume: {score.users:,} users, {SEEDS} seeds", header, lines)
 
 
 def compare(grid, whole):
     known, worst = dict(zip(whole.settings, whole.figures, strict=True)), whole.scores.min(axis=0)
-    searches = [
-        search([grid], lambda some: np.array([known[one] for one in some]), SHARE_OF_GRID, seed)
-        for seed in range(SEEDS)
-    ]
-    shares = np.array([hypervolume(found.scores, worst) for found in searches])
-    shares /= hypervolume(whole.scores, worst)
-    counts = (f"{len(trials.settings):,}" for trials in (whole, searches[0]))
-    return [*whole.by_family(), *counts, f"{shares.mean():.2%}", f"{shares.min():.2%}"]
+
+    def share(budget, seed):
+        found = search([grid], lambda some: np.array([known[one] for one in some]), budget, seed)
+        return hypervolume(found.scores, worst) / hypervolume(whole.scores, worst)
+
+    means = (np.mean([share(budget, seed) for seed in range(SEEDS)]) for budget in BUDGETS)
+    return [*whole.by_family(), *(f"{mean:.1%}" for mean in means)]
 
 
 if __name__ == "__main__":
