@@ -101,6 +101,8 @@ def _user_matches(dataset: "Dataset") -> Iterator[_Match]:
     """Spellings of one user lie in different blocks, so a pass looks for those of a sample."""
     job = dataset.job
     counted = {key: job.tallies[key].users for key in _KEYS.values() if key in job.tallies}
+    if not counted[_LOG].total:  # there is no log to match, but blocked users must have candidates
+        counted = {key: users for key, users in counted.items() if key in (_LOG, _BLOCKED)}
     if counted[_LOG].odd == counted[_LOG].total:
         del counted[_LOG]
     samples = {key: pa.array(users.sample) for key, users in counted.items() if users.odd}

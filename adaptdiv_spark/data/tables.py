@@ -1,6 +1,7 @@
 """Opens a table of the config: chooses its scan, and applies its query."""
 
 import re
+import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -18,7 +19,7 @@ from adaptdiv_spark.reading.columns import find_columns
 from adaptdiv_spark.reading.file_scan import FileScan
 from adaptdiv_spark.reading.formats import LineFormat, TextFormat
 from adaptdiv_spark.reading.listing import lake_kind
-from adaptdiv_spark.reading.scans import FrameScan, Scan, TableScan
+from adaptdiv_spark.reading.scans import FrameScan, PandasScan, Scan, TableScan
 from adaptdiv_spark.reading.scores import UnnestedScan
 from adaptdiv_spark.reading.tally import Tally
 
@@ -107,6 +108,9 @@ def open_table(
 def _given_scan(engine: Engine, given: Any, name: str) -> Scan:
     if is_spark_frame(given):
         return _frame_scan(engine, engine.frames(name).given(given, name))
+    pandas = sys.modules.get("pandas")
+    if pandas and isinstance(given, pandas.DataFrame):
+        return PandasScan(given, name)
     try:
         return TableScan(pa.table(given))
     except (pa.ArrowException, TypeError, ValueError) as error:

@@ -1,6 +1,7 @@
 """Turns a table's cells into records: user, item, value and, for the log, its marks and time.
 
-The cells come under the names of the config's keys. Every row that is not kept is counted.
+The cells come under the names of the config's keys. Integer ids stay integers.
+Every row that is not kept is counted.
 """
 
 import time
@@ -36,12 +37,15 @@ class Reader:
         columns: dict[str, Any] = {}
         for role in ("user", "item"):
             if role in raw.column_names:
-                columns[role] = cells.ids(raw[role], self.table.missing)
-                sieve.drop_nulls(f"no {role} id", columns[role])
-                sieve.reject_line_breaks(role, columns[role], self.key)
+                as_it_is = pa.types.is_integer(raw[role].type) and not self.table.missing
+                ids = raw[role] if as_it_is else cells.ids(raw[role], self.table.missing)
+                sieve.drop_nulls(f"no {role} id", ids)
+                if not as_it_is:
+                    sieve.reject_line_breaks(role, ids, self.key)
+                columns[role] = ids
         columns |= self.measures(raw, sieve)
         tally.kept += int(np.count_nonzero(sieve.kept))
-        records = pa.table(columns)
+        records = pa.table(columns).combine_chunks()
         return records if sieve.kept.all() else records.filter(sieve.kept)
 
     def measures(self, raw: pa.Table, sieve: "_Sieve") -> dict[str, Array]:
@@ -64,6 +68,8 @@ class Reader:
 
     def numbers(self, raw: pa.Table, role: str, sieve: "_Sieve") -> Array:
         sieve.drop_nulls(f"no {role}", raw[role])
+        if role == "score" and raw[role].type == pa.float32():
+            return raw[role].to_numpy()
         return cells.numbers(raw[role], self.decimal, self.column(role), self.key)
 
     def column(self, role: str) -> str:

@@ -9,12 +9,16 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 import pyarrow as pa
 
 from adaptdiv_spark.engine.interface import Batches, Engine, Feed
+from adaptdiv_spark.errors import InputError
 from adaptdiv_spark.reading.tally import Tally
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from adaptdiv_spark.engine.spark.frames import Frame
 
 ROWS_AT_ONCE = 2**17
+_CELLS_LOOKED_AT = 1000
 
 
 class Reading(NamedTuple):
@@ -64,14 +68,60 @@ class TableScan(Scan):
 
     def start(self, engine: Engine, columns: Sequence[str]) -> list[Reading]:
         schema = pa.schema([self.schema.field(name) for name in columns])
-        table, step = self._table.select(list(columns)), 8 * ROWS_AT_ONCE
+        table, step = self.with_columns(columns), 8 * ROWS_AT_ONCE
 
         def tables(batches: Batches, _: Tally) -> Iterator[pa.Table]:
             for number in task_numbers(batches):
-                some = table.slice(number * step, step).to_batches(ROWS_AT_ONCE)
+                some = table(number * step, step).to_batches(ROWS_AT_ONCE)
                 yield from gathered(pa.table(batch).cast(schema) for batch in some)
 
         return [Reading(self.rows // step + 1, tables)]
+
+    def with_columns(self, columns: Sequence[str]) -> Callable[[int, int], pa.Table]:
+        """What gives a task so many rows from a first one."""
+        return self._table.select(list(columns)).slice
+
+
+class PandasScan(TableScan):
+    """A pandas DataFrame. Tasks convert their own rows, of the columns in use."""
+
+    def __init__(self, frame: "pd.DataFrame", name: str) -> None:
+        named = [one for one in frame.index.names if one is not None and one not in frame.columns]
+        frame = frame.reset_index(named) if named else frame
+        self._columns, self._name = {str(key): own for key, own in frame.items()}, name
+        kinds = [(str(key), decoded(_arrow_type(own))) for key, own in frame.items()]
+        self.schema, self.rows = pa.schema(kinds), len(frame)
+
+    def with_columns(self, columns: Sequence[str]) -> Callable[[int, int], pa.Table]:
+        used = {name: (self._columns[name], self.schema.field(name).type) for name in columns}
+        return partial(_from_pandas, used, self._name)
+
+
+def _arrow_type(column: "pd.Series") -> pa.DataType:
+    """Text for a column that has no one type: converting it fails, if it is ever used."""
+    some = column.iloc[:_CELLS_LOOKED_AT]
+    try:
+        kind = pa.array(some, from_pandas=True).type
+        if column.dtype == object and kind != pa.string():
+            kind = pa.array(column, from_pandas=True).type
+    except (pa.ArrowException, TypeError, ValueError, OverflowError):
+        return pa.string()
+    return kind
+
+
+def _from_pandas(
+    columns: dict[str, tuple["pd.Series", pa.DataType]], table: str, first: int, count: int
+) -> pa.Table:
+    arrays = {}
+    for name, (column, kind) in columns.items():
+        try:
+            some = column.iloc[first : first + count]
+            arrays[name] = pa.array(some, kind if some.dtype == object else None, from_pandas=True)
+        except (pa.ArrowException, TypeError, ValueError, OverflowError) as error:
+            raise InputError(
+                f"{table} cannot be read: column {name!r}: {error}. Give each column one type."
+            ) from None
+    return pa.table(arrays)
 
 
 def decoded(kind: pa.DataType) -> pa.DataType:

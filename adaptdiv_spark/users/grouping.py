@@ -9,8 +9,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from adaptdiv_spark.arrays import Array, starts_of
+from adaptdiv_spark.arrays import Array, owners_of, starts_of
 from adaptdiv_spark.hashing import hash_ids
+from adaptdiv_spark.kernel import kernel
 from adaptdiv_spark.users.rows import Rows
 
 ROWS_A_BLOCK = 650_000
@@ -18,6 +19,8 @@ ROWS_A_BLOCK = 650_000
 _SMALLEST_BLOCK = 50_000
 _BLOCKS_FOR_SMALL_LOGS = 8
 _ROWS_DEALT_AT_ONCE = 2**21
+_SHORTEST_RUNS = 4
+_ROWS_LOOKED_AT = 256
 
 
 @dataclass(frozen=True)
@@ -52,17 +55,13 @@ def homes_of(keys: Array, blocks: int) -> Array:
 def deal(tables: Iterable[pa.Table], blocks: int) -> Iterator[tuple[int, pa.Table]]:
     """Pieces of each block's share of the records.
 
-    Each batch is sorted by block as it arrives, while it is still in the processor's cache.
+    Ids are text or integers. Each batch is sorted by block as it arrives, while it is still in the
+    processor's cache.
     """
     shares, waiting = defaultdict(list), 0
-    for batch in (batch for table in tables for batch in table.to_batches()):
-        homes = homes_of(hash_ids(batch["user"]), blocks)
-        by_home, starts = (
-            batch.take(np.argsort(homes, kind="stable")),
-            starts_of(np.bincount(homes)),
-        )
-        for number in np.flatnonzero(np.diff(starts)).tolist():
-            shares[number].append(by_home[starts[number] : starts[number + 1]])
+    for batch in (batch for table in tables for batch in table.to_batches() if len(batch)):
+        for number, share in _shares(batch, blocks):
+            shares[number].append(share)
         if (waiting := waiting + len(batch)) >= _ROWS_DEALT_AT_ONCE:
             yield from _pieces(shares)
             shares, waiting = defaultdict(list), 0
@@ -71,8 +70,7 @@ def deal(tables: Iterable[pa.Table], blocks: int) -> Iterator[tuple[int, pa.Tabl
 
 def group(tables: Mapping[str, pa.Table]) -> tuple[pa.StringArray, Array, dict[str, Part]]:
     """The ids and keys of all users of the dealt tables, in key order, and each table's part."""
-    chunks = [chunk for table in tables.values() for chunk in table["user"].chunks]
-    distinct, users = _codes(chunks)
+    distinct, users = _codes([_encoded(one) for t in tables.values() for one in t["user"].chunks])
     keys = hash_ids(distinct)
     order = pc.sort_indices(
         pa.table({"key": keys, "id": distinct}), [("key", "ascending"), ("id", "ascending")]
@@ -90,46 +88,122 @@ def empty_part(users: int) -> Part:
     return Part(pa.array([], pa.string()), Rows.empty(users))
 
 
+def _shares(batch: pa.RecordBatch, blocks: int) -> Iterator[tuple[int, pa.RecordBatch]]:
+    """Where a user's rows follow one another, their id is hashed and moved once for them all."""
+    users, runs = batch["user"], _runs(batch["user"])
+    if runs is not None:
+        users, batch = users.take(runs[:-1]), batch.drop_columns("user")
+    texts = users.cast(pa.string())
+    homes = homes_of(hash_ids(texts), blocks)
+    order, starts = _sorted_by(homes.astype(np.int32), blocks)
+    if runs is None:
+        by_home, bounds = batch.take(order), starts
+    else:
+        lengths, texts = np.diff(runs)[order], texts.take(order)
+        placed = starts_of(lengths)
+        rows = np.repeat(runs[order] - placed[:-1], lengths) + np.arange(placed[-1])
+        by_home, bounds = batch.take(rows), placed[starts]
+    for number in np.flatnonzero(np.diff(starts)).tolist():
+        share = by_home[bounds[number] : bounds[number + 1]]
+        if runs is not None:
+            first, last = starts[number : number + 2]
+            owners = owners_of(placed[first : last + 1])
+            own = pa.DictionaryArray.from_arrays(owners, texts[first:last], safe=False)
+            share = pa.record_batch([own, *share.columns], ["user", *share.column_names])
+        yield number, share
+
+
+def _runs(ids: pa.Array) -> Array | None:
+    """Where each run of one id starts, and where the last ends. None if the first are short."""
+
+    def starts(some: pa.Array) -> Array:
+        changes = pc.indices_nonzero(pc.not_equal(some[1:], some[:-1])).to_numpy()
+        return np.concatenate([[0], changes.astype(np.int64) + 1, [len(some)]])
+
+    first = ids[:_ROWS_LOOKED_AT]
+    return starts(ids) if (len(starts(first)) - 1) * _SHORTEST_RUNS <= len(first) else None
+
+
 def _pieces(shares: Mapping[int, list[pa.RecordBatch]]) -> Iterator[tuple[int, pa.Table]]:
-    """One table a block, with every id stored once."""
+    """One table a block, whose ids are dictionaries of text."""
     for number, batches in shares.items():
-        share = pa.concat_batches(batches)
-        columns = {
-            name: share[name].dictionary_encode() if name in ("user", "item") else share[name]
-            for name in share.column_names
-        }
+        columns = {}
+        for name in sorted(batches[0].column_names):
+            parts = [batch[name] for batch in batches]
+            if any(pa.types.is_dictionary(part.type) for part in parts):
+                distinct, codes = _codes([_encoded(part) for part in parts])
+                columns[name] = pa.DictionaryArray.from_arrays(codes, distinct, safe=False)
+            else:
+                joined = pa.concat_arrays(parts)
+                columns[name] = _encoded(joined) if name in ("user", "item") else joined
         yield number, pa.table(columns)
 
 
 def _part(records: pa.Table, users: Array, count: int) -> Part:
-    def column(name: str, default: Any) -> Any:
-        return records[name].to_numpy() if name in records.column_names else default
+    def column(name: str) -> Any:
+        if name not in records.column_names:
+            return None
+        return records[name].to_numpy().take(order)
 
     item_ids, items = pa.array([""]), np.zeros(len(records), np.int32)  # for a table of users alone
     if "item" in records.column_names:
-        item_ids, items = _codes(records["item"].chunks)
-        by_text = pc.sort_indices(item_ids).to_numpy()
-        item_ids, items = item_ids.take(by_text), _inverse(by_text).take(items)
-    values, positive = (
-        column("value", np.ones(len(items), np.float32)),
-        column("positive", items >= 0),
+        item_ids, items = _codes(records["item"].chunks, in_text_order=True)
+    order, starts = _sorted_by(users, count, _sorted_by(items, len(item_ids))[0])
+    if (values := column("value")) is None:
+        values = np.ones(len(items), np.float32)
+    if (positive := column("positive")) is None:
+        positive = np.ones(len(items), bool)
+    has_dislikes = "disliked" in records.column_names and pc.any(records["disliked"]).as_py()
+    disliked = column("disliked") if has_dislikes else None
+    return Part(
+        item_ids, Rows(starts, items.take(order), values, positive, column("time"), disliked)
     )
-    starts = starts_of(np.bincount(users, minlength=count))
-    order = np.argsort(users.astype(np.int64) * len(item_ids) + items)
-    disliked = column("disliked", np.zeros(0, bool))
-    rows = Rows(
-        starts, items, values, positive, column("time", None), disliked if disliked.any() else None
-    )
-    return Part(item_ids, rows.gather(starts, order))
 
 
-def _codes(chunks: list[pa.DictionaryArray]) -> tuple[pa.StringArray, Array]:
-    merged = (
-        pa.chunked_array(chunks, pa.dictionary(pa.int32(), pa.string()))
-        .unify_dictionaries()
-        .combine_chunks()
-    )
-    return merged.dictionary, merged.indices.to_numpy()
+def _encoded(ids: pa.Array) -> pa.DictionaryArray:
+    """Integers become text once each."""
+    found = ids.dictionary_encode()
+    texts = found.dictionary.cast(pa.string())
+    return pa.DictionaryArray.from_arrays(found.indices, texts, safe=False)
+
+
+def _codes(
+    chunks: list[pa.DictionaryArray], in_text_order: bool = False
+) -> tuple[pa.StringArray, Array]:
+    """The distinct ids of all chunks, and each row's place among them."""
+    merged = pa.concat_arrays([chunk.dictionary for chunk in chunks]).dictionary_encode()
+    distinct, places = merged.dictionary, merged.indices.to_numpy()
+    if in_text_order:
+        by_text = pc.sort_indices(distinct).to_numpy()
+        distinct, places = distinct.take(by_text), _inverse(by_text).take(places)
+    codes, entry, row = np.empty(sum(map(len, chunks)), np.int32), 0, 0
+    for chunk in chunks:
+        places[entry:].take(
+            chunk.indices.to_numpy(), out=codes[row : row + len(chunk)], mode="clip"
+        )
+        entry, row = entry + len(chunk.dictionary), row + len(chunk)
+    return distinct, codes
+
+
+def _sorted_by(keys: Array, count: int, rows: Array | None = None) -> tuple[Array, Array]:
+    """The rows in order of their int32 keys, which are below `count`, and where each key starts.
+
+    Rows of one key keep the order that they have in `rows`.
+    """
+    order, starts = np.empty(len(keys), np.int64), np.zeros(count + 2, np.int64)
+    _counting_sort(keys, np.arange(len(keys)) if rows is None else rows, starts, order)
+    return order, starts[:-1]
+
+
+@kernel
+def _counting_sort(keys: Array, rows: Array, starts: Array, order: Array) -> None:
+    for key in keys:
+        starts[key + 2] += 1
+    for key in range(2, len(starts)):
+        starts[key] += starts[key - 1]
+    for row in rows:
+        order[starts[keys[row] + 1]] = row
+        starts[keys[row] + 1] += 1
 
 
 def _inverse(order: Array) -> Array:

@@ -5,10 +5,11 @@ import json
 from datetime import UTC, datetime
 from pathlib import Path
 
+import pandas as pd
 import pyarrow as pa
 import pytest
 
-from adaptdiv_spark import InputError, load_config
+from adaptdiv_spark import InputError, check, load_config
 from adaptdiv_spark.config.tables import Table
 from adaptdiv_spark.data.catalogue import read_catalogue
 from adaptdiv_spark.data.inputs import read_inputs
@@ -337,3 +338,18 @@ def test_rows_are_estimated_closely(tmp_path, name):
         ArrowStorage(), "log", Table(path=str(tmp_path / name)), []
     ).rows
     assert estimate == pytest.approx(900_000, rel=0.05)
+
+
+def test_only_the_columns_in_use_of_a_pandas_frame_are_converted(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    frame = pd.DataFrame({"user": ["u", None, "v"], "item": [7, 7, 8], "junk": [1, "a", object()]})
+    config = {"candidates": {"model": "popularity"}, "rerank": {"method": "none"}}
+    for log in (
+        frame,
+        frame.set_index("user"),
+        frame.astype({"user": "category", "item": "Int64"}),
+    ):
+        rows = check(None, config, interactions=log)["rows"]["interactions"]
+        assert rows == {"read": 3, "kept": 2, "left_out": {"no user id": 1}}
+    with pytest.raises(InputError, match="DataFrame for interactions.*'junk'"):
+        check(None, config | {"interactions": {"user": "junk"}}, interactions=frame)
