@@ -149,6 +149,7 @@ def _part(records: pa.Table, users: Array, count: int) -> Part:
     if "item" in records.column_names:
         item_ids, items = _codes(records["item"].chunks, in_text_order=True)
     order, starts = _sorted_by(users, count, _sorted_by(items, len(item_ids))[0])
+    order = order.astype(np.intp)  # else each `take` would convert it
     if (values := column("value")) is None:
         values = np.ones(len(items), np.float32)
     if (positive := column("positive")) is None:
@@ -171,7 +172,8 @@ def _codes(
     chunks: list[pa.DictionaryArray], in_text_order: bool = False
 ) -> tuple[pa.StringArray, Array]:
     """The distinct ids of all chunks, and each row's place among them."""
-    merged = pa.concat_arrays([chunk.dictionary for chunk in chunks]).dictionary_encode()
+    entries = [chunk.dictionary for chunk in chunks] or [pa.array([], pa.string())]
+    merged = pa.concat_arrays(entries).dictionary_encode()
     distinct, places = merged.dictionary, merged.indices.to_numpy()
     if in_text_order:
         by_text = pc.sort_indices(distinct).to_numpy()
@@ -190,8 +192,9 @@ def _sorted_by(keys: Array, count: int, rows: Array | None = None) -> tuple[Arra
 
     Rows of one key keep the order that they have in `rows`.
     """
-    order, starts = np.empty(len(keys), np.int64), np.zeros(count + 2, np.int64)
-    _counting_sort(keys, np.arange(len(keys)) if rows is None else rows, starts, order)
+    order, starts = np.empty(len(keys), np.int32), np.zeros(count + 2, np.int64)
+    rows = np.arange(len(keys), dtype=np.int32) if rows is None else rows
+    _counting_sort(keys, rows, starts, order)
     return order, starts[:-1]
 
 

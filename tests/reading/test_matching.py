@@ -3,6 +3,7 @@
 import pyarrow as pa
 import pytest
 
+from adaptdiv_spark import recommend
 from adaptdiv_spark.reading.spellings import respelt
 from tests.reading.conftest import assert_stops
 
@@ -118,3 +119,11 @@ def test_a_log_whose_items_have_one_user_each_stops_unless_it_is_tiny(run):
     invoices = "user,item " + " ".join(f"u{n // 3},{700 + n // 3}" for n in range(12))
     assert_stops(run({"log": invoices}, items=None), "log.csv", "interactions.item")
     assert run({"log": "user,item u,a v,b w,c"}, items=None).lists["u"] == ["b", "c"]
+
+
+def test_candidates_need_not_match_a_log_that_is_absent():
+    scores = pa.table({"user": [1] * 150, "item": range(150), "score": range(150)})
+    log, config = scores.select(["user", "item"])[:0], {"rerank": {"method": "none", "count": 2}}
+    blocked = pa.table({"user": [1], "item": [149]})
+    with recommend(None, config, interactions=log, candidates=scores, blocked=blocked) as done:
+        assert pa.table(done.lists)["item"].to_pylist() == [148, 147]
