@@ -1,4 +1,4 @@
-"""Adaptive, diverse recommendation lists for millions of users, on PySpark.
+"""Adaptive, diverse recommendation lists for millions of users, on Spark or on one machine.
 
 The public names are imported on first use, so that the command line starts at once.
 """
@@ -6,29 +6,17 @@ The public names are imported on first use, so that the command line starts at o
 from importlib import import_module
 from typing import Any
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
+_CALLS = [
+    *("diversify", "run", "train", "recommend", "publish", "check", "evaluate", "tune", "explain"),
+    *("rollback", "export", "similar", "readout", "save_model", "load_model"),
+]
 _HOMES = {
-    "AdaptdivError": "errors",
-    "GateError": "errors",
-    "InputError": "errors",
-    "Config": "config",
-    "load_config": "config",
-    "run": "api",
-    "train": "api",
-    "recommend": "api",
-    "publish": "api",
-    "save_model": "api",
-    "load_model": "api",
-    "evaluate": "api",
-    "tune": "api",
-    "explain": "api",
-    "check": "api",
-    "rollback": "api",
-    "export": "api",
-    "similar": "api",
-    "readout": "api",
-    "diversify": "api",
+    **dict.fromkeys(["AdaptdivError", "GateError", "InputError"], "errors"),
+    **dict.fromkeys(["Config", "load_config"], "config"),
+    "Metric": "metrics",
+    **dict.fromkeys(_CALLS, "api"),
 }
 __all__ = list(_HOMES)
 

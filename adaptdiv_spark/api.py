@@ -10,16 +10,14 @@ All but `diversify` and `publish` take the same arguments:
   an attribute's own table.
 
 A wrong config or bad data raises `InputError`, a gate that refuses a run `GateError`, and any other
-failure that a user can act on `AdaptdivError`. Progress goes to the logger `adaptdiv`.
+failure that a user can act on `AdaptdivError`. Progress goes to the logger `adaptdiv`, at INFO.
+Results show as tables in a notebook.
 
-The examples share a small log and a config:
-
->>> import pandas as pd
->>> import adaptdiv_spark as adaptdiv
->>> log = pd.DataFrame({"user": list("aabbbccc"), "item": [1, 2, 1, 2, 3, 2, 3, 4]})
->>> config = {"rerank": {"count": 1}}
+The examples run where `adaptdiv demo` has been run, after `import adaptdiv_spark as adaptdiv` and
+`config = "adaptdiv-demo/demo.toml"`.
 """
 
+from collections.abc import Mapping
 from contextlib import ExitStack
 from os import PathLike
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -31,44 +29,101 @@ from adaptdiv_spark.publishing import models, runs
 from adaptdiv_spark.publishing.publish import publish as publish_lists
 from adaptdiv_spark.recommendation.lists import Recommendations
 from adaptdiv_spark.workflows import check as checking
+from adaptdiv_spark.workflows import diversify as diversifying
 from adaptdiv_spark.workflows import evaluate as evaluating
 from adaptdiv_spark.workflows import explain as explaining
+from adaptdiv_spark.workflows import export as exporting
+from adaptdiv_spark.workflows import readout as reading_out
 from adaptdiv_spark.workflows import run as running
+from adaptdiv_spark.workflows import similar as finding
 from adaptdiv_spark.workflows import tune as tuning
 
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
 
 Session: TypeAlias = "SparkSession | None"
-Folder = str | PathLike[str]
+Place = str | PathLike[str]
+
+
+def diversify(
+    candidates: Any,
+    items: Any,
+    attributes: Mapping[str, Mapping[str, Any]] | None = None,
+    history: Any = None,
+    count: int = 10,
+    *,
+    user: str = "user",
+    item: str = "item",
+    score: str = "score",
+    **sections: Any,
+) -> Any:
+    """Turn anybody's scores into varied lists. Nothing is trained or published.
+
+    Args:
+        candidates: A row for each user, item and score, or the output of `recommendForAllUsers`.
+        items: The catalogue. Candidates outside it are left out.
+        attributes: By name, the keys of `[attributes.<name>]`: what lists should vary on.
+        history: A row for each item that a user liked. With it, each user gets the variety that
+            their history shows, and none of its items. Without, all users are treated alike.
+        count: The length of a list. One with fewer candidates is short.
+        user, item, score: The names of those columns, in all three tables.
+        sections: Any further part of a config, such as `rerank={"relevance_weight": 0.5}`.
+
+    Returns:
+        `user`, `item`, `rank` and `score`, in the kind of table that `candidates` is: pandas, Arrow
+        or Spark. The first two are sorted by user and rank.
+
+    >>> import pandas as pd
+    >>> scores = pd.DataFrame({"user": 7, "item": list("abcd"), "score": [1.0, 0.9, 0.8, 0.0]})
+    >>> films = pd.DataFrame({"item": list("abcd"), "genre": ["war", "war", "comedy", "horror"]})
+    >>> adaptdiv.diversify(scores, films, {"genre": {"column": "genre"}}, count=2)
+       user item  rank  score
+    0     7    a     1    1.0
+    1     7    c     2    0.8
+    """
+    tables = {"candidates": candidates, "items": items, "interactions": history}
+    names = {"user": user, "item": item, "score": score}
+    return diversifying.diversify(tables, names, count, sections | {"attributes": attributes or {}})
 
 
 def run(
-    spark: Session,
-    config: ConfigSource,
-    model: TrainedModel | None = None,
-    **tables: Any,
+    spark: Session, config: ConfigSource, model: TrainedModel | None = None, **tables: Any
 ) -> runs.Run:
-    """Train unless a model is given, re-rank, and publish under `output.path`."""
+    """Train unless a model is given, re-rank, and publish under `output.path`.
+
+    Returns:
+        The run: its `id`, its `folder`, the folder of its `lists`, and the `record` of `run.json`.
+
+    >>> adaptdiv.run(None, config).record["engine"]
+    'process'
+    """
     with Job.of(spark, config, tables) as job:
         return running.run(job, model)
 
 
 def train(spark: Session, config: ConfigSource, **tables: Any) -> TrainedModel:
-    """Train the config's model. `save_model` writes it."""
+    """Train the config's model, for `recommend`, `run` or `save_model`.
+
+    >>> adaptdiv.train(None, config).name
+    'blend'
+    """
     with Job.of(spark, config, tables) as job:
         return running.train(job)
 
 
 def recommend(
-    spark: Session,
-    config: ConfigSource,
-    model: TrainedModel | None = None,
-    **tables: Any,
+    spark: Session, config: ConfigSource, model: TrainedModel | None = None, **tables: Any
 ) -> Recommendations:
     """Every user's list, from a trained model or else from one trained now. Publishes nothing.
 
-    The result holds the engine's memory until it is released, or its `with` block ends.
+    Returns:
+        A result with `lists`, `profiles` and `summary`. The tables are DataFrames on the caller's
+        session; without one they are pandas, or Arrow if `interactions` is. The result holds the
+        engine's memory, and can be used until `release()` or the end of its `with` block.
+
+    >>> with adaptdiv.recommend(None, config) as result:
+    ...     list(result.lists.columns)
+    ['user', 'item', 'rank', 'score', 'source']
     """
     with ExitStack() as on_failure:
         result = running.recommend(on_failure.enter_context(Job.of(spark, config, tables)), model)
@@ -77,24 +132,49 @@ def recommend(
 
 
 def publish(result: Recommendations) -> runs.Run:
-    """Publish what `recommend` gave, if it passes the gates."""
+    """Publish what `recommend` gave, if it passes the gates. A result is published only once.
+
+    >>> with adaptdiv.recommend(None, config) as result:
+    ...     adaptdiv.publish(result).record["users"] == result.summary["users"]
+    True
+    """
     return publish_lists(result)
 
 
 def check(spark: Session, config: ConfigSource, **tables: Any) -> dict[str, Any]:
-    """Raise whatever `run` would raise before training, and else return a profile of the input."""
+    """Raise whatever `run` would raise before training, and else return a profile of the input.
+
+    >>> adaptdiv.check(None, config)["rows"]["interactions"]["left_out"]
+    {}
+    """
     with Job.of(spark, config, tables) as job:
         return checking.check(job)
 
 
 def evaluate(spark: Session, config: ConfigSource, **tables: Any) -> evaluating.Evaluation:
-    """Measure the config's lists before and after re-ranking, or those of `evaluate.lists`."""
+    """Measure the config's lists before and after re-ranking, or those of `evaluate.lists`.
+
+    Returns:
+        Its `metrics`, the `record` of `evaluation.json`, and the `folder` with that and the report.
+
+    >>> metrics = adaptdiv.evaluate(None, config).metrics
+    >>> metrics["reranked"]["ild"] > metrics["candidates"]["ild"]
+    True
+    """
     with Job.of(spark, config, tables) as job:
         return evaluating.evaluate(job)
 
 
 def tune(spark: Session, config: ConfigSource, **tables: Any) -> tuning.Tuning:
-    """Find the settings that `[tune]` asks for, and write them as a config."""
+    """Choose the model and the re-ranking that `[tune]` asks for.
+
+    Returns:
+        The tuned `config`, the `record` of `tuning.json`, and the `folder` with `tuned.toml`.
+
+    >>> quick = adaptdiv.load_config(config, ["tune.step=0.5", "candidates.model=graph"])
+    >>> adaptdiv.tune(None, quick).config.rerank.count
+    10
+    """
     with Job.of(spark, config, tables) as job:
         return tuning.tune(job)
 
@@ -102,7 +182,16 @@ def tune(spark: Session, config: ConfigSource, **tables: Any) -> tuning.Tuning:
 def explain(
     spark: Session, config: ConfigSource, user: str | int, **tables: Any
 ) -> explaining.Explanation:
-    """Say why a user's list in the run that `LATEST` names is what it is."""
+    """Say why a user's list in the run that `LATEST` names is what it is.
+
+    Returns:
+        The user's `profile`, their `tastes` on each attribute, and the `picks` with their reasons.
+
+    >>> import pandas as pd
+    >>> someone = pd.read_parquet(adaptdiv.run(None, config).lists)["user"][0]
+    >>> len(adaptdiv.explain(None, config, someone).picks)
+    10
+    """
     with Job.of(spark, config, tables) as job:
         return explaining.explain(job, str(user))
 
@@ -110,7 +199,14 @@ def explain(
 def rollback(
     spark: Session, config: ConfigSource, to: str | None = None, *, similar: bool = False
 ) -> runs.Run:
-    """Point `LATEST` at the run that the present one replaced, or at the run `to`."""
+    """Point `LATEST` at the run that the present one replaced, or at the run with the id `to`.
+
+    With `similar`, do so for the lists of `similar`.
+
+    >>> first, second = adaptdiv.run(None, config), adaptdiv.run(None, config)
+    >>> adaptdiv.rollback(None, config).id == first.id
+    True
+    """
     with Job(spark, load_config(config), reads=False) as job:
         output = job.config.output
         return runs.rollback(job.engine, output.of_similar if similar else output, to)
@@ -119,15 +215,26 @@ def rollback(
 def export(
     spark: Session,
     config: ConfigSource,
-    path: Folder,
+    path: Place,
     *,
     titles: bool = False,
     similar: bool = False,
     items: Any = None,
 ) -> int:
-    """Write the lists that `LATEST` names to one file, with one row a user, in rank order."""
-    from adaptdiv_spark.workflows import export as exporting
+    """Write the lists that `LATEST` names to one file, with one row a user, in rank order.
 
+    Args:
+        path: Ends in `.jsonl`, `.parquet` or `.csv`. It is replaced only once the file is whole.
+        titles: Add each item's title, from today's catalogue or from `items`.
+        similar: Write the lists of `similar`, with one row an item.
+
+    Returns:
+        The number of rows.
+
+    >>> served = adaptdiv.run(None, config).record["users"]["served"]
+    >>> adaptdiv.export(None, config, "lists.jsonl") == served
+    True
+    """
     job = Job.of(spark, config, {} if items is None else {"items": items})
     return exporting.export(job, str(path), titles=titles, similar=similar)
 
@@ -135,34 +242,51 @@ def export(
 def similar(
     spark: Session, config: ConfigSource, model: TrainedModel | None = None, **tables: Any
 ) -> runs.Run:
-    """Publish a varied "you may also like" list for each item, under `<output.path>/similar`."""
-    from adaptdiv_spark.workflows import similar as finding
+    """Publish a varied "you may also like" list for each item, under `<output.path>/similar`.
 
+    >>> import pandas as pd
+    >>> list(pd.read_parquet(adaptdiv.similar(None, config).lists).columns)
+    ['item', 'similar', 'rank', 'score']
+    """
     with Job.of(spark, config, tables) as job:
         return finding.similar(job, model)
 
 
-def readout(spark: Session, config: ConfigSource, **tables: Any) -> Any:
-    """Compare the arms of the config's experiment, on the log's rows since it began."""
-    from adaptdiv_spark.workflows import readout as reading_out
+def readout(spark: Session, config: ConfigSource, **tables: Any) -> reading_out.Readout:
+    """Compare the arms of the config's experiment, on the log's rows since it began.
 
+    Returns:
+        `arms` has each arm's users and figures, and their differences from the control with 95%
+        intervals. `verdict` says the same in plain words.
+
+    >>> adaptdiv.readout(None, config)
+    Traceback (most recent call last):
+    adaptdiv_spark.errors.InputError: ...experiment...
+    """
     with Job.of(spark, config, tables) as job:
         return reading_out.readout(job)
 
 
-def save_model(spark: Session, model: TrainedModel, folder: Folder) -> None:
-    """Write a model to a new folder, at any path or URI."""
+def save_model(spark: Session, model: TrainedModel, folder: Place) -> None:
+    """Write a model to a new folder, at any path or URI.
+
+    >>> adaptdiv.save_model(None, adaptdiv.train(None, config), "saved")
+    >>> adaptdiv.load_model(None, "saved").name
+    'blend'
+    """
     with _job_in(spark, folder) as job:
         models.save_model(job.storage, model, str(folder))
 
 
-def load_model(spark: Session, folder: Folder) -> TrainedModel:
-    """Read the model that `train`, `run` or `save_model` wrote."""
+def load_model(spark: Session, folder: Place) -> TrainedModel:
+    """Read the model that `train`, `run` or `save_model` wrote.
+
+    A model from outside the package is read only once its class has been imported.
+    """
     with _job_in(spark, folder) as job:
         return models.load_model(job.storage, str(folder))
 
 
-def _job_in(spark: Session, folder: Folder) -> Job:
-    return Job(
-        spark, load_config({"interactions": {}, "output": {"path": str(folder)}}), reads=False
-    )
+def _job_in(spark: Session, folder: Place) -> Job:
+    config = load_config({"interactions": {}, "output": {"path": str(folder)}})
+    return Job(spark, config, reads=False)

@@ -80,6 +80,8 @@ class Engine(ABC):
     name: ClassVar[str]
     storage: Storage
     cores: int
+    has_scratch_files = False
+    """If so, a DataFrame of its blocks cannot be computed once the engine is closed."""
 
     def __init__(self) -> None:
         self.resources = ExitStack()

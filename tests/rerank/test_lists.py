@@ -90,7 +90,10 @@ def test_an_objective_without_a_bound_on_its_rise_gives_the_same_lists(objective
 
 
 def test_settings_beyond_what_the_cache_holds_give_the_same_lists(monkeypatch):
-    world, reranks = World.random(2), [Rerank(relevance_weight=weight) for weight in np.linspace(0, 1, 8)]
+    world, reranks = (
+        World.random(2),
+        [Rerank(relevance_weight=weight) for weight in np.linspace(0, 1, 8)],
+    )
     expected = world.reranker(reranks[0]).lists(SettingArrays.of(reranks))
     monkeypatch.setattr(workspace, "CACHED_SIMILARITIES", 300)
     found = world.reranker(reranks[0]).lists(SettingArrays.of(reranks))

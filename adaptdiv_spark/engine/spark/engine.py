@@ -232,7 +232,7 @@ class SparkEngine(Engine):
     @cached_property
     def scratch(self) -> str:
         """A folder that is removed when the engine is closed."""
-        folder = self.storage.absolute(self._scratch_path)
+        folder, self.has_scratch_files = self.storage.absolute(self._scratch_path), True
         self.resources.callback(_quietly, partial(self.storage.delete, folder))
         return folder
 

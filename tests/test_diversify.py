@@ -1,0 +1,117 @@
+"""The one-line call: scores in, lists out, in the caller's kind of table."""
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+from chispa import assert_df_equality
+from pandas.testing import assert_frame_equal
+
+import adaptdiv_spark as adaptdiv
+
+GENRE = {"genre": {"column": "genre"}}
+FILMS = pd.DataFrame({"item": list("ABCDE"), "genre": list("xxyzw")})
+SCORES = pd.DataFrame({"user": 7, "item": list("ABCD"), "score": [1.0, 0.9, 0.8, 0.0]})
+
+
+def shop(users=200, items=60, offered=20):
+    random = np.random.default_rng(0)
+    chosen = random.random((users, items)).argsort(axis=1)
+
+    def table(columns):
+        return pd.DataFrame(
+            {"user": np.arange(users).repeat(columns.shape[1]), "item": columns.ravel()}
+        )
+
+    scores = table(chosen[:, :offered]).assign(score=random.random(users * offered))
+    history = table(chosen[:, offered - 2 : offered + 10]).sample(frac=0.7, random_state=0)
+    return (
+        scores,
+        pd.DataFrame({"item": range(items), "genre": random.choice(list("abcd"), items)}),
+        history,
+    )
+
+
+@pytest.mark.parametrize(("weight", "expected"), [(0.5, "ACB"), (0.2, "ACD"), (1, "ABC")])
+def test_without_a_history_it_is_plain_mmr(weight, expected):
+    sections = {"rerank": {"relevance_weight": weight}, "exposure": {"strength": 0}}
+    lists = adaptdiv.diversify(SCORES, FILMS, GENRE, count=3, **sections)
+    scores = SCORES.set_index("item")["score"][list(expected)].tolist()
+    assert lists.to_dict("list") == {
+        "user": [7] * 3,
+        "item": list(expected),
+        "rank": [1, 2, 3],
+        "score": scores,
+    }
+
+
+def test_lists_hold_only_candidates_and_no_item_of_the_history():
+    history = pd.DataFrame({"user": [7, 8], "item": ["A", "E"]})
+    lists = adaptdiv.diversify(SCORES, FILMS, GENRE, history)
+    assert (set(lists["user"]), sorted(lists["item"])) == ({7}, ["B", "C", "D"])
+
+
+def test_a_history_sets_each_users_variety():
+    scores, films, history = shop()
+    keys = {"rerank": {"quadrant_weights": [0, 1, 0, 1]}, "exposure": {"strength": 0}}
+    lists = adaptdiv.diversify(scores, films, GENRE, history, 4, **keys)
+
+    unseen = scores.merge(history, how="left", indicator=True).query("_merge == 'left_only'")
+    own_order = (
+        unseen.sort_values("score", ascending=False)
+        .groupby("user")["item"]
+        .agg(lambda i: list(i)[:4])
+    )
+    changed = lists.groupby("user")["item"].agg(list) != own_order
+    genres = history.merge(films).groupby("user")["genre"]
+    entropy = genres.agg(lambda g: -(lambda p: p @ np.log2(p))(g.value_counts(normalize=True)))
+    entropy = entropy[genres.size() >= 5].round(6)
+    assert not changed[entropy.index[entropy < entropy.median()]].any()
+    assert changed[entropy.index[entropy >= entropy.median()]].mean() > 0.5
+
+
+def test_arrow_other_names_and_any_order_give_the_same_lists():
+    scores, films, history = shop()
+    expected = adaptdiv.diversify(scores, films, GENRE, history)
+    names = {"user": "customer", "item": "sku", "score": "p"}
+    tables = [
+        pa.table(t.sample(frac=1, random_state=1).rename(columns=names))
+        for t in (scores, films, history)
+    ]
+    found = adaptdiv.diversify(*tables[:2], GENRE, tables[2], **names)
+    assert_frame_equal(found.to_pandas(), expected)
+    assert expected["user"].is_monotonic_increasing
+
+
+@pytest.mark.contract
+def test_the_output_of_recommend_for_all_users_gives_a_dataframe(spark):
+    from pyspark.sql import functions as F
+
+    scores, films, _ = shop(users=20)
+    pair = F.struct(F.col("item").cast("int"), F.col("score").cast("float").alias("rating"))
+    nested = (
+        spark.createDataFrame(scores)
+        .groupBy("user")
+        .agg(F.collect_list(pair).alias("recommendations"))
+    )
+
+    lists = adaptdiv.diversify(nested, films, GENRE)
+
+    expected = adaptdiv.diversify(
+        scores.astype({"item": "int32", "score": "float32"}), films, GENRE
+    )
+    assert_df_equality(lists, spark.createDataFrame(expected, lists.schema), ignore_row_order=True)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        ((SCORES, FILMS), "attributes="),
+        ((SCORES.drop(columns="score"), FILMS, GENRE), "no column 'score'"),
+        ((SCORES, FILMS.assign(item=range(5)), GENRE), "No item id"),
+        (("scores.csv", FILMS, GENRE), "Pass a pandas, Arrow or Spark table"),
+    ],
+)
+def test_bad_input_is_named(arguments, words):
+    with pytest.raises(adaptdiv.InputError, match=words):
+        adaptdiv.diversify(*arguments)
