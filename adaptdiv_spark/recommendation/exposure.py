@@ -32,7 +32,7 @@ BEFORE, AFTER = 0, 1
 """The rows of the settings that `settle` makes lists with."""
 
 _SAVED = ("relevance_weight", "noise")
-_MOST_TRIES = 12
+_MOST_TRIES = 15
 _MOST_SAMPLE_STEPS = 100
 _MOST_WIDE_STEPS = 6
 _LISTS_AT_THE_CAP = 1_600  # an item's share is then known to 2.5%

@@ -35,6 +35,8 @@ _STEPS = 18
 _NARROWING_STEPS = 14
 _WIDENING = 0.15
 _EVENING = (0.1, 0.15, 0.4, 0.7)
+_MOST_TRIMS = 3
+_LARGE_SHORTFALL = 0.05
 _WIDENING_NOISE = 0.06
 _TRIES_AT_FULL_VARIETY = 6
 _ROUNDING = 1e-12
@@ -132,33 +134,47 @@ def stacked(parts: Sequence[SettingArrays]) -> SettingArrays:
 class Widening:
     """Moves one setting's prices until its lists are spread as widely as some others.
 
-    The item that is shown nth most aims at the exposure of the nth among the others, made a little
-    more even. So a small shortfall causes a small change. Each further try aims more evenly and
-    adds noise, which parts users who would all turn to one item. Late tries give up variety too.
+    A small shortfall causes a small change, so that lists stay steady. Where only the top share is
+    too high, the items above it pay. Otherwise the item that is shown nth most aims at the exposure
+    of the nth among the others, made more even. Each further try aims more evenly and adds noise,
+    which parts users who would all turn to one item. Late tries give up variety too.
     """
 
     def __init__(self, eligible: Array, span: float) -> None:
-        self._items, self._span, self._tries = np.flatnonzero(eligible), span, 0
-        self._pace, self._last = np.ones(len(self._items)), np.zeros(len(self._items))
+        self._eligible, self._span, self._tries, self._trims = eligible, span, 0, 0
+        self._pace, self._last = np.ones(eligible.sum()), np.zeros(eligible.sum())
 
     def moved(self, setting: SettingArrays, exposure: Array, others: Array) -> SettingArrays:
-        shown, ladder = exposure[self._items], np.sort(others[self._items])
+        """`exposure` is that of the setting's lists."""
+        own, floor = (Spread.of(one, self._eligible) for one in (exposure, others))
+        shortfall = max(1 - own.coverage / floor.coverage, 1 - own.gini_equity / floor.gini_equity)
+        shown, ladder = exposure[self._eligible], np.sort(others[self._eligible])
+        if shortfall <= 0 and self._trims < _MOST_TRIMS:
+            self._trims += 1
+            steps = 2 * self._trims * np.log(np.maximum(shown / (AIM * ladder[-1]), 1))
+        else:
+            steps = self._towards(shown, ladder)
+            steps *= 1 if self._tries or self._trims else min(shortfall / _LARGE_SHORTFALL + 0.1, 1)
+            self._tries += 1
+        unit, prices = _units(setting, self._span), np.zeros((1, len(exposure)))
+        prices += setting.prices if setting.prices.size else 0
+        prices[0, self._eligible] += _WIDENING * unit * steps
+        noise = unit * min(_NOISE * max(self._tries - 1, 0) ** 2, _WIDENING_NOISE)
+        if self._tries > _TRIES_AT_FULL_VARIETY:
+            setting = setting._replace(relevance_weight=(1 + setting.relevance_weight) / 2)
+            prices /= 2
+        return setting._replace(prices=prices, noise=np.maximum(setting.noise, noise))
+
+    def _towards(self, shown: Array, ladder: Array) -> Array:
+        """An item's steps grow while they point the same way, and shrink when they turn."""
         ladder = ladder + _EVENING[min(self._tries, len(_EVENING) - 1)] * (ladder.mean() - ladder)
         # Items that are shown equally share the mean of their rungs.
         _, groups, sizes = np.unique(shown, return_inverse=True, return_counts=True)
         targets = (np.add.reduceat(ladder, sizes.cumsum() - sizes) / sizes)[groups]
         excess = np.log(np.maximum((shown + 2) / (targets + 2), 0.5))
-        # An item's steps grow while they point the same way, and shrink when they turn.
         self._pace *= np.choose(np.sign(excess * self._last).astype(int) + 1, [0.5, 1, 1.4])
-        self._pace, self._last, unit = self._pace.clip(0.03, 4), excess, _units(setting, self._span)
-        prices = np.zeros((1, len(exposure))) + (setting.prices if setting.prices.size else 0)
-        prices[0, self._items] += _WIDENING * unit * self._pace * excess
-        noise = np.maximum(setting.noise, unit * min(_NOISE * self._tries**2, _WIDENING_NOISE))
-        self._tries += 1
-        if self._tries > _TRIES_AT_FULL_VARIETY:
-            setting = setting._replace(relevance_weight=(1 + setting.relevance_weight) / 2)
-            prices /= 2
-        return setting._replace(prices=prices, noise=noise)
+        self._pace, self._last = self._pace.clip(0.03, 4), excess
+        return self._pace * excess
 
 
 class Tolls:
