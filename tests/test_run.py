@@ -1,5 +1,6 @@
 """The main job as its users meet it: commands, files and DataFrames."""
 
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -10,6 +11,7 @@ import pytest
 from chispa import assert_df_equality
 
 import adaptdiv_spark as api
+from adaptdiv_spark.recommendation import planning
 from adaptdiv_spark.rerank.settings import Rerank
 from tests import formulas
 from tests.shop import latest_run, published, record_of, shop_tables, write_config, write_shop
@@ -123,7 +125,7 @@ def test_bad_input_is_refused_before_training(spark, adaptdiv, tmp_path, overrid
     assert [path.read_text() for path in Path("out").rglob("*") if path.is_file()] == ["earlier\n"]
 
 
-def test_rules_and_the_exposure_cap_hold_together(spark, adaptdiv, tmp_path):
+def test_rules_and_the_exposure_cap_hold_together(adaptdiv, tmp_path):
     log, catalogue = (table.to_pandas() for table in shop_tables())
     rules = {
         "max_per_value": {"category": 1},
@@ -155,13 +157,13 @@ def test_rules_and_the_exposure_cap_hold_together(spark, adaptdiv, tmp_path):
     assert places == sorted(places)
 
 
-def test_explain_agrees_with_the_published_list_or_says_why_not(spark, tmp_path):
+def test_explain_agrees_with_the_published_list_or_says_why_not(session, tmp_path):
     config = write_shop(tmp_path, rerank={"method": "xquad"}, output={"profiles": True})
-    api.run(spark, config)
+    api.run(session, config)
     profiles = published(tmp_path / "out", "profiles").dropna()
     user = profiles["user"].iloc[0]
     # The run's own settings count, not today's.
-    found = api.explain(spark, config | {"rerank": {"method": "dpp"}}, user)
+    found = api.explain(session, config | {"rerank": {"method": "dpp"}}, user)
     lists = published(tmp_path / "out").query("user == @user")
     assert [pick.item for pick in found.picks] == lists["item"].tolist()
     weights = profiles.query("user == @user").set_index("attribute")["weight"].to_dict()
@@ -172,11 +174,11 @@ def test_explain_agrees_with_the_published_list_or_says_why_not(spark, tmp_path)
     )
 
     with pytest.raises(api.InputError, match="no list for user 'nobody'"):
-        api.explain(spark, config, "nobody")
+        api.explain(session, config, "nobody")
     with (tmp_path / "log.csv").open("a") as log:
         log.write(f"1,{user},1,{lists['item'].iloc[0]},true\n")
     with pytest.raises(api.InputError, match="has changed since"):
-        api.explain(spark, config, user)
+        api.explain(session, config, user)
 
 
 def test_a_log_alone_gets_diverse_lists(adaptdiv, tmp_path):
@@ -233,3 +235,21 @@ def test_a_missing_java_says_how_to_install_it(tmp_path):
     assert done.returncode == 1
     assert "apt install" in done.stderr
     assert "Traceback" not in done.stderr
+
+
+def test_a_run_of_format_1_is_explained(adaptdiv, tmp_path):
+    shutil.copytree(ROOT / "tests/fixtures/format_1", tmp_path, dirs_exist_ok=True)
+    user, items = next(iter(published("published").groupby("user")["item"]))
+    assert [pick.item for pick in api.explain(None, "config.toml", user).picks] == items.tolist()
+
+
+def test_long_lists_are_made_in_turns_and_kept_small(tmp_path, monkeypatch):
+    config = write_shop(tmp_path, candidates={"count": 100}, rerank={"count": 60})
+    with api.recommend(None, config) as result:
+        at_once, figures = result.lists, result.summary["diversity"]["reranked"]
+    monkeypatch.setattr(planning, "PLACES_AT_ONCE", 5_000)
+    with api.recommend(None, config) as result:
+        pd.testing.assert_frame_equal(result.lists, at_once, atol=1e-5)
+        assert result.summary["diversity"]["reranked"] == pytest.approx(figures)
+        held = result.blocks.sum(lambda block, _: sum(a.nbytes for a in block.lists[1:4]), None)
+    assert held == 7 * len(at_once)

@@ -43,14 +43,18 @@ def customers_on(night, sales):
     return sales[sales["InvoiceDate"] < night].groupby("CustomerID")[["Country"]].last()
 
 
+def config_on(night, data, folder, overrides):
+    text = (CONF / "online-retail.toml").read_text().replace('"data/', f'"{data.as_posix()}/')
+    tree = tomllib.loads(text.replace("out/online-retail", folder.as_posix()))
+    return load_config(tree, [f"interactions.as_of={night:%F}", *overrides])
+
+
 def run_night(night, sales, data, folder, overrides):
     """The night's record, and its lists with what is known of each row's user and item."""
     products, customers = products_on(night, sales), customers_on(night, sales)
     products.to_csv(folder / "products.csv")
     customers.to_csv(folder / "customers.csv")
-    text = (CONF / "online-retail.toml").read_text().replace('"data/', f'"{data.as_posix()}/')
-    tree = tomllib.loads(text.replace("out/online-retail", folder.as_posix()))
-    run = adaptdiv.run(None, load_config(tree, [f"interactions.as_of={night:%F}", *overrides]))
+    run = adaptdiv.run(None, config_on(night, data, folder, overrides))
     lists = pd.read_parquet(run.lists).join(products, on="item").join(customers, on="user")
     markets = zip(lists["Country"], lists["markets"], strict=True)
     assert all(country in own.split("|") for country, own in markets)
@@ -91,6 +95,8 @@ def main():
             active = lists[lists["user"].isin(bought["user"])]
             days.append(active.merge(bought.drop_duplicates(), how="left", indicator="bought"))
             before = lists
+        end = config_on(NIGHTS[-1] + DAY, options.data, Path(folder), options.set)
+        verdict = adaptdiv.readout(None, end).overview()[0]
 
     header = ["Night", "Customers", "New products shown", "Never sold", "Top one's share"]
     header += ["Lists without one", *(f"Changed, {arm}" for arm in ARMS)]
@@ -111,6 +117,7 @@ def main():
         for arm in ARMS
     ]
     print_markdown("The arms", ["Arm", "ILD", "Coverage", "Listed items bought that day"], arms)
+    print(f"\nreadout\n\n{verdict}")
 
 
 if __name__ == "__main__":
