@@ -135,7 +135,7 @@ def with_reserves(length, reserves, fill):
     A reserve is (items, count, ranks). Smaller ones come first.
     """
     places, everywhere = [None] * length, range(length)
-    reserves = sorted(reserves, key=lambda reserve: len(reserve[0]))
+    reserves = sorted((one for one in reserves if one[0]), key=lambda reserve: len(reserve[0]))
 
     def holding(items):
         return [n for n in everywhere if places[n] and places[n][0] in items]

@@ -261,6 +261,21 @@ def test_evaluate_keeps_the_rules(tmp_path):
     assert metrics["candidates"]["precision"] > 0 == metrics["reranked"]["precision"]
 
 
+def test_tune_keeps_the_rules_and_the_experiment(tmp_path):
+    """Both places are reserved for two items, so no setting can show any other."""
+    pins = [{"where": f"offerId = 'new-{n}'", "ranks": [n + 1]} for n in range(2)]
+    config = write_ruled_shop(
+        tmp_path,
+        rules={"reserve": pins},
+        rerank={"count": 2},
+        tune={"step": 0.5, "methods": ["mmr"]},
+        experiment={"name": "a", "arms": HALVES},
+    )[0]
+    tuning = api.tune(None, config)
+    assert tuning.results.value("coverage", 1) == 2 / 248
+    assert tuning.config.experiment.shares == {"control": 0.5, "varied": 0.5}
+
+
 def test_explain_needs_only_the_users_own_rows(tmp_path):
     config = write_shop(tmp_path, rerank={"adaptation": "fuzzy"})
     api.run(None, config)
@@ -278,3 +293,12 @@ def test_explain_needs_only_the_users_own_rows(tmp_path):
     log = pd.read_csv(tmp_path / "log.csv", dtype=str)
     log.query("userId == @user").to_csv(tmp_path / "log.csv", index=False)
     assert api.explain(None, config, user) == alone
+
+
+def test_without_popular_fill_a_list_holds_only_candidates():
+    candidates = pd.DataFrame({"user": [1, 1, 2], "item": [7, 8, 9], "score": [0.1, 0.2, 0.3]})
+    log = pa.table({name: pa.array([], pa.string()) for name in ("user", "item")})
+    config = {"rerank": PLAIN | {"fill": "none"}}
+    with api.recommend(None, config, interactions=log, candidates=candidates) as result:
+        rows = sorted(tuple(row.values()) for row in result.lists.to_pylist())
+    assert rows == [(1, 7, 2, 0.1, "model"), (1, 8, 1, 0.2, "model"), (2, 9, 1, 0.3, "model")]

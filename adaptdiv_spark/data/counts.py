@@ -25,9 +25,12 @@ class ItemTotals:
     @classmethod
     def of(cls, part: Part) -> "ItemTotals":
         rows, items = part.rows, len(part.item_ids)
-        kinds = (rows.items, rows.items[rows.values > 0], rows.items[rows.positive])
-        counts = [np.bincount(kind, minlength=items) for kind in kinds]
-        return cls(pa.table([part.item_ids, *counts], ["id", *_COUNTS]).filter(counts[0] > 0))
+        seen = np.bincount(rows.items, minlength=items)
+        counts = [seen] + [
+            seen if kept.all() else np.bincount(rows.items[kept], minlength=items)
+            for kept in (rows.values > 0, rows.positive)
+        ]
+        return cls(pa.table([part.item_ids, *counts], ["id", *_COUNTS]).filter(seen > 0))
 
     def __add__(self, other: "ItemTotals") -> "ItemTotals":
         both = pa.concat_tables([self.table, other.table]).group_by("id", use_threads=False)

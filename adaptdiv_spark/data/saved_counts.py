@@ -30,7 +30,7 @@ def to_bytes(dataset: Dataset, populations: Iterable[Population], with_embedding
     table, sink = pa.table(cells), pa.BufferOutputStream()
     with pa.ipc.new_file(sink, table.schema) as writer:
         writer.write(table)
-    return sink.getvalue().to_pybytes()  # type: ignore[no-any-return]
+    return sink.getvalue().to_pybytes()
 
 
 class RecalledDataset(Dataset):

@@ -35,4 +35,4 @@ def check_arms(dataset: Dataset) -> None:
 
 
 def _is_in_arm(experiment: Experiment, number: int, keys: Array) -> Array:
-    return experiment.arms_of(keys) == number  # type: ignore[no-any-return]
+    return experiment.arms_of(keys) == number

@@ -148,4 +148,4 @@ def _barred(rule: Rule, plan: Plan, user: UserBatch) -> int:
 def _values(attribute: Attribute, items: Array) -> list[str]:
     """One entry for each item and value."""
     assert attribute.names is not None
-    return attribute.names.take(attribute.holds[items].indices).to_pylist()  # type: ignore[no-any-return]
+    return attribute.names.take(attribute.holds[items].indices).to_pylist()

@@ -87,8 +87,10 @@ def with_config(plan: Plan, dataset: Dataset, config: Config) -> Plan:
 def user_batch_of(block: Block, item_ids: pa.StringArray, users: Array) -> UserBatch:
     """The block's users at the given places, which ascend."""
     parts = (block.candidates, block.blocked, block.disliked, block.ignored)
-    tables = (part.numbered_as(item_ids) if part else None for part in parts)
-    everyone = UserBatch(users_of(block, item_ids), *tables, block.traits)
+    candidates, blocked, disliked, ignored = (p.numbered_as(item_ids) if p else None for p in parts)
+    everyone = UserBatch(
+        users_of(block, item_ids), candidates, blocked, disliked, ignored, block.traits
+    )
     return everyone if len(users) == len(block.keys) else everyone.take(users)
 
 

@@ -72,4 +72,4 @@ def _known_values(block: Block, shared: tuple[int, int]) -> Array:
     """By matched column, how many users' values some item has."""
     assert block.traits
     columns, unknown = shared
-    return np.sum(block.traits.items.reshape(-1, columns) != unknown, axis=0)  # type: ignore[no-any-return]
+    return np.sum(block.traits.items.reshape(-1, columns) != unknown, axis=0)

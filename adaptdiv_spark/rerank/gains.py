@@ -73,7 +73,7 @@ def gumbel(key: np.uint64, item_key: np.uint64) -> float:
     """Seeded noise for a user and an item."""
     mixed = (key + item_key) * np.uint64(0xBF58476D1CE4E5B9)
     mixed = (mixed ^ (mixed >> np.uint64(29))) * np.uint64(0x94D049BB133111EB)
-    return _GUMBEL[mixed >> np.uint64(52)]  # type: ignore[no-any-return]
+    return _GUMBEL[mixed >> np.uint64(52)]
 
 
 @step

@@ -1,12 +1,12 @@
 """Makes the lists of a batch of users: reserved ranks, candidates, then popular fill."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cached_property
 
 import numpy as np
 
 from adaptdiv_spark.arrays import Array
 from adaptdiv_spark.hashing import mix
+from adaptdiv_spark.lazy import lazy
 from adaptdiv_spark.rerank import greedy
 from adaptdiv_spark.rerank.gains import UserSide
 from adaptdiv_spark.rerank.lists import MODEL, POPULAR, RESERVED, Lists
@@ -84,11 +84,11 @@ class Reranker:
             *self._rule_gains,
         )
 
-    @cached_property
+    @lazy
     def _rule_gains(self) -> tuple[Array, Array, Array, Array]:
         rules, items = self.plan.rules, len(self.plan.eligible)
         by_item = [gains for rule in rules if (gains := rule.item_gains()) is not None]
-        by_user = [gains for rule in rules if (gains := rule.user_gains(self.batch))]
+        by_user = [own for rule in rules if (own := rule.user_gains(self.batch))]
         rows = _merged(by_user) if by_user else Rows.empty(self.profiles.users)
         everybody = sum(by_item, np.zeros(items if by_item or by_user else 0))
         return everybody, rows.starts, rows.items.view(np.uint32), rows.values.astype(float)
@@ -107,8 +107,9 @@ class _Filler:
         self._sides = (plan.attributes, plan.item_side, users, space)
         self._kept: dict[int, list[Pool]] = {}
         """The reserves' first pools for the present users, where several settings need them."""
+        reserves = [pair for pair in enumerate(plan.reserves) if pair[1].members.any()]
         # A small reserve goes first, so that a wider one does not take its items or their caps.
-        self._reserves = dict(sorted(enumerate(plan.reserves), key=lambda r: r[1].members.sum()))
+        self._reserves = dict(sorted(reserves, key=lambda pair: pair[1].members.sum()))
 
     def fill(self, pools: Iterable[Pool], settings: range) -> None:
         """Fill the empty places from the users' first pools, and then from further ones."""

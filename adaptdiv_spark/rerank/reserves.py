@@ -35,16 +35,16 @@ class Reserve(NamedTuple):
     def is_met(self, lists: Array) -> Array:
         """(users,) bool."""
         holds = self.holds(lists)
-        return (holds.sum(axis=1) >= self.least) & holds[:, list(self.places)].all(axis=1)  # type: ignore[no-any-return]
+        return (holds.sum(axis=1) >= self.least) & holds[:, list(self.places)].all(axis=1)
 
     def lacking(self, lists: Array) -> Array:
         """(users,) how many more of its items each list needs."""
-        return np.maximum(self.least - self.holds(lists).sum(axis=1), 0)  # type: ignore[no-any-return]
+        return np.maximum(self.least - self.holds(lists).sum(axis=1), 0)
 
 
 def last_places(among: Array, counts: Array) -> Array:
     """So many of the last places that each row of `among` marks."""
-    return among & (np.cumsum(among[:, ::-1], axis=1)[:, ::-1] <= counts[:, None])  # type: ignore[no-any-return]
+    return among & (np.cumsum(among[:, ::-1], axis=1)[:, ::-1] <= counts[:, None])
 
 
 def places_to_keep(reserves: Sequence[Reserve], lists: Array, reserved: Array) -> Array:
@@ -91,8 +91,8 @@ class NewItems(NamedTuple):
         """(users, new items) the products with each profile's items."""
         held = profiles.pattern(self.values.shape[0])
         if self.products is not None:
-            return held @ self.products  # type: ignore[no-any-return]
-        return (held @ self.values @ self.holders).toarray()  # type: ignore[no-any-return]
+            return held @ self.products
+        return (held @ self.values @ self.holders).toarray()
 
 
 class NewItemSource(Source):

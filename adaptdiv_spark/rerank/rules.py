@@ -85,7 +85,7 @@ class Match(Rule):
         shared = np.zeros(self.holders.shape[1], np.int32)
         for value in values:
             shared[items[starts[value] : starts[value + 1]]] += 1
-        return shared == max(len(values), 1)  # type: ignore[no-any-return]
+        return shared == max(len(values), 1)
 
     def counts(self, batch: UserBatch, lists: Array) -> dict[str, int]:
         assert batch.traits

@@ -1,7 +1,7 @@
 """The pools that a batch's lists are picked from: which source, for whom, without which items."""
 
 from collections.abc import Iterator
-from functools import cached_property, reduce
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +9,7 @@ from scipy import sparse
 
 from adaptdiv_spark.arrays import Array
 from adaptdiv_spark.hashing import mix, uniform
+from adaptdiv_spark.lazy import lazy
 from adaptdiv_spark.rerank.plan import Plan
 from adaptdiv_spark.rerank.pools import Pool
 from adaptdiv_spark.rerank.reserves import NewItemSource
@@ -48,7 +49,7 @@ class Supply:
         self._items = len(plan.eligible)
         self._masks: dict[int, Array] = {}
 
-    @cached_property
+    @lazy
     def main(self) -> list[Offer]:
         """The candidates, then popular fill."""
         plan, users = self._plan, self._batch.users
@@ -68,7 +69,7 @@ class Supply:
         sources = sources if plan.rerank.fill == "popular" else sources[:-1]
         return [Offer(one, one.serves, plan.depth, None, at_once) for one in sources]
 
-    @cached_property
+    @lazy
     def reserved(self) -> list[list[Offer]]:
         """Each reserve's offers. Its new items come first for their share of the users."""
         plan, found = self._plan, []
@@ -146,18 +147,18 @@ class Supply:
             self._masks[group] = np.logical_and.reduce(masks)
         return self._masks[group]
 
-    @cached_property
+    @lazy
     def _grouping_rules(self) -> list[tuple[Rule, Array]]:
         keyed = [(rule, rule.group_keys(self._batch)) for rule in self._plan.rules]
         return [(rule, keys) for rule, keys in keyed if keys is not None]
 
-    @cached_property
+    @lazy
     def _groups(self) -> Array | None:
         """(users,) numbered from 0. Users of one group are allowed the same items."""
         keys = [keys for _, keys in self._grouping_rules]
         return np.unique(reduce(mix, keys), return_inverse=True)[1] if keys else None
 
-    @cached_property
+    @lazy
     def _barred(self) -> Rows:
         history = self._batch.users.history
         own = {
@@ -169,6 +170,6 @@ class Supply:
         others = [rows.pattern(self._items) for rows in found if rows and len(rows.items)]
         return Rows.of_pattern(sum(others, own.pattern(self._items))) if others else own
 
-    @cached_property
+    @lazy
     def _holds(self) -> sparse.csr_matrix:
         return self._plan.attributes.matrix()

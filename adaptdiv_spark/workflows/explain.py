@@ -70,7 +70,7 @@ def _datasets(job: Job, run: Run, user: str) -> Iterator[Dataset]:
 def _published_list(job: Job, run: Run, user: str) -> list[str]:
     scan = open_table(job.engine, "lists", Table(path=run.lists)).scan
     rows = rows_of_user(job.engine, scan, {name: name for name in ("user", "item", "rank")}, user)
-    return cells.ids(rows.sort_by("rank")["item"]).to_pylist()  # type: ignore[no-any-return]
+    return cells.ids(rows.sort_by("rank")["item"]).to_pylist()
 
 
 def _settings(dataset: Dataset, run: Run) -> dict[str, SettingArrays]:
