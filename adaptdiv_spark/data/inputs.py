@@ -25,7 +25,8 @@ from adaptdiv_spark.reading.scans import Scan, TableScan
 from adaptdiv_spark.reading.tally import Tally
 
 _PLACES_A_ROW = 50
-"""Any row can be a user's only one. With longer lists than this, blocks get fewer rows."""
+"""Any row can be a user's only one. Where users have more places than this, in their lists before
+and after re-ranking and in those that fatigue reads, blocks get fewer rows."""
 
 
 @dataclass(frozen=True)
@@ -167,7 +168,7 @@ def _in_turn(steps: Sequence[Callable[[Block], Block]], block: Block) -> Block:
 
 def _row_weight(config: Config) -> float:
     longest = max(arm.rerank.count for arm in config.arms.values())
-    return max(longest * (1 + config.fatigue_runs) / _PLACES_A_ROW, 1)
+    return max(longest * (2 + config.fatigue_runs) / _PLACES_A_ROW, 1)
 
 
 def _id_types(pairs: Input) -> dict[str, pa.DataType]:
