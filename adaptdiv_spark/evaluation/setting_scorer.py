@@ -113,7 +113,7 @@ class SettingScorer:
                 break
             mended = [
                 widenings[rows[n]].moved(settings.take([n]), exposures[n], self._own_orders[1])
-                for n in narrow
+                for n in narrow.tolist()
             ]
             settings, rows = stacked(mended), rows[narrow]
         return figures

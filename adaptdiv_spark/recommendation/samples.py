@@ -111,7 +111,7 @@ def _log_spans(kept: _Kept, _: None) -> tuple[float, int]:
 
 def _kept_exposure(kept: _Kept, shared: tuple[Plan, SettingArrays]) -> tuple[Array, Array] | None:
     plan, settings = shared
-    return kept.batch and _exposure(Reranker(plan, kept.batch), settings, kept.pools)
+    return _exposure(Reranker(plan, kept.batch), settings, kept.pools) if kept.batch else None
 
 
 def _fresh_exposure(
