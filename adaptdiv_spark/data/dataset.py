@@ -41,7 +41,7 @@ class KeptValues(Generic[Value]):
     def sum(self, work: Callable[[Value, Shared], Total], shared: Shared) -> Total:
         return self.blocks.sum(lambda held, given: work(held.value, given), shared)
 
-    def keep(self, work: Callable[[Value, Shared], Total], shared: Shared) -> Kept[Total]:
+    def keep(self, work: Callable[[Value, Shared], Total], shared: Shared) -> "KeptValues[Total]":
         return KeptValues(
             self.blocks.derive(lambda held, s: _Held(work(held.value, s)), shared, _Held)
         )
@@ -90,10 +90,10 @@ class Dataset:
     def titles(self, items: Array) -> list[str]:
         """Each item's title, or its id where it has none."""
         catalogue, ids = self.inputs.catalogue, self.item_ids.take(items)
-        if catalogue.titles is None:
+        if catalogue.titles is None or catalogue.ids is None:
             return ids.to_pylist()
         rows = np.flatnonzero(numbers_of(catalogue.ids, ids.unique()) >= 0)
-        listed = (column.take(rows).to_pylist() for column in (catalogue.ids, catalogue.titles))
+        listed = (catalogue.ids.take(rows).to_pylist(), catalogue.titles.take(rows).to_pylist())
         titles = dict(zip(*listed, strict=True))
         return [titles.get(id_) or id_ for id_ in ids.to_pylist()]
 

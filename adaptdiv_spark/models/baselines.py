@@ -29,7 +29,8 @@ class RandomModel(Model):
 
     def validate(self) -> None:
         super().validate()
-        if self.item_keys is not None and np.shape(self.item_keys) != self.known.shape:
+        keys = self.item_keys
+        if keys is not None and (keys.shape, keys.dtype) != (self.known.shape, np.uint64):
             raise ValueError("item_keys lacks a key for each item")
 
 

@@ -181,10 +181,10 @@ def _products(found: Links, values: Links, held: Array, products: Array) -> None
             held[values.targets[entry]] = values.weights[entry]
         for link in range(found.starts[item], found.starts[item + 1]):
             target, total = np.intp(found.targets[link]), np.float32(0)
-            entry, last = np.uint64(values.starts[target]), np.uint64(values.starts[target + 1])
-            while entry < last:
-                total += held[values.targets[entry]] * values.weights[entry]
-                entry += np.uint64(1)
+            for other in range(
+                np.uint64(values.starts[target]), np.uint64(values.starts[target + 1])
+            ):
+                total += held[values.targets[other]] * values.weights[other]
             products[link] = total
         for entry in range(values.starts[item], values.starts[item + 1]):
             held[values.targets[entry]] = 0

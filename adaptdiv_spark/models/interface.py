@@ -42,7 +42,7 @@ class Kept(Protocol[Value_co]):
     def sum(self, work: Callable[[Value_co, Shared], Total], shared: Shared) -> Total:
         """As `TrainingData.sum`, over the values. `work` must not change them."""
 
-    def keep(self, work: Callable[[Value_co, Shared], Value], shared: Shared) -> "Kept[Value]":
+    def keep(self, work: Callable[[Value_co, Shared], Total], shared: Shared) -> "Kept[Total]":
         """As `TrainingData.keep`, from the values."""
 
     def release(self) -> None:
@@ -55,11 +55,13 @@ class TrainingData(Protocol):
     seed: int
     items: int
     """The number of items in the log or the catalogue. Histories number them from 0."""
-    item_keys: Array
-    """(items,) uint64 hashes of their ids. Random draws should follow these, not the numbers."""
     users: int
     counts: ItemCounts
     """`counts.seen.sum()` is the number of history rows."""
+
+    @property
+    def item_keys(self) -> Array:
+        """(items,) uint64 hashes of their ids. Random draws should follow these, not numbers."""
 
     def sum(self, work: Callable[[Users, Shared], Total], shared: Shared) -> Total:
         """Run `work` on every block and add the results, in an order that the data fixes.

@@ -64,7 +64,12 @@ def solve_users(
 
 @kernel
 def _solve_users(
-    terms: Terms, factors: Array, tolerance: float, space: Array, weights: Array, solutions: Array
+    terms: Terms,
+    factors: Array,
+    tolerance: np.float32,
+    space: Array,
+    weights: Array,
+    solutions: Array,
 ) -> None:
     """Conjugate gradients, preconditioned by the diagonal: n items need at most n steps."""
     width, one = factors.shape[1], np.float32(1)

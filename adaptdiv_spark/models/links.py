@@ -3,7 +3,7 @@
 scipy's would hold a whole result before it could be pruned, and allocate by the number of columns.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -101,12 +101,15 @@ def add_link(row: RowSum, count: np.uint64, target: int, weight: float) -> np.ui
 @step
 def close_row(row: RowSum, count: np.uint64, cap: int, result: Links, number: int) -> None:
     """Move the `cap` totals of greatest size to a row of the result, and clear all."""
+    if count == len(row.totals):  # at the bound, a touched column may have gone unrecorded
+        for place in range(count):
+            row.touched[place] = place
     for place in range(count):
         row.found[place] = row.totals[row.touched[place]]
         row.totals[row.touched[place]] = 0
     # Sizes ascend with their bits. Bisect for the least bits that at most `cap` sizes pass.
     bits, unsigned = row.found_bits[:count], np.uint32(0x7FFFFFFF)
-    low, high, passing = np.uint32(0), unsigned if count > cap else np.uint32(0), 0
+    low, high, passing = np.uint32(0), unsigned if count > cap else np.uint32(0), np.int32(0)
     while low < high:
         middle, above = np.uint32(low + (high - low) // 2), np.int32(0)
         for place in range(len(bits)):
@@ -126,7 +129,7 @@ def close_row(row: RowSum, count: np.uint64, cap: int, result: Links, number: in
 
 
 @step
-def _add_row(row: RowSum, count: np.uint64, links: Links, source: int, factor: float) -> np.uint64:
+def _add_row(row: RowSum, count: np.uint64, links: Links, source: Any, factor: Any) -> np.uint64:
     for link in range(np.uint64(links.starts[source]), np.uint64(links.starts[source + 1])):
         count = add_link(row, count, links.targets[link], factor * links.weights[link])
     return count

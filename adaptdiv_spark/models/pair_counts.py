@@ -107,7 +107,6 @@ def _count(
                         break
                     weight = by_gap[backwards, np.uint64(gap)] if gap else rows.tie_weights[row]
                     target = rows.items[other]
-                    count = add_link(sums, count, target, weight * rows.user_weights[user])
-        for target in sums.touched[:count]:
-            sums.totals[target] *= scales[target]
+                    weight *= rows.user_weights[user] * scales[target]
+                    count = add_link(sums, count, target, weight)
         close_row(sums, count, cap, counts, item)

@@ -98,9 +98,9 @@ class ModelSource(Source):
             own = without(self._only.take(users).renumbered(placed.numbers), barred, offered)
             pool = best_of_rows(users, self._with_scores(own, encoded), depth)
         else:
-            pool = self._search(users, encoded, offered, barred, depth)
-            pool = pool or self._score_all(users, encoded, offered, barred, depth)
-        return pool._replace(items=placed.items.take(pool.items).astype(np.int32, copy=False))
+            found = self._search(users, encoded, offered, barred, depth)
+            pool = found or self._score_all(users, encoded, offered, barred, depth)
+        return pool._replace(items=np.maximum(placed.items.take(pool.items), 0, dtype=np.int32))
 
     def _search(
         self, users: Array, encoded: Any, offered: Array, barred: Rows, depth: int

@@ -1,6 +1,6 @@
 """What every model promises to the rest of the program, as tests for pytest.
 
-class TestMine(ModelContract):
+class TestMine(model_contract.ModelContract):
     model = "my_package.models:Mine"
     settings = {"factors": 8}
 """

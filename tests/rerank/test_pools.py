@@ -2,11 +2,22 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy import sparse
 
+from adaptdiv_spark.models.als import Als
 from adaptdiv_spark.models.baselines import RandomModel
+from adaptdiv_spark.models.blend import BlendModel
+from adaptdiv_spark.models.graph import GraphModel
 from adaptdiv_spark.rerank.pools import Pool, best_of_rows, best_of_scores
-from adaptdiv_spark.rerank.sources import ITEMS_AT_ONCE, ModelSource, PlacedModel
+from adaptdiv_spark.rerank.sources import (
+    ITEMS_AT_ONCE,
+    ModelSource,
+    PlacedModel,
+    PopularSource,
+    RowSource,
+)
 from adaptdiv_spark.users.history import Users
+from adaptdiv_spark.users.rows import Rows
 from tests.world import rows_of
 
 
@@ -63,3 +74,68 @@ def test_a_catalogue_of_several_strips_is_cut_as_one(only_some):
     scores = np.where(offered, model.score(model.encode(users)), -np.inf)
     expected = np.argsort(-scores, axis=1, kind="stable")[:, :50]
     np.testing.assert_array_equal(source.pool(np.arange(3), barred_rows, 50).items, expected)
+
+
+def random_rows(random, users, items, each):
+    chosen = (np.sort(random.choice(items, random.integers(1, each), replace=False)) for _ in users)
+    return rows_of([dict.fromkeys(row.tolist(), 1) for row in chosen])
+
+
+def random_models(random, count):
+    """With item vectors of very different lengths, and links of both signs."""
+    known = random.random(count) < 0.95
+    factors = random.normal(size=(count, 5)) * random.lognormal(-4, 1, (count, 1)) * known[:, None]
+    als = Als().model_of(factors, known)
+    targets = random.integers(count, size=(count, 1)) + np.arange(0, 30 * 97, 97)
+    weights = np.r_[random.normal(0.3, 0.3, targets.size), np.ones(count)].astype(np.float32)
+    neighbours = np.r_[targets.ravel() % count, np.arange(count)].astype(np.uint32)
+    starts = np.r_[np.arange(count) * 30, 30 * count + np.arange(count + 1)]
+    graph = GraphModel(known, starts, neighbours, weights, 1.0, 2.0, 0.4)
+    return {
+        "als": als,
+        "graph": graph,
+        "blend": BlendModel(**vars(graph) | vars(als), als_weight=3),
+    }
+
+
+@pytest.mark.parametrize("name", ["als", "graph", "blend"])
+@pytest.mark.parametrize("allowed_share", [1, 0.6, 0.002, 0])
+def test_the_search_finds_what_scoring_every_item_finds(name, allowed_share):
+    random, count, everyone = np.random.default_rng(1), 5 * ITEMS_AT_ONCE, np.arange(40)
+    model, numbers = random_models(random, count)[name], np.arange(count, dtype=np.int32)
+    eligible, mask = random.random(count) < 0.9, random.random(count) < allowed_share
+    users = Users(everyone.astype(np.uint64), random_rows(random, everyone, count, 30))
+    users = users.take(np.flatnonzero(model.serves(users)))
+    scores, everyone = model.score(model.encode(users)), np.arange(len(users.keys))
+    best = scores >= np.partition(scores, -20, axis=1)[:, [-20]]
+    barred = best & (random.random(scores.shape) < 0.5) & (scores != 0)
+    offered = model.known & eligible & mask & ~barred & ((scores > 0) | (name != "graph"))
+
+    source = ModelSource(PlacedModel(model, numbers, numbers), users, eligible, None)
+    pool = source.pool(everyone, Rows.of_pattern(sparse.csr_matrix(barred)), 60, mask)
+    for user, size in enumerate(pool.sizes):
+        expected, items = -np.sort(-scores[user, offered[user]])[:60], pool.items[user, :size]
+        np.testing.assert_allclose(pool.scores[user, :size], expected, atol=1e-5)
+        np.testing.assert_allclose(scores[user, items], expected, atol=1e-5)
+        assert offered[user, items].all()
+        assert len(set(items)) == size
+
+
+@pytest.mark.parametrize("masked", [False, True])
+def test_given_and_popular_scores_are_cut_without_barred_items(masked):
+    random, count, everyone = np.random.default_rng(2), 90, np.arange(30)
+    popularity, eligible = random.integers(9, size=count), random.random(count) < 0.8
+    mask = random.random(count) < 0.5 if masked else None
+    given, barred = (random_rows(random, everyone, count, 80) for _ in range(2))
+    ranked = np.array(sorted(np.flatnonzero(eligible), key=lambda item: -popularity[item]))
+    free = (barred.pattern(count).toarray() == 0) & (mask if masked else True)
+    for source, offered in (
+        (PopularSource(ranked, popularity, 30), free),
+        (
+            RowSource(given.with_values(popularity[given.items]), eligible),
+            free & (given.pattern(count).toarray() > 0),
+        ),
+    ):
+        pool = source.pool(everyone, barred, 12, mask)
+        for user, size in enumerate(pool.sizes):
+            assert pool.items[user, :size].tolist() == ranked[offered[user, ranked]][:12].tolist()
