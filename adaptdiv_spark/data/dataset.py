@@ -33,7 +33,7 @@ class _Held(Generic[Value]):
 
 
 @dataclass(frozen=True)
-class KeptValues(Generic[Value]):
+class KeptValues(Kept[Value]):
     """What `TrainingData.keep` gives."""
 
     blocks: Blocks[_Held[Value]]
@@ -41,7 +41,7 @@ class KeptValues(Generic[Value]):
     def sum(self, work: Callable[[Value, Shared], Total], shared: Shared) -> Total:
         return self.blocks.sum(lambda held, given: work(held.value, given), shared)
 
-    def keep(self, work: Callable[[Value, Shared], Total], shared: Shared) -> "KeptValues[Total]":
+    def keep(self, work: Callable[[Value, Shared], Total], shared: Shared) -> Kept[Total]:
         return KeptValues(
             self.blocks.derive(lambda held, s: _Held(work(held.value, s)), shared, _Held)
         )

@@ -1,7 +1,7 @@
 """32 float32 numbers that a numba kernel keeps in registers, with +, -, *, / and `total`.
 
-Loops over arrays keep every intermediate vector in memory, which makes a least squares step several
-times slower. Longer vectors are padded and taken `LANES` at a time, so one kernel serves them all.
+Loops over arrays keep every intermediate vector in memory, which makes solving users half again as
+slow. Longer vectors are padded and taken `LANES` at a time, so one kernel serves them all.
 """
 
 import operator
