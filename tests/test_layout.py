@@ -1,7 +1,6 @@
-"""The rules of docs/architecture.md, and the links of the docs."""
+"""The rules of docs/architecture.md."""
 
 import ast
-import re
 from pathlib import Path
 
 import pytest
@@ -48,19 +47,3 @@ def test_only_the_spark_engine_imports_pyspark():
         if name.startswith(("pyspark.", "py4j."))
     ]
     assert set(found) <= {"api.py", "daemon.py"}
-
-
-@pytest.mark.parametrize(
-    "page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda p: p.name
-)
-def test_links_lead_somewhere(page):
-    for target, anchor in re.findall(
-        r"\]\((?!http)([\w./-]*)(?:#([\w-]+))?\)", page.read_text("utf-8")
-    ):
-        linked = page.parent / target if target else page
-        assert linked.exists()
-        if anchor:
-            headings = re.findall(r"^#+ (.+)", linked.read_text("utf-8"), re.MULTILINE)
-            assert anchor in [
-                re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings
-            ]

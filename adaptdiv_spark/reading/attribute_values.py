@@ -139,7 +139,7 @@ def _values(
     column: pa.ChunkedArray, source: AttributeSource, what: str, key: str
 ) -> tuple[Array, pa.StringArray]:
     texts, rows = column.combine_chunks(), np.arange(len(column))
-    if _is_array(texts.type):
+    while _is_array(texts.type):
         texts, rows = _flatten(texts, rows)
     if pa.types.is_nested(texts.type):
         raise InputError(f"{what} holds {texts.type}. Make it text or an array with {key}.query.")

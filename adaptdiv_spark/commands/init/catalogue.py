@@ -56,11 +56,7 @@ def attribute_keys(rows: pa.Table, item: str, title: str | None) -> dict[str, li
         year = Key("pattern", _YEAR_IN_TITLE, "the year in the title")
         found["decade"] = [Key("column", title), year, Key("bucket", 10)]
     for name in others:
-        if (keys := _attribute(name, rows[name])) is None:
-            continue
-        if hasattr(getattr(rows[name].type, "value_type", None), "value_field"):
-            found[_key_for(name, found)] = _by_query("flat", f"flatten(`{name}`)")
-        else:
+        if (keys := _attribute(name, rows[name])) is not None:
             found[_key_for(name, found)] = [Key("column", name), *keys]
     if not found:
         for name in names.named([names.DESCRIPTIONS], others)[:1]:
