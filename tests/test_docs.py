@@ -1,5 +1,6 @@
 """The examples of the docstrings and of the manual, run as a reader would run them."""
 
+import contextlib
 import doctest
 import importlib
 import re
@@ -8,6 +9,7 @@ import shutil
 import tomllib
 from pathlib import Path
 
+import pandas as pd
 import pytest
 import tomlkit
 
@@ -42,16 +44,26 @@ def pages_with(*languages):
     return pytest.mark.parametrize("page", pages, ids=lambda page: page.name)
 
 
+@pytest.fixture(scope="module")
+def demo_files(tmp_path_factory):
+    """A tenth of the demo's users, also under the names that the manual uses for a reader's own."""
+    with contextlib.chdir(tmp_path_factory.mktemp("demo")):
+        config = write_example(Path("adaptdiv-demo"))
+        log = pd.read_csv("adaptdiv-demo/log.csv", dtype=str)
+        log = log[log["userId"].isin(log["userId"].unique()[::10])]
+        for name in ("adaptdiv-demo/log.csv", "ratings.csv"):
+            log.to_csv(name, index=False)
+        shutil.copy("adaptdiv-demo/offers.csv", "movies.csv")
+        own = tomllib.loads(config.read_text()) | {"output": {"path": "out"}}
+        Path("shop.toml").write_text(tomlkit.dumps(own))
+        return Path.cwd()
+
+
 @pytest.fixture
-def demo(tmp_path, monkeypatch):
-    """The demo's files, also under the names that the manual uses for a reader's own."""
+def demo(demo_files, tmp_path, monkeypatch):
+    shutil.copytree(demo_files, tmp_path, dirs_exist_ok=True)
     monkeypatch.chdir(tmp_path)
-    config = write_example(Path("adaptdiv-demo"))
-    own = tomllib.loads(config.read_text()) | {"output": {"path": "out"}, "tune": {"step": 0.5}}
-    Path("shop.toml").write_text(tomlkit.dumps(own))
-    shutil.copy("adaptdiv-demo/log.csv", "ratings.csv")
-    shutil.copy("adaptdiv-demo/offers.csv", "movies.csv")
-    return config
+    return "adaptdiv-demo/demo.toml"
 
 
 @pytest.mark.parametrize("module", WITH_EXAMPLES)

@@ -159,7 +159,7 @@ def test_a_session_that_refuses_persist_uses_scratch_files(spark, tmp_path, monk
     ("sections", "key"),
     [
         ({"interactions": {"query": "SELECT * FROM source"}}, "interactions.query"),
-        ({"users": {"path": "hdfs:///users"}}, "users.path, on hdfs:,"),
+        ({"interactions": {"path": "hdfs:///log"}}, "interactions.path, on hdfs:,"),
         ({"output": {"catalog_table": "lists"}}, "output.catalog_table"),
         ({"candidates": {"als": {"trainer": "spark_ml"}}}, "candidates.als.trainer"),
         ({"rules": {"eligible": "soundex(brand) = 'B653'"}}, "rules.eligible"),
