@@ -24,7 +24,7 @@ from benchmarks.studies.frame import parser_for, print_markdown
 
 FIGURES = ["nDCG", "redundancy", "`gini_equity`", "`coverage`", "top share"]
 SEEDS = 3
-HALVINGS = 6
+HALVINGS = 10
 
 
 def main():
