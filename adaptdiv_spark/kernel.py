@@ -15,6 +15,7 @@ import numba
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+_CONFIG: Any = numba.config
 _IMPORT = re.compile(rf"^from ({__package__}[\w.]*) import (\([^)]*|.*)", re.MULTILINE)
 
 # Enough freedom to vectorise sums and maxima. Infinity keeps its meaning: it marks barred items.
@@ -57,11 +58,11 @@ def instruction(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def _cached_in(folder: str, function: Callable[..., Any]) -> Any:
     """Raises if the folder cannot be written."""
-    own, numba.config.CACHE_DIR = numba.config.CACHE_DIR, folder
+    own, _CONFIG.CACHE_DIR = _CONFIG.CACHE_DIR, folder
     try:
         compiled = numba.njit(cache=True, **_OPTIONS)(function)
     finally:
-        numba.config.CACHE_DIR = own
+        _CONFIG.CACHE_DIR = own
     # For a package in a zip, numba picks a folder in the home without trying it.
     Path(compiled.stats.cache_path).mkdir(parents=True, exist_ok=True)
     tempfile.TemporaryFile(dir=compiled.stats.cache_path).close()
@@ -70,9 +71,9 @@ def _cached_in(folder: str, function: Callable[..., Any]) -> Any:
 
 def _usual_folder() -> str:
     """If it is empty, numba takes a folder beside the code, or else in the home."""
-    if not (numba.config.CACHE_DIR or os.access(Path(__file__).parent, os.W_OK)):
+    if not (_CONFIG.CACHE_DIR or os.access(Path(__file__).parent, os.W_OK)):
         Path.home()  # raises if there is none, where numba would make a folder named ~
-    return numba.config.CACHE_DIR
+    return _CONFIG.CACHE_DIR
 
 
 def _private_folder() -> str:

@@ -1,14 +1,17 @@
-"""The cores and the memory that this process may use: a container's, not its host's."""
+"""This process's cores and memory: a container's limits count, not its host's."""
 
+import ctypes
 import math
 import os
+import platform
 from collections.abc import Iterator
 from pathlib import Path
 
-import psutil
-
 CONTROL_GROUPS = Path("/sys/fs/cgroup")
 MEMBERSHIPS = Path("/proc/self/cgroup")
+
+_MALLOC_OPTIONS = {-1: 2**29, -2: 2**26, -3: 2**25}
+"""M_TRIM_THRESHOLD, M_TOP_PAD and M_MMAP_THRESHOLD."""
 
 
 def cores() -> int:
@@ -19,8 +22,17 @@ def cores() -> int:
 
 def memory() -> int:
     """In bytes."""
+    import psutil
+
     limits = [*_limits("", "memory.max"), *_limits("memory", "memory.limit_in_bytes")]
     return min([psutil.virtual_memory().total, *(limit for (limit,) in limits)])
+
+
+def keep_freed_memory() -> None:
+    """Have glibc keep what a block frees: the next needs as much, and new pages are slow."""
+    if platform.libc_ver()[0] == "glibc":
+        for option, size in _MALLOC_OPTIONS.items():
+            ctypes.CDLL(None).mallopt(option, size)
 
 
 def _limits(controller: str, *names: str) -> Iterator[list[int]]:

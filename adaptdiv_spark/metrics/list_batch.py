@@ -1,12 +1,12 @@
 """Lists together with all that they are judged by, and the steps that several metrics share."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from adaptdiv_spark.arrays import Array, totals_by_item
 from adaptdiv_spark.items.attributes import Attributes
+from adaptdiv_spark.lazy import lazy
 from adaptdiv_spark.metrics import kernels
 from adaptdiv_spark.metrics.accuracy import discounts
 from adaptdiv_spark.users.rows import Rows
@@ -28,14 +28,14 @@ class ItemStats:
     """(items, dimensions) for `eild`: unit vectors, or 0."""
     eild_discount: float = 1
 
-    @cached_property
+    @lazy
     def in_tail(self) -> Array:
         listed, in_tail = np.flatnonzero(self.in_catalogue), np.zeros(len(self.popularity), bool)
         ascending = listed[np.argsort(self.popularity[listed], kind="stable")]
         in_tail[ascending[: int(TAIL_SHARE * len(listed) + 1e-9)]] = True
         return in_tail
 
-    @cached_property
+    @lazy
     def catalogue_ideal(self) -> Array:
         """(1, attributes)."""
         return self.ideals(Rows.of_padded(np.flatnonzero(self.in_catalogue)[None]))
@@ -72,16 +72,16 @@ class ListBatch:
     relevant: Rows
     """Each user's distinct positive test items. One that no list could hold is numbered last."""
 
-    @cached_property
+    @lazy
     def tested(self) -> Array:
         """The users with a relevant item."""
         return np.flatnonzero(self.relevant.lengths)
 
-    @cached_property
+    @lazy
     def tested_lists(self) -> Array:
         return self.lists if len(self.tested) == len(self.lists) else self.lists[self.tested]
 
-    @cached_property
+    @lazy
     def hits(self) -> Array:
         """(tested, lists, k) bool."""
         relevant, hits = self.relevant.take(self.tested), np.empty(self.tested_lists.shape, bool)
@@ -89,7 +89,7 @@ class ListBatch:
         kernels.mark_hits(self.tested_lists, relevant.starts, relevant.items, marks, hits)
         return hits
 
-    @cached_property
+    @lazy
     def cover(self) -> tuple[Array, Array]:
         return self.item_stats.cover(self.lists)
 

@@ -3,12 +3,12 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from adaptdiv_spark.arrays import Array
+from adaptdiv_spark.lazy import lazy
 from adaptdiv_spark.models.feedback import bounded, renumbering
 from adaptdiv_spark.models.interface import Model
 from adaptdiv_spark.rerank.pools import Pool, best_of_rows, best_of_scores, first_of
@@ -44,7 +44,7 @@ class PlacedModel:
     items: Array
     """(model's items,) the reverse, or -1."""
 
-    @cached_property
+    @lazy
     def by_length(self) -> ByLength:
         vectors = self.model.vectors()
         assert vectors is not None

@@ -51,9 +51,6 @@ _EMBEDDED = {
     "spark.driver.defaultJavaOptions": " ".join(_JVM_OPTIONS),
     "spark.python.daemon.module": "adaptdiv_spark.daemon",
     "spark.executorEnv.OPENBLAS_NUM_THREADS": "1",
-    # Workers keep the memory that they free: the next block needs as much, and new pages are slow.
-    "spark.executorEnv.MALLOC_MMAP_THRESHOLD_": str(2**25),
-    "spark.executorEnv.MALLOC_TRIM_THRESHOLD_": str(2**29),
     "spark.buffer.size": str(2**20),
     "spark.task.maxDirectResultSize": "128m",
     "spark.driver.maxResultSize": "0",

@@ -11,6 +11,7 @@ import pyarrow as pa
 from threadpoolctl import threadpool_limits
 
 from adaptdiv_spark.engine.interface import Batches
+from adaptdiv_spark.engine.machine import keep_freed_memory
 from adaptdiv_spark.errors import AdaptdivError, InputError
 
 RAISED = "adaptdiv raised: "
@@ -23,7 +24,7 @@ def task(function: Callable[[Batches], Batches]) -> Callable[[Batches], Iterator
     """Mark a function that runs on an executor. Spark already runs one task on each core."""
 
     def on_one_thread(batches: Batches) -> Iterator[pa.RecordBatch]:
-        _use_one_thread()
+        _prepare_worker()
         try:
             yield from function(batches)
             for _ in batches:  # Spark reuses a worker only if it has read all its input
@@ -64,6 +65,7 @@ def binary(data: bytes | memoryview) -> pa.BinaryArray:
 
 
 @functools.cache
-def _use_one_thread() -> None:
+def _prepare_worker() -> None:
+    keep_freed_memory()
     threadpool_limits(1)
     pa.set_cpu_count(1)
