@@ -1,4 +1,4 @@
-"""What earlier versions wrote stays usable. The fixture is synthetic, and is never rewritten."""
+"""What earlier versions wrote stays usable. The fixtures are synthetic, and never rewritten."""
 
 import json
 import shutil
@@ -12,16 +12,21 @@ from tests.shop import latest_run, published, record_of
 
 
 @pytest.fixture
-def old_output(tmp_path):
-    shutil.copytree(Path(__file__).parents[1] / "fixtures/format_1", tmp_path, dirs_exist_ok=True)
+def old_output(request, tmp_path):
+    fixture = Path(__file__).parents[1] / "fixtures" / getattr(request, "param", "format_1")
+    shutil.copytree(fixture, tmp_path, dirs_exist_ok=True)
     return tmp_path / "published"
 
 
-def test_a_model_and_a_run_of_format_1_are_still_served_from(adaptdiv, old_output):
+@pytest.mark.parametrize("old_output", ["format_1", "format_2"], indirect=True)
+def test_a_model_and_a_run_of_each_format_are_served_from(adaptdiv, old_output):
     first, lists = latest_run(old_output), published(old_output)
     then = record_of(old_output)["config"]
-    keys = [f"--set=rerank.{key}={json.dumps(value)}" for key, value in then["rerank"].items()]
-    keys.append(f"--set=exposure.strength={then['exposure']['strength']}")
+    keys = [
+        f"--set={section}.{key}={json.dumps(value)}"
+        for section in ("rerank", "exposure")
+        for key, value in then[section].items()
+    ]
 
     assert adaptdiv("recommend", "config.toml", *keys).status == 0
 
