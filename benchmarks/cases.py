@@ -1,6 +1,9 @@
 """Times adaptdiv on other shapes of synthetic input, and through each of its interfaces.
 
 python -m benchmarks.cases shapes interfaces
+python -m benchmarks.cases commands --engine spark
+
+With SPARK_REMOTE set, the jobs go through Spark Connect.
 """
 
 import argparse
@@ -8,6 +11,7 @@ import json
 import os
 import shutil
 import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -22,14 +26,10 @@ from benchmarks.processes import ADAPTDIV, ROOT, measure
 
 STUDY_USERS = 185_000
 """Their log has the 1.8M rows of the PANDOR paper's study."""
+DEFAULT_MODEL = {"model": "blend"}
 
-EMPTY_UDF = """
-from adaptdiv_spark.engine.spark.session import embedded_session
-spark = embedded_session()
-spark.range(2).mapInArrow(lambda batches: batches, "id long").collect()
-spark.stop()
-"""
-PYTHON_API = """
+ON_NO_SESSION = "import sys, adaptdiv_spark; adaptdiv_spark.run(None, sys.argv[1])"
+ON_A_SESSION = """
 import os, sys
 from pyspark.sql import SparkSession
 import adaptdiv_spark
@@ -56,53 +56,45 @@ def timed(label, config, command=(*ADAPTDIV, "run"), *arguments):
     return whole
 
 
-def small(folder):
-    """MovieLens latest-small, from data/, against starting Spark and running one empty UDF."""
-    start = measure([sys.executable, "-c", EMPTY_UDF])
-    print(f"{'Spark and one empty UDF':44} {start}")
-    timed("a tiny log: 500 users", Log(folder, 500).config("tiny"))
-    if not (ROOT / "data/ml-latest-small").is_dir():
-        print("MovieLens latest-small: skipped, as data/ml-latest-small is absent")
-        return
-    run = timed("MovieLens latest-small", ROOT / "conf/movielens-small.toml")
-    print(f"  {run.seconds / start.seconds:.2f}x the start")
-
-
-def controls(folder):
-    """Rules and exposure control at PANDOR's scale."""
-    log = Log(folder, PANDOR_USERS)
-    blocked = folder / "blocked.parquet"
-    if not blocked.exists():
-        pairs = log.shop.later_log(PANDOR_USERS // 4, rows_each=2).select(["userId", "offerId"])
-        pq.write_table(pairs.rename_columns(["user", "item"]), blocked)
-    rules = {
-        "max_per_value": {"brand": 2, "category": 2},
-        "eligible": "title NOT LIKE '%7'",
-        "blocked": {"path": str(blocked)},
-    }
+def defaults(log_of):
+    """The default model, and a cap on exposure, against the plain work at PANDOR's scale."""
+    log = log_of(PANDOR_USERS)
     plain = timed("plain", log.config("plain"))
-    for label, section in {"rules": rules, "exposure": {"max_share": 0.05}}.items():
-        run = timed(label, log.config(label, **{label: section}))
+    changes = {
+        "blend": {"candidates": DEFAULT_MODEL},
+        "cap": {"exposure": {"max_share": 0.01}},
+    }
+    for label, sections in changes.items():
+        run = timed(label, log.config(label, **sections))
         print(f"  {run.seconds / plain.seconds:.2f}x plain")
 
 
-def evaluation(folder):
+def evaluation(log_of):
     """`evaluate` against `run` at PANDOR's scale."""
-    config = Log(folder, PANDOR_USERS).config("plain")
+    config = log_of(PANDOR_USERS).config("plain")
     run, evaluate = timed("run", config), timed("evaluate", config, [*ADAPTDIV, "evaluate"])
     print(f"  {evaluate.seconds / run.seconds:.2f}x run")
 
 
-def catalogue(folder):
-    timed("500,000 items, 100,000 users", Log(folder, 100_000, items=500_000).config("catalogue"))
+def million(log_of):
+    for size in (100_000, 1_000_000):
+        log = log_of(size, items=size)
+        timed(f"{size:,} users and items: als", log.config("million"))
+        timed(f"{size:,} users and items: blend", log.config("million", candidates=DEFAULT_MODEL))
 
 
-def shapes(folder):
-    log = Log(folder, STUDY_USERS)
+def attributes(log_of):
+    log = log_of(STUDY_USERS)
+    for kind, keys in {"text": {"column": "title"}, "number": {"column": "offerId"}}.items():
+        timed(f"one more, of {kind}", log.config(kind, attributes={kind: keys | {"kind": kind}}))
+
+
+def shapes(log_of):
+    log = log_of(STUDY_USERS)
     timed("185,000 users", log.config("usual"))
     timed(
         "long histories: 20,000 users, 580 rows each",
-        Log(folder, 20_000, stretch=60).config("long"),
+        log_of(20_000, stretch=60).config("long"),
     )
     timed(
         "lists of 100 from 1,000",
@@ -111,7 +103,7 @@ def shapes(folder):
     more = {f"digit{n}": {"column": "offerId", "pattern": f"^.{{{n}}}(..)"} for n in range(1, 8)}
     timed("ten attributes", log.config("wide", attributes=more))
 
-    skewed = folder / "huge-user"
+    skewed = log.folder / "huge-user"
     if not skewed.exists():
         skewed.mkdir()
         shutil.copy(log.path, skewed)
@@ -119,9 +111,10 @@ def shapes(folder):
     timed("one more user, with 10M rows", log.config("skewed", interactions={"path": str(skewed)}))
 
 
-def candidates(folder):
+def candidates(log_of):
     """Somebody else's candidates: 200 for each of 500,000 users."""
-    log, path = Log(folder, 500_000, "parquet"), folder / "candidates.parquet"
+    log = log_of(500_000, "parquet")
+    path = log.folder / "candidates.parquet"
     if not path.exists():
         users, items = pq.read_table(log.path)["userId"].unique(), log.shop.catalogue["offerId"]
         random = np.random.default_rng(0)
@@ -142,44 +135,41 @@ def candidates(folder):
     timed("a candidates file of 100M rows", log.config("file", candidates=source))
 
 
-def interfaces(folder):
+def interfaces(log_of):
     submit = ["spark-submit", "--master", "local[*]", "--driver-memory", "3g", ROOT / "jobs/run.py"]
     for users in (500, PANDOR_USERS):
-        config = Log(folder, users).config("interfaces")
+        config = log_of(users).config("interfaces")
         timed(f"{users:,} users: command", config)
         timed(f"{users:,} users: spark-submit", config, submit)
-        timed(
-            f"{users:,} users: Python, on a default session",
-            config,
-            [sys.executable, "-c", PYTHON_API],
-        )
+        for label, program in {"no session": ON_NO_SESSION, "a session": ON_A_SESSION}.items():
+            timed(f"{users:,} users: Python, {label}", config, [sys.executable, "-c", program])
 
 
-def commands(folder):
-    log = Log(folder, STUDY_USERS)
+def commands(log_of):
+    log = log_of(STUDY_USERS)
     config, user = log.config("commands"), log.shop.later_log(1, 1)["userId"][0].as_py()
     for name in ("check", "train", "recommend", "run", "evaluate", "tune", "explain", "rollback"):
         timed(name, config, [*ADAPTDIV, name], *(["--user", user] if name == "explain" else []))
 
 
-def objectives(folder):
-    log = Log(folder, STUDY_USERS)
+def objectives(log_of):
+    log = log_of(STUDY_USERS)
     for keys in ({"method": method} for method in ("none", "mmr", "xquad", "dpp", "calibrated")):
         timed(keys["method"], log.config("objectives", rerank=keys))
 
 
-def models(folder):
+def models(log_of):
     """The stage `rerank` scores every user, cuts the candidates and picks the lists."""
-    log = Log(folder, STUDY_USERS)
+    log = log_of(STUDY_USERS)
     for name in Trainers.model_fields:
         timed(name, log.config("models", candidates={"model": name}))
 
 
 CASES = (
-    small,
-    controls,
+    defaults,
     evaluation,
-    catalogue,
+    million,
+    attributes,
     shapes,
     candidates,
     interfaces,
@@ -196,12 +186,14 @@ def main():
     )
     parser.add_argument("cases", nargs="+", choices=by_name)
     parser.add_argument("--folder", type=Path, default=Path("out/benchmarks"))
+    parser.add_argument("--engine", choices=["auto", "spark"], default="auto")
     options = parser.parse_args()
     folder = options.folder.absolute()
     shutil.rmtree(folder / "out", ignore_errors=True)
-    measure([*ADAPTDIV, "run", Log(folder, 500).config("warm-up")])
+    log_of = partial(Log, folder, engine=options.engine)
+    measure([*ADAPTDIV, "run", log_of(2_000).config("warm-up")])
     for name in options.cases:
-        by_name[name](folder)
+        by_name[name](log_of)
 
 
 if __name__ == "__main__":

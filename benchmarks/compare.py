@@ -59,14 +59,13 @@ def median_of(repeats, command, out):
     return sorted(runs)[repeats // 2]
 
 
-def compare(log, engine, peers, repeats):
+def compare(log, peers, repeats):
     config, out = log.config("adaptdiv"), log.folder / "out"
-    command = [config, "--set", f"engine={engine}"]
-    ours = median_of(repeats, [*ADAPTDIV, "run", *command], out / "adaptdiv")
+    ours = median_of(repeats, [*ADAPTDIV, "run", config], out / "adaptdiv")
     print(f"  {'adaptdiv':15}{ours}", flush=True)
     if not peers:
         return
-    measure([*ADAPTDIV, "recommend", config, "--set", "rerank.method=none"])
+    measure([*ADAPTDIV, "recommend", config, "--set=rerank.method=none", "--set=engine=auto"])
     relevant, latest = held_out(log), (out / "adaptdiv/LATEST").read_text().strip()
     accuracy = ndcg(out / "adaptdiv/runs" / latest / "recommendations", "item", relevant)
     for peer in peers:
@@ -93,11 +92,13 @@ def main():
     options = parser.parse_args()
 
     for shape in options.shapes:
-        log = Log(options.folder.absolute(), form=options.form, **SHAPES[shape])
+        log = Log(
+            options.folder.absolute(), form=options.form, engine=options.engine, **SHAPES[shape]
+        )
         # An untimed run on a few users compiles the kernels, as the first after installing does.
         measure([*ADAPTDIV, "run", replace(log, users=2_000).config("warm-up"), *NO_GATES])
         print(f"{shape}: {log.users:,} users, {log.items:,} items, synthetic {options.form}")
-        compare(log, options.engine, options.peers, options.repeats)
+        compare(log, options.peers, options.repeats)
 
 
 if __name__ == "__main__":

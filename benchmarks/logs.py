@@ -23,6 +23,7 @@ class Log:
     form: str = "csv"
     items: int = PANDOR_ITEMS
     stretch: float = 1
+    engine: str = "auto"
 
     @property
     def shop(self):
@@ -54,6 +55,7 @@ class Log:
     def config(self, name, **sections):
         """Write the work's config, with each keyword's keys laid over that section."""
         config = {
+            "engine": self.engine,
             "interactions": {
                 "path": str(self.path),
                 "user": "userId",

@@ -15,13 +15,13 @@ from scipy import sparse
 from threadpoolctl import threadpool_limits
 
 from adaptdiv_spark.items.attributes import Attribute, lay_out
-from adaptdiv_spark.models.als import Als, equations_of_block
-from adaptdiv_spark.models.least_squares import solve_items
+from adaptdiv_spark.models.als import Als
 from adaptdiv_spark.rerank.greedy import ItemSide
 from adaptdiv_spark.rerank.reranker import Plan, Reranker, UserBatch
 from adaptdiv_spark.rerank.settings import Rerank, SettingArrays
 from adaptdiv_spark.rerank.sources import PlacedModel
 from adaptdiv_spark.synthetic import Shop
+from adaptdiv_spark.testing.in_memory import InMemory
 from adaptdiv_spark.users.history import Users
 from adaptdiv_spark.users.profiles import Population
 from adaptdiv_spark.users.rows import Rows
@@ -35,7 +35,7 @@ PAIRS = {
 }
 
 
-def synthetic_lister(shop, users):
+def synthetic_reranker(shop, users):
     """A reranker over ALS candidates, made without Spark."""
     log, items = shop.log(users), len(shop.catalogue)
     owners = log["userId"].dictionary_encode().combine_chunks().indices
@@ -49,13 +49,7 @@ def synthetic_lister(shop, users):
     )
     popularity, everything = np.bincount(history.items, minlength=items), np.ones(items, bool)
 
-    model = Als().model_of(np.random.default_rng(0).normal(size=(items, work.FACTORS)), everything)
-    for _ in range(work.ITERATIONS):
-        equations = equations_of_block(everyone, (model, numbers))
-        model = Als().model_of(
-            solve_items(*equations, work.REGULARIZATION * popularity), everything
-        )
-
+    model = Als(factors=work.FACTORS, iterations=work.ITERATIONS).fit(InMemory(everyone, items))
     attributes = lay_out(
         [Attribute(a) for a in work.indicators(shop.catalogue.to_pandas())], items, 0
     )
@@ -90,7 +84,7 @@ def microseconds_a_user(function, *arguments):
 def main():
     threadpool_limits(1)
     shop = Shop.generate()
-    reranker = synthetic_lister(shop, USERS)
+    reranker = synthetic_reranker(shop, USERS)
     pools = list(reranker.first_pools())
     embeddings = work.dense_embeddings(work.indicators(shop.catalogue.to_pandas()))
     candidates = np.vstack([pool.items for pool in pools])
