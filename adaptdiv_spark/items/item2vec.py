@@ -34,9 +34,6 @@ class Item2Vec(Section):
     max_rows: int = Field(2_000_000, ge=1)
     """A longer log is sampled by user down to about this many rows: one core does the learning."""
 
-    def check(self) -> None:
-        """Nothing is needed."""
-
     def fit(self, sequences: Rows, keys: Array, seed: int) -> Array:
         """(items, dimensions) float32 unit vectors, 0 for an item that was met beside no other.
 

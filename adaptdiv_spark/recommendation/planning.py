@@ -47,7 +47,7 @@ def make_plan(dataset: Dataset, trained: TrainedModel | None, config: Config | N
     job, config = dataset.job, config or dataset.job.config
     if trained and trained.embeddings is not None:
         dataset.adopt_embeddings(trained.embeddings, trained.item_ids)
-    with job.stage("profile"):
+    with job.stage("attributes"):
         attributes = lay_out(attributes_of(dataset, config), dataset.items, config.seed)
     plan = Plan(
         rerank=config.rerank,
