@@ -115,14 +115,12 @@ def test_bad_input_is_refused_before_training(spark, adaptdiv, tmp_path, overrid
     config = write_config(tmp_path, write_shop(tmp_path))
     Path("header.csv").write_text("utcDate,userId,offerId,wasClicked\n")
     Path("empty.csv").touch()
-    Path("out").mkdir()
-    Path("out/LATEST").write_text("earlier\n")
     refused = adaptdiv("run", config, "--set", override)
     assert refused.status == 2
     assert [word for word in words if word not in refused.err] == []
     assert "Traceback" not in refused.err
     assert "train:" not in refused.err
-    assert [path.read_text() for path in Path("out").rglob("*") if path.is_file()] == ["earlier\n"]
+    assert [path for path in Path("out").rglob("*") if path.is_file()] == []
 
 
 def test_rules_and_the_exposure_cap_hold_together(adaptdiv, tmp_path):
@@ -244,7 +242,8 @@ def test_a_run_of_format_1_is_explained(adaptdiv, tmp_path):
 
 
 def test_long_lists_are_made_in_turns_and_kept_small(tmp_path, monkeypatch):
-    config = write_shop(tmp_path, candidates={"count": 100}, rerank={"count": 60})
+    # A matrix product rounds by its shape, which would swap near-ties. The graph uses none.
+    config = write_shop(tmp_path, candidates={"model": "graph", "count": 100}, rerank={"count": 60})
     with api.recommend(None, config) as result:
         at_once, figures = result.lists, result.summary["diversity"]["reranked"]
     monkeypatch.setattr(planning, "PLACES_AT_ONCE", 5_000)

@@ -190,6 +190,11 @@ CATALOGUES = {
         '{{"item": {0}, "categories": ["Home", "{1}"], "image": ["a,b_{2}.jpg"]}}',
         {"home", "calm", "loud"},
     ),
+    "arrays of arrays": (
+        "",
+        '{{"item": {0}, "categories": [["Home", "{1}"]]}}',
+        {"home", "calm", "loud"},
+    ),
 }
 
 
@@ -215,7 +220,6 @@ def test_a_drafted_attribute_has_the_catalogues_values(adaptdiv, header, row, va
         ("id,a,b,c,all", "{0},{2},{2},{2},1", "flags", {"a", "b", "c"}),
         (*CATALOGUES["JSON objects"][:2], "names", {"calm", "loud"}),
         ("", '{{"item": {0}, "genres": [{{"name": "{1}"}}]}}', "names", {"calm", "loud"}),
-        ("", '{{"item": {0}, "categories": [["Home", "{1}"]]}}', "flat", {"home", "calm", "loud"}),
     ],
 )
 def test_the_query_that_a_comment_suggests_works(spark, adaptdiv, header, row, column, values):
