@@ -88,7 +88,9 @@ def test_the_output_of_recommend_for_all_users_gives_a_dataframe(spark):
     from pyspark.sql import functions as F
 
     scores, films, _ = shop(users=20)
-    pair = F.struct(F.col("item").cast("int").alias("item"), F.col("score").cast("float").alias("rating"))
+    pair = F.struct(
+        F.col("item").cast("int").alias("item"), F.col("score").cast("float").alias("rating")
+    )
     nested = (
         spark.createDataFrame(scores)
         .groupBy("user")
