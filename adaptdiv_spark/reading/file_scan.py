@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -14,11 +14,20 @@ from adaptdiv_spark.engine.arrow_storage import ArrowStorage
 from adaptdiv_spark.engine.interface import Batches, Engine
 from adaptdiv_spark.engine.storage import Storage
 from adaptdiv_spark.errors import InputError
+from adaptdiv_spark.reading.columnar import OrcFormat, ParquetFormat
 from adaptdiv_spark.reading.compression import ending_of, is_packed
-from adaptdiv_spark.reading.formats import FORMATS, FileSplit, Format, opened
+from adaptdiv_spark.reading.formats import FileSplit, Format, JsonFormat, TextFormat, opened
 from adaptdiv_spark.reading.listing import DataFile, data_files
 from adaptdiv_spark.reading.scans import Reading, Scan, gathered, task_numbers
 from adaptdiv_spark.reading.tally import Tally
+
+FORMATS: dict[str, Any] = {
+    "text": TextFormat,
+    "json": JsonFormat,
+    "parquet": ParquetFormat,
+    "orc": OrcFormat,
+}
+"""Each has `of(storage, sample, key, table, wanted)`."""
 
 _ENDINGS = {".parquet": "parquet", ".pq": "parquet", ".orc": "orc"} | dict.fromkeys(
     [".json", ".jsonl", ".ndjson"], "json"

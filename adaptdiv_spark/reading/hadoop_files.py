@@ -16,10 +16,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from adaptdiv_spark.engine.interface import Batches, Engine
+from adaptdiv_spark.reading.columnar import ColumnarFormat
 from adaptdiv_spark.reading.compression import ending_of
 from adaptdiv_spark.reading.file_scan import FileScan
 from adaptdiv_spark.reading.formats import (
-    ColumnarFormat,
     FileSplit,
     LineFormat,
     head_of,

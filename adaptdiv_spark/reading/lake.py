@@ -14,8 +14,8 @@ import pyarrow as pa
 from adaptdiv_spark.engine.storage import Entry, Storage, scheme_of
 from adaptdiv_spark.errors import AdaptdivError, InputError
 from adaptdiv_spark.extras import require_extra
+from adaptdiv_spark.reading.columnar import ParquetFormat
 from adaptdiv_spark.reading.file_scan import FileScan
-from adaptdiv_spark.reading.formats import ParquetFormat
 from adaptdiv_spark.reading.listing import ICEBERG_METADATA, DataFile
 
 _FIELD_ID = b"PARQUET:field_id"
