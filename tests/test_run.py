@@ -83,7 +83,7 @@ def test_dataframes_in_any_partitioning_give_the_lists_of_the_files(spark, tmp_p
     config = write_shop(tmp_path)
     api.run(spark, config)
     expected = spark.read.parquet(str(latest_run(tmp_path / "out") / "recommendations"))
-    log, catalogue = (spark.createDataFrame(table) for table in shop_tables())
+    log, catalogue = (spark.createDataFrame(table.to_pandas()) for table in shop_tables())
     for partitions in (1, 4):
         with api.recommend(
             spark, config, interactions=log.repartition(partitions), items=catalogue

@@ -68,6 +68,8 @@ def _by_arrow(chunk: bytes, wanted: pa.Schema) -> pa.Table | None:
     lines = np.count_nonzero(np.frombuffer(chunk, np.uint8)[:-1] == ord("\n")) + 1
     if len(rows) != lines or any(map(pa.types.is_nested, wanted.types)):
         return None
+    if all(column.null_count for column in rows.columns) and re.search(rb"(?m)^\s*null", chunk):
+        return None  # some versions of Arrow take such a line for a row
     for place, (name, column) in enumerate(zip(wanted.names, rows.columns, strict=True)):
         key = f'"{name}"'.encode()
         if column.null_count and chunk.lower().count(key.lower()) != chunk.count(key):

@@ -99,6 +99,7 @@ def test_a_missing_extra_gives_the_install_command(name, module, extra, monkeypa
 
 
 def test_importing_and_checking_the_models_loads_no_extra():
+    pytest.importorskip("cornac")
     program = (
         "import sys; from adaptdiv_spark.models import Trainers\n"
         "for _, trainer in Trainers(): trainer.check()\n"

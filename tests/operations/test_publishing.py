@@ -162,7 +162,8 @@ def test_catalog_tables_as_input_and_a_table_that_must_not_be_replaced(spark, pu
     spark.sql("CREATE DATABASE shop")
     try:
         for key, rows in (("interactions", log), ("items", catalogue)):
-            frame = spark.createDataFrame(rows).withColumn("offerId", F.col("offerId").cast("long"))
+            frame = spark.createDataFrame(rows.to_pandas())
+            frame = frame.withColumn("offerId", F.col("offerId").cast("long"))
             frame.write.saveAsTable(f"shop.{key}")
             config[key] |= {"path": None, "catalog_table": f"shop.{key}"}
         for name, cause in (("shop.items", "did not make it"), ("none.lists", "no database none")):
@@ -188,7 +189,7 @@ def test_catalog_tables_as_input_and_a_table_that_must_not_be_replaced(spark, pu
 def test_the_callers_session_is_left_as_it_was(spark, tmp_path):
     def state():
         return {
-            "conf": spark.conf.getAll,
+            "conf": spark.sql("SET").collect(),
             "views": [table.name for table in spark.catalog.listTables()],
             "checkpoints": spark.sparkContext.getCheckpointDir(),
             "cached": sorted(spark.sparkContext._jsc.getPersistentRDDs()),
@@ -201,7 +202,7 @@ def test_the_callers_session_is_left_as_it_was(spark, tmp_path):
         candidates={"als": {"iterations": 1, "factors": 4, "trainer": "spark_ml"}},
         rules={"eligible": "category <> 'Drone'"},
     )
-    log = spark.createDataFrame(shop_tables()[0]).cache()
+    log = spark.createDataFrame(shop_tables()[0].to_pandas()).cache()
     spark.range(1).createTempView("source")
     try:
         log.count()

@@ -39,7 +39,9 @@ def write_clubs(folder, **sections):
     return config | {name: config.get(name, {}) | keys for name, keys in sections.items()}
 
 
-@pytest.mark.parametrize("candidates", [{}, {"model": "bpr", "bpr": {"factors": 4, "epochs": 200}}])
+@pytest.mark.parametrize(
+    "candidates", [{}, {"model": "bpr", "bpr": {"factors": 4, "epochs": 200}}], ids=["blend", "bpr"]
+)
 def test_items_are_similar_by_their_users_or_else_by_their_attributes(tmp_path, candidates):
     lists = lists_of(similar(None, write_clubs(tmp_path, candidates=candidates, **PLAIN)))
 

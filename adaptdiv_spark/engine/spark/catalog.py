@@ -53,7 +53,8 @@ class OutputTable:
 
     def show(self, folder: str) -> None:
         """Make the table show the Parquet files of `folder`."""
-        catalog, location = self._spark.catalog, self._storage.absolute(folder)
+        catalog = self._spark.catalog
+        location = self._storage.absolute(folder).replace("\\", "\\\\").replace("'", "\\'")
         name = ".".join(map(quoted, self.name.split(".")))
         with spark_errors(self.name):
             exists, form = catalog.tableExists(self.name), self._format()
@@ -66,13 +67,14 @@ class OutputTable:
                 return
             if not exists:
                 try:
-                    catalog.createTable(self.name, location, "parquet", description=_OURS)
+                    self._spark.sql(
+                        f"CREATE TABLE {name} USING parquet COMMENT '{_OURS}' LOCATION '{location}'"
+                    )
                     return
                 except AnalysisException:
                     if not catalog.tableExists(self.name):  # else another run has just made it
                         raise
-            text = location.replace("\\", "\\\\").replace("'", "\\'")
-            self._spark.sql(f"ALTER TABLE {name} SET LOCATION '{text}'")
+            self._spark.sql(f"ALTER TABLE {name} SET LOCATION '{location}'")
             catalog.refreshTable(self.name)
 
     def snapshot(self) -> str | None:
