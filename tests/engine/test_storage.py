@@ -95,8 +95,11 @@ def test_s3_from_the_first_read_to_an_outage(s3, adaptdiv, tmp_path):
         assert done.status == 0, done.err
 
     latest = storage.read("s3://shop/out/LATEST").decode().strip()
-    runs = storage.entries("s3://shop/out/runs")  # this store lists an emptied folder for a while
-    kept = [run.name for run in runs if storage.entries(run.path)]
+
+    def has_files(folder):  # this store lists an emptied folder for a while
+        return any(not one.is_folder or has_files(one.path) for one in storage.entries(folder))
+
+    kept = [run.name for run in storage.entries("s3://shop/out/runs") if has_files(run.path)]
     assert (len(kept), kept[0]) == (2, latest)
     with storage.downloaded(f"s3://shop/out/runs/{latest}/recommendations") as copy:
         lists = pyarrow.parquet.read_table(copy).to_pandas()

@@ -74,7 +74,8 @@ def test_a_connect_client_need_not_see_the_servers_disk(tmp_path):
         pytest.skip("this machine allows no mount namespace")
 
     with servers.connect_server(tmp_path, {"spark.master": "local[2]"}, mounted) as url:
-        environment = {"SPARK_REMOTE": url, "PYTHONPATH": str(servers.ROOT), "PATH": str(mount)}
+        no_java = {"PATH": str(mount), "JAVA_HOME": str(mount)}
+        environment = os.environ | no_java | {"SPARK_REMOTE": url, "PYTHONPATH": str(servers.ROOT)}
         done = run(*ADAPTDIV, "run", config, env=environment)
 
     assert done.returncode == 0, done.stderr
