@@ -8,6 +8,7 @@ from chispa import assert_df_equality
 from pandas.testing import assert_frame_equal
 
 import adaptdiv_spark as adaptdiv
+from adaptdiv_spark.synthetic import Shop
 
 GENRE = {"genre": {"column": "genre"}}
 FILMS = pd.DataFrame({"item": list("ABCDE"), "genre": list("xxyzw")})
@@ -117,3 +118,26 @@ def test_the_output_of_recommend_for_all_users_gives_a_dataframe(spark):
 def test_bad_input_is_named(arguments, words):
     with pytest.raises(adaptdiv.InputError, match=words):
         adaptdiv.diversify(*arguments)
+
+
+@pytest.mark.parametrize("weight", [0.35, 0.8])
+def test_scores_that_nearly_tie_at_the_top_are_still_varied(weight):
+    """A classifier's probabilities do. The least price then moves many lists at once."""
+    items = Shop.generate().catalogue.to_pandas().rename(columns={"offerId": "item"})
+    random, shape = np.random.default_rng(0), (20_000, 200)
+    offered = random.geometric(0.15, shape).cumsum(axis=1).ravel()
+    scores = pd.DataFrame(
+        {
+            "user": np.arange(shape[0]).repeat(shape[1]),
+            "item": items["item"].to_numpy()[offered],
+            "score": 1 / (1 + np.exp(5 - 12 * random.random(offered.size))),
+        }
+    )
+    attributes = {n: {"column": n, "separator": "|"} for n in ("category", "brand", "keywords")}
+    brands = items.set_index("item")["brand"]
+
+    def brands_a_list(**rerank):
+        lists = adaptdiv.diversify(scores, items, attributes, rerank=rerank)
+        return lists["item"].map(brands).groupby(lists["user"]).nunique().mean()
+
+    assert brands_a_list(relevance_weight=weight) > brands_a_list(method="none") + 0.1

@@ -101,7 +101,7 @@ class SettingScorer:
         """As a run would, mend the prices of narrow lists, though in fewer tries."""
         figures, rows = np.zeros((len(keeps_spread), 4)), np.arange(len(keeps_spread))
         widenings: dict[int, Widening] = defaultdict(
-            lambda: Widening(self._plan.eligible, self._prices.span)
+            lambda: Widening(self._plan.eligible, self._prices)
         )
         for _ in range(_MOST_TRIES):
             figures[rows, :3], exposures = self._figures(settings)

@@ -70,7 +70,7 @@ def settle(
     wanted, sample = config.exposure, PriceSample(dataset, plan)
     cap, floor = wanted.max_share or np.inf, _Floor(sample, plan)
     with dataset.job.stage("price"):
-        widening = Widening(plan.eligible, sample.span if wanted.keeps_spread else 1)
+        widening = Widening(plan.eligible, sample)
         if wanted.max_share:
             setting, tolls = _within_cap(config.rerank, wanted, sample)
         else:
@@ -89,6 +89,7 @@ def settle(
             setting = tolls.moved(setting, shares[None], only_up=True)
         else:
             setting = widening.moved(setting, exposure[AFTER], floor.own_order(exposure))
+            sample.release()
 
     if is_over:
         [title] = dataset.titles(np.argsort(shares)[-1:])

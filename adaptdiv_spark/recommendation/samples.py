@@ -64,6 +64,11 @@ class PriceSample:
         logs, users = self._kept.only("pools").sum(_log_spans, None)
         return float(np.exp(logs / max(users, 1)))
 
+    @cached_property
+    def steepness(self) -> float:
+        total, users = self._kept.only("pools").sum(_steepness, 2 * self._plan.rerank.count)
+        return total / max(users, 1)
+
     def shares(self, settings: SettingArrays) -> Array:
         found = self._kept.sum(_kept_exposure, (self._plan, settings))
         exposure, lists = found or _nothing(self._plan, settings)
@@ -75,8 +80,8 @@ class PriceSample:
         return found or _nothing(self._plan, settings)
 
     def release(self) -> None:
-        if "_kept" in vars(self):
-            self._kept.release()
+        if kept := vars(self).pop("_kept", None):
+            kept.release()
 
     @cached_property
     def _kept(self) -> Blocks[_Kept]:
@@ -100,13 +105,22 @@ def _keep(block: Block, draw: _Draw) -> _Kept:
 
 
 def _log_spans(kept: _Kept, _: None) -> tuple[float, int]:
-    spans = [
-        pool.scores[:, 0] - pool.scores[np.arange(len(pool.users)), pool.sizes - 1]
-        for pool in kept.pools
-        if not pool.scaled
-    ]
-    found = np.concatenate([[0], *spans])
+    found = _falls([pool for pool in kept.pools if not pool.scaled])
     return float(np.log(found[found > 0]).sum()), int(np.sum(found > 0))
+
+
+def _steepness(kept: _Kept, place: int) -> tuple[float, int]:
+    near, whole = _falls(kept.pools, place), _falls(kept.pools)
+    return float(np.sum(near[whole > 0] / whole[whole > 0])), len(whole)
+
+
+def _falls(pools: list[Pool], place: int | None = None) -> Array:
+    """(users,) from the best score to the one at this place, or to the last."""
+    falls = [
+        pool.scores[:, 0] - pool.scores[np.arange(len(pool.users)), (pool.sizes - 1).clip(0, place)]
+        for pool in pools
+    ]
+    return np.concatenate([[], *falls])
 
 
 def _kept_exposure(kept: _Kept, shared: tuple[Plan, SettingArrays]) -> tuple[Array, Array] | None:

@@ -33,7 +33,7 @@ _NOISE = 0.01
 _CAP_NOISE = (0.15, 0.02)
 _STEPS = 18
 _NARROWING_STEPS = 14
-_WIDENING = 0.15
+_WIDENING = (0.002, 0.15)
 _EVENING = (0.1, 0.15, 0.4, 0.7)
 _MOST_TRIMS = 3
 _LARGE_SHORTFALL = 0.05
@@ -91,6 +91,10 @@ class Sample(Protocol):
     def span(self) -> float:
         """How far a typical user's relevance falls over their candidates."""
 
+    @property
+    def steepness(self) -> float:
+        """The share of that fall which lies within two lists' length of the top."""
+
     def shares(self, settings: SettingArrays) -> Array:
         """(settings, items): the share of lists with each item."""
 
@@ -140,8 +144,8 @@ class Widening:
     which parts users who would all turn to one item. Late tries give up variety too.
     """
 
-    def __init__(self, eligible: Array, span: float) -> None:
-        self._eligible, self._span, self._tries, self._trims = eligible, span, 0, 0
+    def __init__(self, eligible: Array, sample: Sample) -> None:
+        self._eligible, self._sample, self._tries, self._trims = eligible, sample, 0, 0
         self._pace, self._last = np.ones(eligible.sum()), np.zeros(eligible.sum())
 
     def moved(self, setting: SettingArrays, exposure: Array, others: Array) -> SettingArrays:
@@ -156,10 +160,12 @@ class Widening:
             steps = self._towards(shown, ladder)
             steps *= 1 if self._tries or self._trims else min(shortfall / _LARGE_SHORTFALL + 0.1, 1)
             self._tries += 1
-        unit, prices = _units(setting, self._span), np.zeros((1, len(exposure)))
+        unit, prices = _units(setting, self._sample.span), np.zeros((1, len(exposure)))
         prices += setting.prices if setting.prices.size else 0
-        prices[0, self._eligible] += _WIDENING * unit * steps
         noise = unit * min(_NOISE * max(self._tries - 1, 0) ** 2, _WIDENING_NOISE)
+        # Where the best candidates nearly tie, a small price moves many lists.
+        stride = unit * np.clip(self._sample.steepness / 2, *_WIDENING)
+        prices[0, self._eligible] += np.maximum(stride, noise) * steps
         if self._tries > _TRIES_AT_FULL_VARIETY:
             setting = setting._replace(relevance_weight=(1 + setting.relevance_weight) / 2)
             prices /= 2
