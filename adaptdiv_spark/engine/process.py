@@ -1,15 +1,16 @@
 """The engine for one machine: blocks in memory, and a pool of threads. It needs no Java."""
 
+import sys
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, Self
 
 import pyarrow as pa
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 
 from adaptdiv_spark.engine import machine
 from adaptdiv_spark.engine.arrow_storage import ArrowStorage
@@ -59,21 +60,28 @@ class ProcessEngine(Engine):
         return blocks
 
     @contextmanager
-    def running(self, tasks: Sequence[Callable[[], Any]]) -> Iterator[Iterator[Any]]:
-        """The tasks' results in order. Few run ahead of the reader, so that few results wait.
+    def running(
+        self, tasks: Sequence[Callable[[], Any]], most_held: int = sys.maxsize
+    ) -> Iterator[Iterator[Any]]:
+        """The tasks' results in order. At most `most_held` are running, or wait with a result.
 
         No task is still running when the `with` block has ended, even after an interrupt.
         """
 
         def results() -> Iterator[Any]:
-            ahead: deque[Future[Any]] = deque()
+            ahead, unsent = deque[Future[Any]](), deque(tasks)
             for self._done in range(len(tasks)):
-                waiting = tasks[self._done + len(ahead) : self._done + 2 * self.cores]
-                ahead.extend(map(pool.submit, waiting))
+                while unsent:
+                    room = min(most_held - sum(map(_holds_memory, ahead)), len(unsent))
+                    ahead.extend(pool.submit(unsent.popleft()) for _ in range(room))
+                    if ahead[0].done():
+                        break
+                    wait([one for one in ahead if not one.done()], return_when=FIRST_COMPLETED)
                 yield ahead.popleft().result()
 
         self._tasks, pool = len(tasks), ThreadPoolExecutor(self.cores, "adaptdiv")
-        with threadpool_limits(1):  # as in a task of Spark, so that the rounding is the same
+        # One thread each, as in a task of Spark, so that the rounding is the same.
+        with _native_pools(len(sys.modules)).limit(limits=1):
             try:
                 yield results()
             finally:
@@ -95,7 +103,7 @@ class ProcessBlocks(Blocks[BlockType]):
 
     def sum_numbered(self, work: Callable[[int, BlockType, Shared], Any], shared: Shared) -> Any:
         tasks = [partial(work, number, self._block(number), shared) for number in self.by_number]
-        with self.engine.running(tasks) as results:
+        with self.engine.running(tasks, most_held=2 * self.engine.cores) as results:
             return tree_sum(zip(self.by_number, results, strict=True))[1]
 
     def derive(
@@ -112,6 +120,17 @@ class ProcessBlocks(Blocks[BlockType]):
         if self.fields is None:
             return block
         return with_fields(type(block), {name: getattr(block, name) for name in self.fields})
+
+
+def _holds_memory(task: Future[Any]) -> bool:
+    """A pass over a sample gives None for most blocks, and those must not hold up the others."""
+    return not task.done() or task.result() is not None
+
+
+@lru_cache(1)
+def _native_pools(modules: int) -> ThreadpoolController:
+    """Finding them takes longer than a small pass, and only an import can add one."""
+    return ThreadpoolController()
 
 
 def _tasks_of(feed: Feed) -> list[Callable[[], list[Any]]]:
