@@ -3,7 +3,7 @@
 The greedy loop takes the slot with the highest `λ relevance + (1 - λ) variety`. Before each pick it
 calls the objective, which writes `space.variety` for the first `size` slots. By then `picked` items
 are in `space.picks`, `space.weights` holds the user's weight on each attribute, and `trade` is
-1 - λ. `space.redundancy` starts at 0 and is the objective's to keep between calls.
+1 - λ. `space.variety` and `space.redundancy` start at 0, and keep their values between calls.
 
 To add an objective, write its function under `@objective`. The config refuses a new method or
 redundancy until `settings.Rerank` lists its name.
@@ -68,10 +68,9 @@ def none(space: Workspace, attributes: Attributes, size: int, picked: int, trade
 @objective("mmr", reads="similarity", most_rise=1)
 def mmr(space: Workspace, attributes: Attributes, size: int, picked: int, trade: float) -> None:
     """Equations 1 and 6: the mean of 1 - similarity to the picks."""
-    each = 1 / picked
+    latest, variety = 1 / picked, space.variety
     for slot in range(size):
-        space.redundancy[slot] += space.similarity[slot]
-        space.variety[slot] = 1 - space.redundancy[slot] * each
+        variety[slot] = (1 - latest) * variety[slot] + latest * (1 - space.similarity[slot])
 
 
 @objective("mmr", "max", reads="similarity", most_rise=1)

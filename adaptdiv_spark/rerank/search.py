@@ -91,7 +91,7 @@ def without(rows: Rows, barred: Rows, offered: Array) -> Rows:
     keep, starts = np.empty(len(rows.items), bool), np.empty_like(rows.starts)
     own, other = ((np.array(one.starts), np.array(one.items)) for one in (rows, barred))
     _mark_kept(own, other, offered, np.zeros(len(offered), bool), keep, starts)
-    return rows.gather(starts, keep)
+    return rows if starts[-1] == len(keep) else rows.gather(starts, keep)
 
 
 class _Placed(NamedTuple):

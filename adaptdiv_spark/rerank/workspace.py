@@ -227,19 +227,17 @@ def jaccard(
     bits, sizes, rare = space.bits[attribute], space.sizes[attribute], space.overlap
     own_bits, own_size, mean = bits[pick], sizes[pick], attributes.mean_similarity[attribute]
     if space.single[attribute]:
+        same, other = (1.0, 0.0) if own_bits else (mean, mean)
         for slot in range(size):
-            same = 1.0 if bits[slot] == own_bits else 0.0
-            result[slot] = same if own_size * sizes[slot] > 0 else mean
+            result[slot] = mean if not bits[slot] else same if bits[slot] == own_bits else other
         return
     own_rare = values_of(attributes, attribute, space.items[pick])[_count_bits(own_bits) :]
     for value in own_rare:
         _add_to_linked(space, value, 1.0, rare)
     for slot in range(size):
-        overlap = _count_bits(bits[slot] & own_bits) + rare[slot]
+        overlap, rare[slot] = _count_bits(bits[slot] & own_bits) + rare[slot], 0.0
         union = max(own_size + sizes[slot] - overlap, 1.0)
         result[slot] = overlap / union if own_size * sizes[slot] > 0 else mean
-    if len(own_rare):
-        fill(rare, size, 0.0)
 
 
 @step
@@ -269,7 +267,8 @@ def compare(
         row = space.row_of[pick] = np.uint32(space.rows_used[0])
     similarity, summed = space.similarity, space.summed_similarity
     for attribute in range(len(space.bits)):
-        found, weight = space.rows[row, attribute], space.weights[attribute]
+        # Without a row of their own, all attributes share one line, which stays in the cache.
+        found, weight = space.rows[row, attribute if row else 0], space.weights[attribute]
         if is_new:
             if attributes.first_dimensions[attribute] < attributes.first_dimensions[attribute + 1]:
                 cosine(space, attributes, entered, attribute, pick, found)

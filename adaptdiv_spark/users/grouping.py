@@ -3,13 +3,13 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from adaptdiv_spark.arrays import Array, owners_of, starts_of
+from adaptdiv_spark.arrays import Array, starts_of
 from adaptdiv_spark.hashing import hash_ids
 from adaptdiv_spark.kernel import kernel
 from adaptdiv_spark.users.rows import Rows
@@ -88,29 +88,30 @@ def empty_part(users: int) -> Part:
     return Part(pa.array([], pa.string()), Rows.empty(users))
 
 
-def _shares(batch: pa.RecordBatch, blocks: int) -> Iterator[tuple[int, pa.RecordBatch]]:
-    """Where a user's rows follow one another, their id is hashed and moved once for them all."""
+class _Share(NamedTuple):
+    """One block's rows of one batch."""
+
+    users: pa.Array
+    lengths: Array | None
+    """Where a user's rows follow one another, their id is hashed and moved once for so many."""
+    others: pa.RecordBatch
+
+
+def _shares(batch: pa.RecordBatch, blocks: int) -> Iterator[tuple[int, _Share]]:
     users, runs = batch["user"], _runs(batch["user"])
-    if runs is not None:
-        users, batch = users.take(runs[:-1]), batch.drop_columns("user")
-    texts = users.cast(pa.string())
-    homes = homes_of(hash_ids(texts), blocks)
+    users = users if runs is None else users.take(runs[:-1])
+    homes = homes_of(hash_ids(users.cast(pa.string())), blocks)
     order, starts = _sorted_by(homes.astype(np.int32), blocks)
-    if runs is None:
-        by_home, bounds = batch.take(order), starts
-    else:
-        lengths, texts = np.diff(runs)[order], texts.take(order)
+    users, lengths, bounds = users.take(order), None, starts
+    if runs is not None:
+        lengths = np.diff(runs)[order]
         placed = starts_of(lengths)
-        rows = np.repeat(runs[order] - placed[:-1], lengths) + np.arange(placed[-1])
-        by_home, bounds = batch.take(rows), placed[starts]
+        order = np.repeat(runs[order] - placed[:-1], lengths) + np.arange(placed[-1])
+        bounds = placed[starts]
+    others = batch.drop_columns("user").take(order)
     for number in np.flatnonzero(np.diff(starts)).tolist():
-        share = by_home[bounds[number] : bounds[number + 1]]
-        if runs is not None:
-            first, last = starts[number : number + 2]
-            owners = owners_of(placed[first : last + 1])
-            own = pa.DictionaryArray.from_arrays(owners, texts[first:last], safe=False)
-            share = pa.record_batch([own, *share.columns], ["user", *share.column_names])
-        yield number, share
+        own, rows = (slice(*edges[number : number + 2].tolist()) for edges in (starts, bounds))
+        yield number, _Share(users[own], None if lengths is None else lengths[own], others[rows])
 
 
 def _runs(ids: pa.Array) -> Array | None:
@@ -124,18 +125,18 @@ def _runs(ids: pa.Array) -> Array | None:
     return starts(ids) if (len(starts(first)) - 1) * _SHORTEST_RUNS <= len(first) else None
 
 
-def _pieces(shares: Mapping[int, list[pa.RecordBatch]]) -> Iterator[tuple[int, pa.Table]]:
+def _pieces(shares: Mapping[int, list[_Share]]) -> Iterator[tuple[int, pa.Table]]:
     """One table a block, whose ids are dictionaries of text."""
-    for number, batches in shares.items():
-        columns = {}
-        for name in sorted(batches[0].column_names):
-            parts = [batch[name] for batch in batches]
-            if any(pa.types.is_dictionary(part.type) for part in parts):
-                distinct, codes = _codes([_encoded(part) for part in parts])
-                columns[name] = pa.DictionaryArray.from_arrays(codes, distinct, safe=False)
-            else:
-                joined = pa.concat_arrays(parts)
-                columns[name] = _encoded(joined) if name in ("user", "item") else joined
+    for number, own in shares.items():
+        users = _encoded(pa.concat_arrays([share.users for share in own]))
+        if any(share.lengths is not None for share in own):
+            lengths = [np.ones(len(ids), int) if n is None else n for ids, n, _ in own]
+            codes = users.indices.to_numpy().repeat(np.concatenate(lengths))
+            users = pa.DictionaryArray.from_arrays(codes, users.dictionary, safe=False)
+        columns = {"user": users}
+        for name in sorted(own[0].others.column_names):
+            joined = pa.concat_arrays([share.others[name] for share in own])
+            columns[name] = _encoded(joined) if name == "item" else joined
         yield number, pa.table(columns)
 
 

@@ -80,13 +80,16 @@ class Rows:
 
     def take(self, users: Array) -> "Rows":
         """The given users, in the given order."""
+        if len(users) and (np.diff(users) == 1).all():  # neighbours need no copy
+            starts = self.starts[users[0] : users[-1] + 2]
+            return self.gather(starts - starts[0], slice(starts[0], starts[-1]))
         firsts = self.starts[users]
         lengths = self.starts[1:][users] - firsts
         starts = starts_of(lengths)
         return self.gather(starts, np.repeat(firsts - starts[:-1], lengths) + np.arange(starts[-1]))
 
-    def gather(self, starts: Array, rows: Array) -> "Rows":
-        """The rows that an index or a mask selects, grouped by `starts`."""
+    def gather(self, starts: Array, rows: Array | slice) -> "Rows":
+        """The rows that an index, a slice or a mask selects, grouped by `starts`."""
         optional = (None if one is None else one[rows] for one in (self.times, self.disliked))
         return Rows(starts, self.items[rows], self.values[rows], self.positive[rows], *optional)
 
@@ -101,7 +104,8 @@ class Rows:
 
     def first_of_repeats(self) -> Array:
         """(rows,) bool: whether the row is its user's first for its item."""
-        firsts = np.diff(self.items, prepend=-1) != 0
+        firsts = np.ones(len(self.items), bool)
+        firsts[1:] = self.items[1:] != self.items[:-1]
         firsts[self.starts[:-1][self.lengths > 0]] = True
         return firsts
 
