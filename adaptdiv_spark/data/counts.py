@@ -34,7 +34,8 @@ class ItemTotals:
 
     def __add__(self, other: "ItemTotals") -> "ItemTotals":
         both = pa.concat_tables([self.table, other.table]).group_by("id", use_threads=False)
-        summed = both.aggregate([(name, "sum") for name in _COUNTS])
+        # The chunks are slices of one buffer, which pickle would copy whole for each of them.
+        summed = both.aggregate([(name, "sum") for name in _COUNTS]).combine_chunks()
         return ItemTotals(summed.rename_columns({f"{name}_sum": name for name in _COUNTS}))
 
     @property

@@ -37,7 +37,7 @@ def start_engine(session: Any, spark_because: str | None, scratch: str) -> Engin
     from adaptdiv_spark.engine.spark.session import own_session
 
     with ExitStack() as stack:
-        session = session or stack.enter_context(own_session(spark_because))
-        engine = SparkEngine(session, scratch)
+        spark = session or stack.enter_context(own_session(spark_because))
+        engine = SparkEngine(spark, scratch, is_callers=session is not None)
         engine.resources.enter_context(stack.pop_all())
         return engine

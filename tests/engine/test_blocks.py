@@ -1,16 +1,20 @@
+import pickle
 from dataclasses import dataclass
 
 import numpy as np
+import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from threadpoolctl import threadpool_info
 
 from adaptdiv_spark import InputError
+from adaptdiv_spark.data.counts import ItemTotals
 from adaptdiv_spark.engine.choosing import start_engine
 from adaptdiv_spark.engine.interface import Feed
 from adaptdiv_spark.engine.summing import tree_sum
-from adaptdiv_spark.users.grouping import ROWS_A_BLOCK, block_count
+from adaptdiv_spark.users.grouping import ROWS_A_BLOCK, Part, block_count
+from adaptdiv_spark.users.rows import Rows
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,10 +69,17 @@ def test_derived_blocks_outlive_their_parents_and_hide_unwanted_fields(engine):
     assert found == [(10, False), (20, False)]
 
 
-def test_a_large_value_goes_to_the_tasks_and_comes_back(engine):
-    large = np.arange(5_000_000.0)
-    total = blocks_of(engine, [1, 2]).sum(lambda pair, shared: pair.first * shared, large)
-    np.testing.assert_array_equal(total, 3 * large)
+def test_large_values_go_to_the_tasks_come_back_and_leave_no_file(session, tmp_path, monkeypatch):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    large = tuple(np.arange(size, dtype=float) for size in (5_000_000, 1_001, 2_000_000))
+    with start_engine(session, session and "The test", str(tmp_path / "scratch")) as engine:
+        totals = blocks_of(engine, [1, 2]).sum(
+            lambda pair, shared: tuple(pair.first * one for one in shared), large
+        )
+        assert not [path for path in tmp_path.rglob("*") if path.is_file()]
+    assert not list(tmp_path.iterdir())
+    for total, one in zip(totals, large, strict=True):
+        np.testing.assert_array_equal(total, 3 * one)
 
 
 def test_our_error_in_a_task_is_raised_as_it_is(engine):
@@ -93,3 +104,9 @@ def test_a_task_has_one_blas_thread(engine):
 def test_blocks_stay_small_whatever_the_size_of_the_log(rows):
     assert block_count(rows).bit_count() == 1
     assert rows / block_count(rows) <= ROWS_A_BLOCK
+
+
+def test_counts_of_many_items_are_pickled_once():
+    ids = pa.array(np.arange(200_000).astype(str))
+    half = ItemTotals.of(Part(ids, Rows.of_padded(np.arange(len(ids), dtype=np.int32)[None])))
+    assert len(pickle.dumps(half + half)) < 1.5 * len(pickle.dumps(half))

@@ -2,9 +2,12 @@
 
 Two things differ by session. A value is *shared* by a broadcast, or else in the request or a
 scratch file. Blocks are *kept* by `persist`, or else in scratch files.
+
+In local mode, large values and results pass through temporary files: the JVM would only copy them.
 """
 
 import pickle
+import tempfile
 import uuid
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -26,9 +29,10 @@ from adaptdiv_spark.engine.spark.failures import SPARK_ERRORS, spark_errors
 from adaptdiv_spark.engine.spark.frames import Frames
 from adaptdiv_spark.engine.spark.hadoop import HadoopStorage
 from adaptdiv_spark.engine.spark.remote_storage import RemoteStorage
-from adaptdiv_spark.engine.spark.scratch import Stored
+from adaptdiv_spark.engine.spark.scratch import Stored, size_of
 from adaptdiv_spark.engine.spark.session import is_connect, on_one_machine
 from adaptdiv_spark.engine.spark.tasks import binary, blob_row, blob_rows, blob_schema, task
+from adaptdiv_spark.engine.storage import Storage
 from adaptdiv_spark.errors import AdaptdivError
 
 _MOST_BLOCKS_A_TASK = 16
@@ -39,9 +43,9 @@ _BYTES_A_RESULT_ROW = 2**24
 class SparkEngine(Engine):
     name = "spark"
 
-    def __init__(self, spark: SparkSession, scratch: str) -> None:
+    def __init__(self, spark: SparkSession, scratch: str, is_callers: bool) -> None:
         super().__init__()
-        self.spark, self.connect = spark, is_connect(spark)
+        self.spark, self.connect, self._is_callers = spark, is_connect(spark), is_callers
         with spark_errors():
             preflight.check_version(spark)
             self.one_machine = on_one_machine(spark)
@@ -57,6 +61,10 @@ class SparkEngine(Engine):
                 )
         self._scratch_path, self._frames = scratch, Frames(self)
         self._partition_keys = cache(self._find_partition_keys)
+        self._temporary = None
+        if self.one_machine and not self.connect:
+            folder = tempfile.TemporaryDirectory(prefix="adaptdiv-", ignore_cleanup_errors=True)
+            self._temporary = self.resources.enter_context(folder)
 
     def frames(self, needed_by: str) -> Frames:
         return self._frames
@@ -95,10 +103,13 @@ class SparkEngine(Engine):
 
     def gather(self, rows: DataFrame, work: Callable[[Batches], Iterable[Any]]) -> list[Any]:
         """What `work` yields in each task. Our own errors leave no trace in Spark's logs."""
+        folder = self._temporary
 
         def results(batches: Batches) -> Iterator[pa.RecordBatch]:
             try:
                 values: Any = list(work(batches))
+                if folder and size_of(values) > _MOST_BYTES_IN_A_REQUEST:
+                    values = Stored.of(values, ArrowStorage(), folder)
             except AdaptdivError as error:
                 values = error
             data = memoryview(pickle.dumps(values, protocol=5))
@@ -114,6 +125,9 @@ class SparkEngine(Engine):
         for partition in sorted(chunks):
             if isinstance(values := pickle.loads(b"".join(chunks.pop(partition))), AdaptdivError):
                 raise values
+            if isinstance(stored := values, Stored):
+                values = stored.load()
+                stored.delete(ArrowStorage())
             found += values
         return found
 
@@ -131,18 +145,21 @@ class SparkEngine(Engine):
 
     def share(self, value: Any, held: ExitStack | None = None) -> Callable[[], Any]:
         """As `sharing`, until the engine is closed."""
+        # A caller's DataFrame may outlive the job, and must then still be computable.
+        outlives = self._is_callers and not held
+        if size_of(value) > _MOST_BYTES_IN_A_REQUEST:
+            if self.connect:
+                return self._filed(value, self.storage, self.scratch, held)
+            if self._temporary and not outlives:
+                return self._filed(value, ArrowStorage(), self._temporary, held)
         data = cloudpickle.dumps(value, protocol=5)
-        if not self.connect:
-            with spark_errors():
-                broadcast = self.spark.sparkContext.broadcast(_Unpickled(data))
-            # A DataFrame that outlives the job must still be computable, so it is not destroyed.
-            (held or self.resources).callback(
-                _quietly, broadcast.destroy if held else broadcast.unpersist
-            )
-            return lambda: broadcast.value
-        if len(data) <= _MOST_BYTES_IN_A_REQUEST:
+        if self.connect:
             return partial(pickle.loads, data)
-        return Stored.of(value, self.storage, self.scratch).load
+        with spark_errors():
+            broadcast = self.spark.sparkContext.broadcast(_Unpickled(data))
+        free = broadcast.destroy if held else broadcast.unpersist
+        (held or self.resources).callback(_quietly, free)
+        return lambda: broadcast.value
 
     def keep(
         self,
@@ -192,6 +209,16 @@ class SparkEngine(Engine):
             return
         with spark_errors(f"Writing {folder}"):
             self._frames.of_blocks(table).write.parquet(folder)
+
+    def _filed(
+        self, value: Any, storage: Storage, folder: str, held: ExitStack | None
+    ) -> Callable[[], Any]:
+        stored = Stored.of(value, storage, folder)
+        if held:
+            held.callback(_quietly, partial(stored.delete, storage))
+        else:
+            self.has_scratch_files = True
+        return stored.load
 
     def _persist(self, frame: DataFrame) -> bool:
         """Serverless compute refuses. And Connect finds a cache by planning the frame again, which
