@@ -254,7 +254,6 @@ def test_a_cap_on_a_clustered_attribute_counts_clusters(tmp_path, source):
 
 
 def test_every_models_limits_are_checked_before_any_training(adaptdiv, tmp_path):
-    pytest.importorskip("cornac")
     config = write_shop(tmp_path, evaluate={"models": ["popularity", "bpr"]})
     config["evaluate"]["grids"] = {"bpr": {"factors": [8, 512]}}
     ids = pd.DataFrame({"offerId": range(700_000)})

@@ -3,15 +3,14 @@
 from adaptdiv_spark.models.als import Als
 from adaptdiv_spark.models.baselines import Popularity, Random
 from adaptdiv_spark.models.blend import Blend
-from adaptdiv_spark.models.bpr import Bpr
 from adaptdiv_spark.models.bpr_slim import BprSlim
 from adaptdiv_spark.models.ease import Ease
 from adaptdiv_spark.models.factorization_machines import Fm, LightFm
 from adaptdiv_spark.models.graph import Graph
 from adaptdiv_spark.models.item_knn import ItemKnn
+from adaptdiv_spark.models.pairwise import Bpr, SoftMargin
 from adaptdiv_spark.models.rank_als import RankAls
 from adaptdiv_spark.models.recnet import RecNet
-from adaptdiv_spark.models.soft_margin import SoftMargin
 from adaptdiv_spark.section import Section
 
 

@@ -10,15 +10,23 @@ import numpy as np
 from pydantic import Field
 from scipy import sparse
 
+from adaptdiv_spark import hashing
 from adaptdiv_spark.arrays import Array
 from adaptdiv_spark.errors import InputError
 from adaptdiv_spark.extras import require_extra
-from adaptdiv_spark.models.draws import draw_pairs, seeded_keys
+from adaptdiv_spark.models.draws import draw_pairs, noise_of, seeded_keys
 from adaptdiv_spark.models.feedback import likes_matrix, renumbering
 from adaptdiv_spark.models.interface import Model, TrainingData
 from adaptdiv_spark.models.one_machine import OneMachineTrainer
 from adaptdiv_spark.models.user_vectors import DIVERGED, UserVectorModel
 from adaptdiv_spark.users.history import Users
+
+
+class _Unshuffled(np.random.RandomState):
+    """Has LightFM take the examples in the order given. Its own order would go by position."""
+
+    def shuffle(self, x: object) -> None:
+        pass
 
 
 class _Machine(OneMachineTrainer):
@@ -62,10 +70,19 @@ class _Machine(OneMachineTrainer):
             learning_rate=self.learning_rate,
             item_alpha=self.regularization,
             user_alpha=self.regularization,
-            random_state=data.seed % 2**32,
+            random_state=_Unshuffled(data.seed % 2**32),
         )
+        keys = seeded_keys(data, seen)
+        # No epoch only allocates the vectors. They then start by the ids, and values' at 0.
+        machine.fit_partial(likes_matrix(users.history, len(keys)), None, features[seen], epochs=0)
+        spread = 0.3 / self.factors
+        machine.user_embeddings[:] = spread * noise_of(
+            hashing.mix(users.keys, data.seed + 1), self.factors
+        )
+        machine.item_embeddings[:] = 0
+        machine.item_embeddings[: len(keys)] = spread * noise_of(keys, self.factors)
         for epoch in range(self.epochs):
-            examples = self._examples(users, seeded_keys(data, seen), loss, epoch)
+            examples = self._examples(users, keys, loss, epoch)
             try:
                 # More threads would race, and no two runs would agree.
                 machine.fit_partial(examples, item_features=features[seen], num_threads=1)
@@ -82,12 +99,13 @@ class _Machine(OneMachineTrainer):
     def _examples(self, users: Users, keys: Array, loss: str, epoch: int) -> sparse.coo_matrix:
         """1 for a liked item and -1 for a negative. The ranking losses draw their own negatives."""
         likes = likes_matrix(users.history, len(keys)).tocoo()
-        if loss != "logistic":
-            return likes
-        owners, _, worse = draw_pairs(users, keys, self.shown_share, epoch).T
-        labels = np.r_[likes.data, np.full(len(owners), -1, np.float32)]
-        cells = (np.r_[likes.row, owners], np.r_[likes.col, worse])
-        return sparse.coo_matrix((labels, cells), likes.shape)
+        owners, items, labels = likes.row, likes.col, likes.data
+        if loss == "logistic":
+            drawn, _, worse = draw_pairs(users, keys, self.shown_share, epoch).T
+            owners, items = np.r_[owners, drawn], np.r_[items, worse]
+            labels = np.r_[labels, np.full(len(drawn), -1, np.float32)]
+        order = np.argsort(hashing.mix(users.keys[owners] ^ keys[items], epoch))
+        return sparse.coo_matrix((labels[order], (owners[order], items[order])), likes.shape)
 
 
 class Fm(_Machine):

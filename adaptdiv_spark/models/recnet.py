@@ -9,7 +9,8 @@ from typing import ClassVar
 import numpy as np
 from pydantic import Field
 
-from adaptdiv_spark.arrays import Array
+from adaptdiv_spark import hashing
+from adaptdiv_spark.arrays import Array, places_of, starts_of
 from adaptdiv_spark.extras import require_extra
 from adaptdiv_spark.models.draws import draw_pairs, seeded_keys
 from adaptdiv_spark.models.interface import ALL, Items, Model, TrainingData
@@ -94,15 +95,28 @@ class RecNet(OneMachineTrainer):
         network = training.start(users.keys, keys, self.factors, self.hidden_units, data.seed)
         objective = training.Objective(self.regularization, self.beta, min(self.list_length, items))
         moments = training.first_moments(network)
-        shape = (_STEPS_AN_EPOCH, 1 + int(data.counts.weighted.sum()) // _STEPS_AN_EPOCH, 3)
+        usual = int(data.counts.weighted.sum()) / _STEPS_AN_EPOCH
         for epoch in range(self.epochs):
             pairs = draw_pairs(users, keys, self.shown_share, epoch)
-            if len(pairs):
-                # Repeating a few pairs keeps the shape, and with it jax's compiled code.
-                batches = np.resize(pairs, shape)
-                network, moments = training.run_epoch(
-                    network, moments, batches, objective, self.learning_rate
-                )
+            draws = hashing.mix(users.keys[pairs[:, 0]] ^ keys[pairs[:, 1]], epoch)
+            batches = _batches(pairs, draws, int(usual + 4 * np.sqrt(usual)) + 1)
+            network, moments = training.run_epoch(
+                network, moments, batches, objective, self.learning_rate
+            )
             data.progress(epoch + 1, self.epochs)
         arrays = {name: np.array(array) for name, array in network._asdict().items()}
         return RecNetModel.of(known, users, **arrays)
+
+
+def _batches(pairs: Array, draws: Array, room: int) -> Array:
+    """(steps, room, 3), padded with -1: one shape, so that jax compiles once.
+
+    A pair's draw chooses its batch, so that one more pair moves no other. The rare pair that finds
+    no room waits for the next epoch.
+    """
+    steps = (draws % np.uint64(_STEPS_AN_EPOCH)).astype(np.int16)
+    order = np.argsort(steps, kind="stable")
+    places = places_of(starts_of(np.bincount(steps)))
+    batches, fits = np.full((_STEPS_AN_EPOCH, room, 3), -1, np.int32), places < room
+    batches[steps[order[fits]], places[fits]] = pairs[order[fits]]
+    return batches

@@ -16,6 +16,16 @@ EPSILON = 1e-3
 """Added to a vector's absolute values before they become shares, so that logarithms are finite."""
 LISTS_A_STEP = 16
 """The diversity term is estimated on this many users of a batch: each needs all items scored."""
+_CORNER = 0.1
+
+
+@jax.custom_jvp
+def _relu(inputs: jax.Array) -> jax.Array:
+    """Its slope is rounded at 0: a sharp corner magnifies any change in the log."""
+    return jnp.maximum(inputs, 0)
+
+
+_relu.defjvps(lambda change, _, inputs: change * jax.nn.sigmoid(inputs / _CORNER))
 
 
 class Network(NamedTuple):
@@ -29,7 +39,7 @@ class Network(NamedTuple):
 
     def score(self, products: jax.Array) -> jax.Array:
         """g, from U_u ⊙ V_i along the last axis."""
-        return jax.nn.relu(products @ self.hidden.T + self.biases) @ self.output
+        return _relu(products @ self.hidden.T + self.biases) @ self.output
 
 
 class Objective(NamedTuple):
@@ -61,13 +71,15 @@ def divergence(vectors: jax.Array) -> jax.Array:
 
 
 def loss(network: Network, pairs: jax.Array, objective: Objective) -> jax.Array:
-    """`pairs` is (batch, 3): a user, an item, and an item that should rank below it."""
+    """`pairs` is (batch, 3): a user, an item, and an item that should rank below it; or -1."""
     users = network.user_vectors[pairs[:, 0]]
     better, worse = network.item_vectors[pairs[:, 1]], network.item_vectors[pairs[:, 2]]
     ranking = jax.nn.softplus(network.score(users * worse) - network.score(users * better))
     embedding = jax.nn.softplus((users * (worse - better)).sum(axis=1))
     sizes = (users**2 + better**2 + worse**2).sum(axis=1)
-    total = (ranking + embedding + objective.regularization * sizes).mean()
+    present = pairs[:, 0] >= 0
+    each = ranking + embedding + objective.regularization * sizes
+    total = (each * present).sum() / jnp.maximum(present.sum(), 1)
     if objective.beta:
         scores = network.score(users[:LISTS_A_STEP, None] * network.item_vectors)
         _, lists = jax.lax.top_k(scores, objective.list_length)

@@ -91,19 +91,24 @@ def measured(dataset, plan, *overrides):
 
 
 def steady(configs, folder):
-    """The last row is given once more: for an item that is new, and for the first row's item."""
+    """The last row is given once more: for a new item, the first row's, and the commonest that
+    its user lacks."""
     rows = []
     for name, config in configs.items():
         log = read_log(config.interactions)
         keys = config.model_dump(exclude_unset=True, exclude_none=True)
         for key in ("path", "separator", "columns"):
             keys["interactions"].pop(key, None)
-        item, value = config.interactions.item, config.interactions.value
+        user, item, value = (getattr(config.interactions, key) for key in ("user", "item", "value"))
         last = log.tail(1).assign(**{value: "5"} if value else {})
-        added = [pd.concat([log, last.assign(**{item: one})]) for one in ("0", log[item].iloc[0])]
+        own = log[item][log[user] == log[user].iloc[-1]]
+        ids = ("0", log[item].iloc[0], log[item][~log[item].isin(own)].mode()[0])
+        added = [pd.concat([log, last.assign(**{item: one})]) for one in ids]
         before, *after = (lists_of(keys, one) for one in (log, *added))
         rows.append([name, *(f"{1 - len(before.merge(one)) / len(before):.2%}" for one in after)])
-    print_markdown("Slots that one row moves", ["", "a new item", "a known item"], rows)
+    print_markdown(
+        "Slots that one row moves", ["", "a new item", "a known item", "the commonest"], rows
+    )
 
 
 def read_log(table):

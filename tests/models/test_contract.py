@@ -42,6 +42,20 @@ def test_only_lightfm_knows_items_outside_the_log(name):
     assert np.delete(fitted(name).known, COLD).all()
 
 
+@pytest.mark.parametrize("name", LEARNT)
+def test_one_more_row_hardly_moves_the_other_users_scores(name):
+    """LightFM's ranking losses are the exception: the library draws their negatives."""
+    trainer = TRAINERS[name].model_copy(update={"loss": "logistic"} if name == "lightfm" else {})
+    weights, shown = clicks()
+    more = weights.copy()
+    more[-1, np.flatnonzero(weights[-1] == 0)[2]] = 1
+    before, after = (
+        scores_of(trainer.fit(InMemory(users_of(one, shown), ITEMS)), DATA.everyone)[:-1]
+        for one in (weights, more)
+    )
+    assert 0 < np.std(after - before) < 0.03 * np.std(before)
+
+
 @pytest.mark.parametrize("name", [*ONE_MACHINE, "rank_als", "graph", "blend"])
 def test_a_log_without_feedback_is_refused(name):
     with pytest.raises(InputError, match="nothing to learn from"):
@@ -86,7 +100,6 @@ def test_too_large_a_model_is_refused_before_any_row_is_read(name):
     ("name", "module", "extra"),
     [
         ("item_knn", "implicit", "implicit"),
-        ("bpr", "cornac", "cornac"),
         ("fm", "lightfm", "lightfm"),
         ("lightfm", "lightfm", "lightfm"),
         ("recnet", "optax", "jax"),
@@ -99,11 +112,10 @@ def test_a_missing_extra_gives_the_install_command(name, module, extra, monkeypa
 
 
 def test_importing_and_checking_the_models_loads_no_extra():
-    pytest.importorskip("cornac")
     program = (
         "import sys; from adaptdiv_spark.models import Trainers\n"
         "for _, trainer in Trainers(): trainer.check()\n"
-        "print(*{'jax', 'implicit', 'cornac', 'lightfm', 'pyspark'} & set(sys.modules))"
+        "print(*{'jax', 'implicit', 'lightfm', 'pyspark'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "\n"
 

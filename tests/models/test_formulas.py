@@ -2,10 +2,13 @@
 
 import numpy as np
 import pytest
+from implicit.bpr import BayesianPersonalizedRanking
+from scipy import sparse
+from scipy.optimize import approx_fprime
 from scipy.spatial.distance import cdist
 from sklearn.linear_model import Ridge
 
-from adaptdiv_spark.models import soft_margin
+from adaptdiv_spark.models import pairwise
 from adaptdiv_spark.models.als import Als
 from adaptdiv_spark.models.bpr_slim import BprSlim
 from adaptdiv_spark.models.draws import draw_pairs
@@ -73,20 +76,32 @@ def test_bpr_slim_takes_the_stated_steps():
     np.testing.assert_allclose(weights_into.T, expected, atol=1e-5)
 
 
-def test_soft_margin_takes_the_stated_steps():
-    random = np.random.default_rng(0)
-    pairs = draw_pairs(users_of(LIKES[:10]), KEYS, 0, 0)
-    users, items = random.normal(size=(10, 4)), random.normal(size=(ITEMS, 4))
-    user_vectors, item_vectors = users.astype(np.float32), items.astype(np.float32)
-    soft_margin.descend(user_vectors, item_vectors, pairs, np.float32(0.1), np.float32(0.2))
-    for user, better, worse in pairs:
-        p, q_better, q_worse = users[user].copy(), items[better].copy(), items[worse].copy()
-        inside = p @ (q_better - q_worse) < 1
-        users[user] += 0.1 * (inside * (q_better - q_worse) - 0.2 * p)
-        items[better] += 0.1 * (inside * p - 0.2 * q_better)
-        items[worse] += 0.1 * (inside * -p - 0.2 * q_worse)
-    np.testing.assert_allclose(user_vectors, users, atol=1e-5)
-    np.testing.assert_allclose(item_vectors, items, atol=1e-5)
+@pytest.mark.parametrize("hinge", [False, True])
+def test_a_pairwise_step_goes_down_the_stated_loss(hinge):
+    def loss(numbers):
+        user, better, worse = numbers[:4], numbers[4:9], numbers[9:]  # an item's bias comes last
+        margin = np.r_[user, 1] @ (better - worse)
+        rounded = 0.5 - margin if margin < 0 else max(1 - margin, 0) ** 2 / 2
+        return (rounded if hinge else np.log1p(np.exp(-margin))) + 0.2 * numbers @ numbers / 2
+
+    for numbers in np.random.default_rng(0).normal(0, 0.6, (40, 14)):
+        user, items = numbers[None, :4].astype("f"), numbers[4:].reshape(2, 5).astype("f")
+        vectors, biases = items[:, :4].copy(), items[:, 4].copy()
+        pair = np.array([[0, 0, 1]], np.int32)
+        pairwise.descend(user, vectors, biases, pair, np.float32(0.1), np.float32(0.2), hinge)
+        found = np.r_[user[0], np.c_[vectors, biases].ravel()]
+        np.testing.assert_allclose(found, numbers - 0.1 * approx_fprime(numbers, loss), atol=1e-5)
+
+
+def test_bpr_scores_as_implicits_does():
+    theirs = BayesianPersonalizedRanking(
+        4, 0.05, 0.015, iterations=100, num_threads=1, random_state=0
+    )
+    theirs.fit(sparse.csr_matrix(LIKES[:, WARM]), show_progress=False)
+    ours = scores_of(pairwise.Bpr(factors=4), users_of(WEIGHTS, SHOWN))[:, WARM]
+    assert (
+        np.corrcoef(ours.ravel(), (theirs.user_factors @ theirs.item_factors.T).ravel())[0, 1] > 0.9
+    )
 
 
 @pytest.mark.parametrize("shown_share", [0, 0.5, 1])
