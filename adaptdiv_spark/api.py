@@ -55,6 +55,7 @@ def diversify(
     user: str = "user",
     item: str = "item",
     score: str = "score",
+    lower_is_better: bool | None = None,
     **sections: Any,
 ) -> Any:
     """Turn anybody's scores into varied lists. Nothing is trained or published.
@@ -67,6 +68,7 @@ def diversify(
             their history shows, and none of its items. Without, all users are treated alike.
         count: The length of a list. One with fewer candidates is short.
         user, item, score: The names of those columns, in all three tables.
+        lower_is_better: True for ranks or distances, which come back negated.
         sections: Any further part of a config, such as `rerank={"relevance_weight": 0.5}`.
 
     Returns:
@@ -82,7 +84,7 @@ def diversify(
     1     7    c     2    0.8
     """
     tables = {"candidates": candidates, "items": items, "interactions": history}
-    names = {"user": user, "item": item, "score": score}
+    names = {"user": user, "item": item, "score": score, "lower_is_better": lower_is_better}
     return diversifying.diversify(tables, names, count, sections | {"attributes": attributes or {}})
 
 

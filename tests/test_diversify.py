@@ -141,3 +141,19 @@ def test_scores_that_nearly_tie_at_the_top_are_still_varied(weight):
         return lists["item"].map(brands).groupby(lists["user"]).nunique().mean()
 
     assert brands_a_list(relevance_weight=weight) > brands_a_list(method="none") + 0.1
+
+
+def test_ranks_are_refused_until_the_call_says_that_lower_is_better():
+    ranks = SCORES.assign(rank=[4, 3, 2, 1])
+    with pytest.raises(adaptdiv.InputError, match="^`candidates`: .* Set `lower_is_better` to"):
+        adaptdiv.diversify(ranks, FILMS, GENRE, score="rank")
+    lists = adaptdiv.diversify(ranks, FILMS, GENRE, count=2, score="rank", lower_is_better=True)
+    assert list(lists["item"]) == ["D", "C"]
+
+
+def test_an_error_names_the_argument_to_change():
+    with pytest.raises(adaptdiv.InputError) as raised:
+        adaptdiv.diversify(SCORES, FILMS, GENRE, SCORES[["item"]])
+    assert str(raised.value) == (
+        "`history` has no column 'user'. Its columns are 'item'. Set `user` to one of them."
+    )

@@ -1,8 +1,9 @@
 """`diversify`: the main job on somebody's scores, from tables in memory to a table."""
 
 import atexit
-from collections.abc import Mapping
-from contextlib import ExitStack
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import numpy as np
@@ -17,13 +18,23 @@ from adaptdiv_spark.errors import InputError
 from adaptdiv_spark.workflows.run import recommend
 
 _COLUMNS = ["user", "item", "rank", "score"]
+_TABLE_KEY = r"(?:candidates\.file|interactions|items)"
+_AS_ARGUMENTS = {
+    r"The DataFrame for candidates\.file": "`candidates`",
+    r"The DataFrame for interactions": "`history`",
+    r"The DataFrame for items": "`items`",
+    rf"{_TABLE_KEY}\.(user|item|score|lower_is_better)\b": r"`\1`",
+    r" or, if a text file .*\.columns": "",
+    rf"(, or convert them)? with {_TABLE_KEY}\.query": "",
+    r"rerank\.count": "`count`",
+}
 
 
 def diversify(
-    tables: Mapping[str, Any], names: Mapping[str, str], count: int, sections: Mapping[str, Any]
+    tables: Mapping[str, Any], names: Mapping[str, Any], count: int, sections: Mapping[str, Any]
 ) -> Any:
-    """`tables` are by keyword, as any call takes them. `names` gives the column of each of `user`,
-    `item` and `score`. `sections` are laid over the config that follows from these."""
+    """`tables` are by keyword, as any call takes them. `names` are the keys of the candidates'
+    table. `sections` are laid over the config that follows from these."""
     candidates, ids = tables["candidates"], {role: names[role] for role in ("user", "item")}
     has_history = tables["interactions"] is not None
     if not (sections.get("attributes") or has_history):
@@ -44,7 +55,7 @@ def diversify(
             "interactions": pa.table(dict.fromkeys(ids.values(), pa.array([], pa.string()))),
         }
 
-    with ExitStack() as held:
+    with _errors_by_argument(), ExitStack() as held:
         job = held.enter_context(Job.of(None, _laid_over(config, sections), tables))
         lists = recommend(job, None).list_table()
         if not is_spark_frame(candidates):
@@ -54,6 +65,18 @@ def diversify(
         if job.engine.has_scratch_files:  # else Spark makes the blocks again when they are needed
             atexit.register(held.pop_all().close)
         return frame
+
+
+@contextmanager
+def _errors_by_argument() -> Iterator[None]:
+    """The job's messages name config keys, which this call's user never wrote."""
+    try:
+        yield
+    except InputError as error:
+        message = str(error)
+        for pattern, words in _AS_ARGUMENTS.items():
+            message = re.sub(pattern, words, message)
+        raise InputError(message) from None
 
 
 def _laid_over(base: Any, top: Any) -> Any:
