@@ -12,7 +12,9 @@ from adaptdiv_spark.models.interface import TrainingData
 from adaptdiv_spark.users.history import Users
 
 _KEYS_AT_ONCE = 2**12
-_POINTS_AN_ITEM = 4
+_RING_POINTS = 2**21
+_POINTS_AN_ITEM = (4, 128)
+"""With few, some items are drawn far more often than others, and accuracy falls."""
 
 
 def seeded_keys(data: TrainingData, items: Array | slice = slice(None)) -> Array:
@@ -50,12 +52,11 @@ def draw_pairs(users: Users, item_keys: Array, shown_share: float, epoch: int) -
     draws = hashing.mix(users.keys[owners] ^ item_keys[likes.items])
 
     # Items own points on a ring, and a draw takes the next point. A new item changes few draws.
-    points = hashing.mix(item_keys[:, None], np.arange(_POINTS_AN_ITEM)).ravel()
+    each = np.clip(_RING_POINTS // len(item_keys), *_POINTS_AN_ITEM)
+    points = hashing.mix(item_keys[:, None], np.arange(each)).ravel()
     ring, order = np.argsort(points), np.argsort(draws)
     worse = np.empty(len(draws), np.int32)
-    worse[order] = (
-        ring.take(np.searchsorted(points[ring], draws[order]), mode="wrap") // _POINTS_AN_ITEM
-    )
+    worse[order] = ring.take(np.searchsorted(points[ring], draws[order]), mode="wrap") // each
 
     choices = shown.lengths[owners]
     from_shown = np.flatnonzero((choices > 0) & (hashing.uniform(draws, 1) < shown_share))

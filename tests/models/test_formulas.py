@@ -115,6 +115,13 @@ def test_pairs_set_a_liked_item_against_one_that_is_not(shown_share):
     assert passed_over[users, worse][has_some].mean() == pytest.approx(shown_share, abs=0.1)
 
 
+def test_one_epoch_draws_every_item_about_equally_often():
+    likes = np.zeros((30_000, ITEMS))
+    likes[:, 0] = 1
+    drawn = np.bincount(draw_pairs(users_of(likes), KEYS, 0, 0)[:, 2])[1:]
+    assert drawn.std() < 0.15 * drawn.mean()
+
+
 @pytest.mark.parametrize(
     "trainer", [Fm(shown_share=1), LightFm(loss="logistic", shown_share=1)], ids=["fm", "lightfm"]
 )
