@@ -165,5 +165,6 @@ def test_a_row_for_a_new_item_moves_few_slots(model):
                 result.lists.sort_by([("user", "ascending"), ("rank", "ascending")])["item"]
             )
     # `random` puts the new item into one list in 24, and `rank_als` holds no rare item back.
-    most = 0.04 if model in ("random", "rank_als") else 0.02
+    # Among only 240 items, the new one takes a share of `bpr_slim`'s negatives that shows.
+    most = {"random": 0.04, "rank_als": 0.04, "bpr_slim": 0.07}.get(model, 0.02)
     assert np.mean(np.array(slots[0]) != np.array(slots[1])) < most
