@@ -15,6 +15,7 @@ from adaptdiv_spark.data.catalogue import read_catalogue
 from adaptdiv_spark.data.inputs import read_inputs
 from adaptdiv_spark.data.job import Job
 from adaptdiv_spark.engine.arrow_storage import ArrowStorage
+from adaptdiv_spark.engine.spark.session import is_connect
 from adaptdiv_spark.reading import file_scan, hadoop_files
 from tests.reading.conftest import write
 
@@ -184,7 +185,15 @@ def test_a_file_system_that_only_spark_reaches_gives_the_same(
         monkeypatch.setattr(hadoop_files, "LARGEST_SMALL_FILE", 0)
     write({remote_root / tmp_path.name / name: content for name, content in SAME[form].items()})
     top = next(iter(SAME[form])).split("/")[0]
-    assert read_log({}, path=f"viewfs://remote/data/{tmp_path.name}/{top}") == EXPECTED
+    assert_read_through_hadoop(read_log, spark, f"viewfs://remote/data/{tmp_path.name}/{top}")
+
+
+def assert_read_through_hadoop(read_log, spark, path):
+    if not is_connect(spark):
+        assert read_log({}, path=path) == EXPECTED
+    else:
+        with pytest.raises(InputError, match="viewfs: paths need a classic Spark session"):
+            read_log({}, path=path)
 
 
 @pytest.mark.parametrize("remote", [False, True])
@@ -197,8 +206,10 @@ def test_a_file_split_inside_quotes_is_read_again_whole(
     monkeypatch.setattr(hadoop_files, "LARGEST_SMALL_FILE", 0)
     spark.conf.set("spark.sql.files.maxPartitionBytes", 8000)
     try:
-        folder = "viewfs://remote/data" if remote else remote_root
-        assert read_log({}, path=f"{folder}/long.csv") == EXPECTED
+        if remote:
+            assert_read_through_hadoop(read_log, spark, "viewfs://remote/data/long.csv")
+        else:
+            assert read_log({}, path=f"{remote_root}/long.csv") == EXPECTED
     finally:
         spark.conf.unset("spark.sql.files.maxPartitionBytes")
 
