@@ -72,9 +72,10 @@ class _Machine(OneMachineTrainer):
             user_alpha=self.regularization,
             random_state=_Unshuffled(data.seed % 2**32),
         )
-        keys = seeded_keys(data, seen)
-        # No epoch only allocates the vectors. They then start by the ids, and values' at 0.
-        machine.fit_partial(likes_matrix(users.history, len(keys)), None, features[seen], epochs=0)
+        keys, trained = seeded_keys(data, seen), features[seen]
+        # A fit of no epochs allocates the vectors. Users' and items' then start by their ids, and
+        # those of attribute values at 0.
+        machine.fit_partial(likes_matrix(users.history, len(keys)), None, trained, epochs=0)
         spread = 0.3 / self.factors
         machine.user_embeddings[:] = spread * noise_of(
             hashing.mix(users.keys, data.seed + 1), self.factors
@@ -85,7 +86,7 @@ class _Machine(OneMachineTrainer):
             examples = self._examples(users, keys, loss, epoch)
             try:
                 # More threads would race, and no two runs would agree.
-                machine.fit_partial(examples, item_features=features[seen], num_threads=1)
+                machine.fit_partial(examples, item_features=trained, num_threads=1)
             except ValueError as error:  # lightfm's answer to factors that are not finite
                 raise InputError(DIVERGED) from error
             data.progress(epoch + 1, self.epochs)
