@@ -23,11 +23,11 @@ from os import PathLike
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from adaptdiv_spark.config.loading import ConfigSource, load_config
-from adaptdiv_spark.data.job import Job
+from adaptdiv_spark.dataset.job import Job
+from adaptdiv_spark.lists.making import Recommendations
 from adaptdiv_spark.models.saving import TrainedModel
 from adaptdiv_spark.publishing import models, runs
 from adaptdiv_spark.publishing.publish import publish as publish_lists
-from adaptdiv_spark.recommendation.lists import Recommendations
 from adaptdiv_spark.workflows import check as checking
 from adaptdiv_spark.workflows import diversify as diversifying
 from adaptdiv_spark.workflows import evaluate as evaluating

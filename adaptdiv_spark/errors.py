@@ -1,4 +1,9 @@
-"""The errors that a user can act on. The command line prints their message and no stack trace."""
+"""The errors that a user can act on. The command line prints their message and no stack trace.
+
+The optional libraries. Only training needs them, and only on the driver.
+"""
+
+from importlib.util import find_spec
 
 from adaptdiv_spark.redaction import without_passwords
 
@@ -27,3 +32,13 @@ class GateError(AdaptdivError):
 def printable(text: str, keep: str = "") -> str:
     """Control characters in users' text are shown, so that a terminal does not obey them."""
     return "".join(c if c.isprintable() or c in keep else ascii(c)[1:-1] for c in text)
+
+
+def require_extra(extra: str, modules: list[str], needed_by: str) -> None:
+    """Raise an `InputError` unless the modules are installed. Imports none of them."""
+    missing = [module for module in modules if find_spec(module) is None]
+    if missing:
+        raise InputError(
+            f"{needed_by} needs {' and '.join(missing)}, which this Python lacks. "
+            f'In the project\'s folder, run: pip install ".[{extra}]"'
+        )

@@ -14,14 +14,14 @@ import pyversity
 from scipy import sparse
 from threadpoolctl import threadpool_limits
 
+from adaptdiv_spark.candidates.sources import PlacedModel
 from adaptdiv_spark.items.attributes import Attribute, lay_out
 from adaptdiv_spark.models.als import Als
 from adaptdiv_spark.rerank.greedy import ItemSide
 from adaptdiv_spark.rerank.reranker import Plan, Reranker, UserBatch
 from adaptdiv_spark.rerank.settings import Rerank, SettingArrays
-from adaptdiv_spark.rerank.sources import PlacedModel
 from adaptdiv_spark.synthetic import Shop
-from adaptdiv_spark.testing.in_memory import InMemory
+from adaptdiv_spark.testing.model_contract import InMemory
 from adaptdiv_spark.users.history import Users
 from adaptdiv_spark.users.profiles import Population
 from adaptdiv_spark.users.rows import Rows

@@ -11,9 +11,9 @@ import tempfile
 
 import numpy as np
 
-from adaptdiv_spark.data.dataset import Dataset
-from adaptdiv_spark.data.inputs import read_inputs
-from adaptdiv_spark.data.job import Job
+from adaptdiv_spark.dataset.dataset import Dataset
+from adaptdiv_spark.dataset.inputs import read_inputs
+from adaptdiv_spark.dataset.job import Job
 from benchmarks.real_logs import LOGS
 
 PAIRS = 100_000

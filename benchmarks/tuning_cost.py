@@ -13,12 +13,12 @@ import pandas as pd
 from pyversity import mmr
 from threadpoolctl import threadpool_limits
 
+from adaptdiv_spark.candidates import training
 from adaptdiv_spark.config import load_config
-from adaptdiv_spark.data.job import Job
-from adaptdiv_spark.data.splitting import read_split
+from adaptdiv_spark.dataset.job import Job
+from adaptdiv_spark.dataset.splitting import read_split
 from adaptdiv_spark.evaluation.setting_scorer import SettingScorer
-from adaptdiv_spark.recommendation import training
-from adaptdiv_spark.recommendation.planning import make_plan
+from adaptdiv_spark.lists.planning import make_plan
 from adaptdiv_spark.workflows.tune import explore
 from benchmarks.logs import Log
 from benchmarks.peers import work

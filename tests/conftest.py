@@ -79,7 +79,7 @@ def adaptdiv(request, capsys, tmp_path, monkeypatch):
     """
     monkeypatch.chdir(tmp_path)
     if "session" in request.fixturenames and request.getfixturevalue("session"):
-        monkeypatch.setattr("adaptdiv_spark.data.engine_choice.started_by_spark", lambda: True)
+        monkeypatch.setattr("adaptdiv_spark.dataset.engine_choice.started_by_spark", lambda: True)
 
     def command(*arguments):
         capsys.readouterr()

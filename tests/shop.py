@@ -40,7 +40,7 @@ def write_shop(folder, users=300, items=240, **sections):
             "brand": {"column": "brand"},
             "keywords": {"column": "keywords", "separator": "|"},
         },
-        "candidates": {"count": 40, "als": {"iterations": 2}},
+        "candidates": {"model": "als", "count": 40, "als": {"iterations": 2}},
         "output": {"path": str(folder / "out")},
     }
     return config | {name: config.get(name, {}) | keys for name, keys in sections.items()}

@@ -12,7 +12,7 @@ from adaptdiv_spark.models import als, item_steps
 from adaptdiv_spark.models.als import Als
 from adaptdiv_spark.models.least_squares import solve_users
 from adaptdiv_spark.synthetic import Shop
-from adaptdiv_spark.testing.in_memory import InMemory, clicks, users_of
+from adaptdiv_spark.testing.model_contract import InMemory, clicks, users_of
 from adaptdiv_spark.users.history import Users
 from tests import formulas
 from tests.shop import write_shop

@@ -7,8 +7,8 @@ import pytest
 from pyspark.mllib.evaluation import RankingMetrics
 
 from adaptdiv_spark import InputError, evaluate, load_config, metrics, recommend
-from adaptdiv_spark.data.job import Job
-from adaptdiv_spark.data.splitting import read_split
+from adaptdiv_spark.dataset.job import Job
+from adaptdiv_spark.dataset.splitting import read_split
 from tests import formulas
 from tests.shop import shop_tables, write_config, write_shop
 

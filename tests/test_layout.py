@@ -1,49 +1,52 @@
 """The rules of docs/architecture.md."""
 
 import ast
+import graphlib
 from pathlib import Path
 
-import pytest
-
 ROOT = Path(__file__).parents[1]
-LAYERS = [
-    {"cli", "commands", "api", "testing"},
-    {"workflows"},
-    {"publishing"},
-    {"evaluation"},
-    {"recommendation"},
-    {"data"},
-    {"report", "tuning", "reading"},
-    {"engine"},
-    {"config"},
-    {"metrics", "rerank", "models", "users", "items"},
-]
+MODULES = {
+    ".".join(file.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): file
+    for file in ROOT.glob("adaptdiv_spark/**/*.py")
+}
+MATHEMATICS = {"metrics", "rerank", "models", "users"}
+ENTRY_POINTS = {"api", "cli", "commands", "__main__"}
 
 
-def imported_by(file):
-    for node in ast.walk(ast.parse(file.read_text("utf-8"))):
-        if isinstance(node, ast.Import | ast.ImportFrom):
-            prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
-            yield from (f"{prefix}{alias.name}." for alias in node.names)
+def imported_by(module, everywhere=True):
+    """The modules that it imports: anywhere in its code, or only as it is loaded."""
+    tree = ast.parse(MODULES[module].read_text("utf-8"))
+    for node in ast.walk(tree) if everywhere else tree.body:
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            names = (f"{node.module}.{alias.name}" for alias in node.names)
+            yield from (name if name in MODULES else node.module for name in names)
 
 
-@pytest.mark.parametrize("depth", range(1, len(LAYERS)))
-def test_imports_point_one_way(depth):
-    above = [f"adaptdiv_spark.{name}." for layer in LAYERS[:depth] for name in layer]
-    forbidden = tuple(above)
-    files = [file for name in LAYERS[depth] for file in ROOT.glob(f"adaptdiv_spark/{name}/**/*.py")]
-    assert files
-    assert [
-        name for file in files for name in imported_by(file) if name.startswith(forbidden)
-    ] == []
+def package_of(module):
+    top, _, rest = module.partition(".")
+    return rest.partition(".")[0] if top == "adaptdiv_spark" else top
+
+
+def importers_of(*packages):
+    return {one for one in MODULES if set(map(package_of, imported_by(one))) & set(packages)}
+
+
+def test_there_is_no_circle_of_imports():
+    graph = {module: set(imported_by(module, everywhere=False)) for module in MODULES}
+    assert set(graphlib.TopologicalSorter(graph).static_order()) >= set(MODULES)
+
+
+def test_only_entry_points_call_workflows():
+    assert set(map(package_of, importers_of("workflows"))) <= {"workflows", *ENTRY_POINTS}
+
+
+def test_the_mathematics_knows_nothing_of_jobs_or_engines():
+    users = importers_of("dataset", "engine", "io", "lists", "publishing", "report")
+    assert not {module for module in users if package_of(module) in MATHEMATICS}
 
 
 def test_only_the_spark_engine_imports_pyspark():
-    files = [file for file in ROOT.glob("adaptdiv_spark/**/*.py") if file.parent.name != "spark"]
-    found = [
-        file.name
-        for file in files
-        for name in imported_by(file)
-        if name.startswith(("pyspark.", "py4j."))
-    ]
-    assert set(found) <= {"api.py", "daemon.py"}
+    others = {one for one in importers_of("pyspark", "py4j") if ".engine.spark." not in one}
+    assert others <= {"adaptdiv_spark.api", "adaptdiv_spark.daemon"}

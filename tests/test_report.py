@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 from adaptdiv_spark import evaluate, recommend, run
-from adaptdiv_spark.config.tune import Tune
+from adaptdiv_spark.evaluation.settings import Tune
 from adaptdiv_spark.metrics import METRICS
 from adaptdiv_spark.report.sections import exposure_chart
 from adaptdiv_spark.report.verdicts import decision

@@ -9,7 +9,7 @@ import pytest
 
 import adaptdiv_spark as api
 from adaptdiv_spark.config import load_config
-from adaptdiv_spark.config.experiment import Experiment
+from adaptdiv_spark.experiments.settings import Experiment
 from adaptdiv_spark.hashing import hash_ids
 from tests.shop import latest_run, published, record_of, shop_tables, write_config, write_shop
 

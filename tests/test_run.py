@@ -11,7 +11,7 @@ import pytest
 from chispa import assert_df_equality
 
 import adaptdiv_spark as api
-from adaptdiv_spark.recommendation import planning
+from adaptdiv_spark.lists import planning
 from adaptdiv_spark.rerank.settings import Rerank
 from tests import formulas
 from tests.shop import latest_run, published, record_of, shop_tables, write_config, write_shop

@@ -3,14 +3,19 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from adaptdiv_spark.config.tune import Tune
-from adaptdiv_spark.rerank.exposure import Exposure
+from adaptdiv_spark.evaluation.outcome import Outcome
+from adaptdiv_spark.evaluation.picks import frontier, hypervolume, pick
+from adaptdiv_spark.evaluation.setting_search import (
+    Setting,
+    Trials,
+    exposures_of,
+    grids_of,
+    search,
+    with_exposure,
+)
+from adaptdiv_spark.evaluation.settings import Tune
+from adaptdiv_spark.exposure.prices import Exposure
 from adaptdiv_spark.rerank.settings import Rerank
-from adaptdiv_spark.tuning.frontier import frontier, hypervolume
-from adaptdiv_spark.tuning.grid import exposures_of, grids_of
-from adaptdiv_spark.tuning.outcome import Outcome
-from adaptdiv_spark.tuning.picks import pick
-from adaptdiv_spark.tuning.search import Setting, Trials, search, with_exposure
 
 points = st.lists(st.tuples(st.integers(0, 6), st.integers(0, 6)), min_size=1, max_size=25)
 

@@ -6,17 +6,17 @@ import pandas as pd
 import pytest
 
 from adaptdiv_spark import evaluate, load_config, tune
-from adaptdiv_spark.config.tune import Tune
-from adaptdiv_spark.data.job import Job
-from adaptdiv_spark.data.splitting import read_split
+from adaptdiv_spark.candidates import training
+from adaptdiv_spark.dataset.job import Job
+from adaptdiv_spark.dataset.splitting import read_split
 from adaptdiv_spark.errors import InputError
 from adaptdiv_spark.evaluation.measuring import Entry, measure
 from adaptdiv_spark.evaluation.setting_scorer import SettingScorer
-from adaptdiv_spark.recommendation import training
-from adaptdiv_spark.recommendation.planning import make_plan
-from adaptdiv_spark.rerank.exposure import Exposure
+from adaptdiv_spark.evaluation.setting_search import Setting
+from adaptdiv_spark.evaluation.settings import Tune
+from adaptdiv_spark.exposure.prices import Exposure
+from adaptdiv_spark.lists.planning import make_plan
 from adaptdiv_spark.rerank.settings import Rerank, SettingArrays
-from adaptdiv_spark.tuning.search import Setting
 from adaptdiv_spark.workflows import tune as workflow
 from tests.shop import record_of, write_config, write_shop
 from tests.test_evaluate import write_cut_shop

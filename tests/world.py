@@ -9,8 +9,8 @@ from adaptdiv_spark.arrays import starts_of
 from adaptdiv_spark.items.attributes import Attribute, lay_out
 from adaptdiv_spark.rerank.gains import ItemSide
 from adaptdiv_spark.rerank.reranker import Plan, Reranker, UserBatch
-from adaptdiv_spark.rerank.reserves import Reserve
-from adaptdiv_spark.rerank.rules import Boost, Fatigue, Match
+from adaptdiv_spark.rules.reserve import Reserve
+from adaptdiv_spark.rules.rule import Boost, Fatigue, Match
 from adaptdiv_spark.users.history import Users
 from adaptdiv_spark.users.profiles import Population, profiles_of
 from adaptdiv_spark.users.rows import Rows

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from adaptdiv_spark.config import load_config
 
 if TYPE_CHECKING:
-    from adaptdiv_spark.data.job import Job
+    from adaptdiv_spark.dataset.job import Job
 
 
 def job_of(options: Namespace, reads: bool = True) -> "Job":
@@ -17,6 +17,6 @@ def job_of(options: Namespace, reads: bool = True) -> "Job":
     as_of = [f"interactions.as_of={options.as_of}"] if options.as_of else []
     config = load_config(options.config, [*options.set, *as_of])
 
-    from adaptdiv_spark.data.job import Job
+    from adaptdiv_spark.dataset.job import Job
 
     return Job(None, config, reads=reads)

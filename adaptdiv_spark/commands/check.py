@@ -3,7 +3,7 @@
 from argparse import Namespace
 
 from adaptdiv_spark.commands import job_of
-from adaptdiv_spark.commands.printing import print_remarks, print_table, say
+from adaptdiv_spark.report.console import print_remarks, print_table, say
 
 
 def main(options: Namespace) -> None:

@@ -5,7 +5,7 @@ import sys
 from argparse import Namespace
 
 from adaptdiv_spark.commands import job_of
-from adaptdiv_spark.commands.printing import print_overview, print_remarks, say
+from adaptdiv_spark.report.console import print_overview, print_remarks, say
 
 
 def main(options: Namespace) -> None:

@@ -3,7 +3,7 @@
 from argparse import Namespace
 
 from adaptdiv_spark.commands import job_of
-from adaptdiv_spark.commands.printing import print_overview
+from adaptdiv_spark.report.console import print_overview
 
 
 def main(options: Namespace) -> None:

@@ -18,9 +18,8 @@ from importlib.metadata import requires
 from pathlib import Path
 
 import adaptdiv_spark
-from adaptdiv_spark.commands.printing import print_table
-from adaptdiv_spark.errors import InputError
-from adaptdiv_spark.extras import require_extra
+from adaptdiv_spark.errors import InputError, require_extra
+from adaptdiv_spark.report.console import print_table
 
 SCRIPT, CODE, ENVIRONMENT = "adaptdiv_job.py", "adaptdiv_spark.zip", "adaptdiv_environment.tar.gz"
 

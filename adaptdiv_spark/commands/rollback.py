@@ -3,7 +3,7 @@
 from argparse import Namespace
 
 from adaptdiv_spark.commands import job_of
-from adaptdiv_spark.commands.printing import say
+from adaptdiv_spark.report.console import say
 
 
 def main(options: Namespace) -> None:

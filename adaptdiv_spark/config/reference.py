@@ -11,7 +11,7 @@ from typing import Annotated, Any, Literal, get_args, get_origin
 from pydantic.fields import FieldInfo
 
 from adaptdiv_spark.config.schema import Config
-from adaptdiv_spark.config.tables import Table
+from adaptdiv_spark.io.tables import Table
 from adaptdiv_spark.section import Section
 
 _OPENING = """# Config reference

@@ -4,21 +4,16 @@ from typing import Literal, Self
 
 from pydantic import Field, ValidationError, model_validator
 
-from adaptdiv_spark.config.attributes import AttributeSource
-from adaptdiv_spark.config.candidates import Candidates
-from adaptdiv_spark.config.evaluation import Evaluate, Split
-from adaptdiv_spark.config.experiment import Experiment
-from adaptdiv_spark.config.output import Gates, Output
-from adaptdiv_spark.config.rules import Fatigue, Rules
-from adaptdiv_spark.config.tables import (
-    Interactions,
-    Items,
-    UserTable,
-)
-from adaptdiv_spark.config.tune import Tune
+from adaptdiv_spark.candidates.settings import Candidates
+from adaptdiv_spark.evaluation.settings import Evaluate, Split, Tune
+from adaptdiv_spark.experiments.settings import Experiment
+from adaptdiv_spark.exposure.prices import Exposure
+from adaptdiv_spark.io.tables import Interactions, Items, UserTable
+from adaptdiv_spark.items.columns import AttributeSource
 from adaptdiv_spark.items.item2vec import Item2Vec
-from adaptdiv_spark.rerank.exposure import Exposure
+from adaptdiv_spark.publishing.settings import Gates, Output
 from adaptdiv_spark.rerank.settings import Rerank
+from adaptdiv_spark.rules.settings import Fatigue, Rules
 from adaptdiv_spark.section import Section
 
 MAX_ATTRIBUTES = 32

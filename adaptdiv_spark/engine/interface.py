@@ -1,4 +1,7 @@
-"""What the steps of a job may ask of an engine: storage, one shuffle, and passes over blocks."""
+"""What the steps of a job may ask of an engine: storage, one shuffle, and passes over blocks.
+
+Adds the results of blocks in an order that only their numbers decide.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
@@ -7,8 +10,8 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple, Self, Type
 
 import pyarrow as pa
 
-from adaptdiv_spark.engine.storage import Storage
 from adaptdiv_spark.errors import InputError
+from adaptdiv_spark.io.storage import Storage
 
 if TYPE_CHECKING:
     from adaptdiv_spark.engine.spark.frames import Frame, Frames
@@ -138,7 +141,7 @@ class Engine(ABC):
         rows = table.rows
 
         def write_part(number: int, block: Any, shared: Any) -> None:
-            from adaptdiv_spark.engine.arrow_storage import ArrowStorage
+            from adaptdiv_spark.io.arrow_storage import ArrowStorage
 
             # Replaced in one step, so that a task that is tried again leaves no half file.
             part = _parquet(rows(block, shared))
@@ -162,3 +165,36 @@ def _parquet(table: pa.Table) -> memoryview:
     sink = pa.BufferOutputStream()
     pq.write_table(table, sink, use_dictionary=repeating, store_schema=False)
     return memoryview(sink.getvalue())
+
+
+def add(left: Any, right: Any) -> Any:
+    """`+`, taken through dicts and tuples. None adds nothing."""
+    if left is None or right is None:
+        return right if left is None else left
+    if isinstance(left, dict):
+        return {key: add(left.get(key), right.get(key)) for key in left | right}
+    if isinstance(left, tuple):
+        sums = [add(a, b) for a, b in zip(left, right, strict=True)]
+        return getattr(left, "_make", tuple)(sums)
+    return left + right
+
+
+def tree_sum(numbered: Iterable[tuple[int, Any]]) -> tuple[int, Any]:
+    """Add values, given by ascending number, along the binary tree of those numbers.
+
+    Any aligned range of numbers is a subtree, so summing such ranges first changes no rounding.
+    The sum comes with the first number.
+    """
+    stack: list[tuple[int, Any]] = []
+
+    def join() -> None:
+        right = stack.pop()[1]
+        stack[-1] = (stack[-1][0], add(stack[-1][1], right))
+
+    for number, value in numbered:
+        while len(stack) > 1 and stack[-2][0] ^ stack[-1][0] < stack[-1][0] ^ number:
+            join()
+        stack.append((number, value))
+    while len(stack) > 1:
+        join()
+    return stack[0] if stack else (-1, None)

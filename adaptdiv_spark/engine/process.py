@@ -13,7 +13,6 @@ import pyarrow as pa
 from threadpoolctl import ThreadpoolController
 
 from adaptdiv_spark.engine import machine
-from adaptdiv_spark.engine.arrow_storage import ArrowStorage
 from adaptdiv_spark.engine.interface import (
     Blocks,
     BlockType,
@@ -21,9 +20,10 @@ from adaptdiv_spark.engine.interface import (
     Engine,
     Feed,
     Shared,
+    tree_sum,
     with_fields,
 )
-from adaptdiv_spark.engine.summing import tree_sum
+from adaptdiv_spark.io.arrow_storage import ArrowStorage
 
 
 class ProcessEngine(Engine):

@@ -7,13 +7,13 @@ import numpy as np
 import pyarrow as pa
 
 from adaptdiv_spark.arrays import Array, places_of
+from adaptdiv_spark.candidates.pools import Pool
 from adaptdiv_spark.config import Config, load_config
 from adaptdiv_spark.config.loading import tree_of
-from adaptdiv_spark.data.block import Block
-from adaptdiv_spark.data.dataset import Dataset
+from adaptdiv_spark.dataset.block import Block
+from adaptdiv_spark.dataset.dataset import Dataset
 from adaptdiv_spark.errors import InputError
 from adaptdiv_spark.rerank.greedy import Lists
-from adaptdiv_spark.rerank.pools import Pool
 from adaptdiv_spark.rerank.reranker import Plan, Reranker, UserBatch
 from adaptdiv_spark.rerank.settings import SettingArrays
 from adaptdiv_spark.users.grouping import numbers_of

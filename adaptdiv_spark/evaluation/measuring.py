@@ -10,15 +10,15 @@ import pyarrow as pa
 from adaptdiv_spark import metrics
 from adaptdiv_spark.arrays import Array
 from adaptdiv_spark.config import Config
-from adaptdiv_spark.data.block import Block
-from adaptdiv_spark.data.dataset import Dataset
-from adaptdiv_spark.engine.summing import add
+from adaptdiv_spark.dataset.block import Block
+from adaptdiv_spark.dataset.dataset import Dataset
+from adaptdiv_spark.engine.interface import add
 from adaptdiv_spark.evaluation import given_lists
+from adaptdiv_spark.exposure.solver import AFTER, BEFORE, settle
+from adaptdiv_spark.lists.planning import USER_BATCH_PARTS, served_users, user_batch_of
+from adaptdiv_spark.lists.summary import Sample, samples_of
 from adaptdiv_spark.metrics.list_batch import ItemStats, ListBatch
 from adaptdiv_spark.metrics.results import Results, Sums
-from adaptdiv_spark.recommendation.exposure import AFTER, BEFORE, settle
-from adaptdiv_spark.recommendation.planning import USER_BATCH_PARTS, served_users, user_batch_of
-from adaptdiv_spark.recommendation.summary import Sample, samples_of
 from adaptdiv_spark.rerank.greedy import Lists
 from adaptdiv_spark.rerank.reranker import Plan, Reranker
 from adaptdiv_spark.rerank.settings import SettingArrays

@@ -5,17 +5,17 @@ from itertools import product
 
 import numpy as np
 
+from adaptdiv_spark.candidates import training
+from adaptdiv_spark.candidates.settings import Candidates
 from adaptdiv_spark.config import Config
-from adaptdiv_spark.config.candidates import Candidates
-from adaptdiv_spark.data.splitting import TrainingPart
+from adaptdiv_spark.dataset.splitting import TrainingPart
 from adaptdiv_spark.errors import InputError
 from adaptdiv_spark.evaluation.model_search import Variant, variant_of, with_model
+from adaptdiv_spark.evaluation.outcome import ModelTrial
 from adaptdiv_spark.evaluation.setting_scorer import accuracy_by_user
-from adaptdiv_spark.metrics.inference import Moments
-from adaptdiv_spark.recommendation import training
-from adaptdiv_spark.recommendation.planning import make_plan
+from adaptdiv_spark.lists.planning import make_plan
+from adaptdiv_spark.metrics.results import Moments
 from adaptdiv_spark.rerank.reranker import Plan
-from adaptdiv_spark.tuning.outcome import ModelTrial
 
 _USUAL_MODELS = ("als", "graph")
 

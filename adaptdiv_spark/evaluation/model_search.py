@@ -8,18 +8,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from adaptdiv_spark.candidates import training
+from adaptdiv_spark.candidates.sources import PlacedModel
 from adaptdiv_spark.config import Config, load_config
 from adaptdiv_spark.config.loading import tree_of
-from adaptdiv_spark.data.dataset import Dataset
+from adaptdiv_spark.dataset.dataset import Dataset
 from adaptdiv_spark.errors import InputError
 from adaptdiv_spark.evaluation.measuring import Entry, measure
-from adaptdiv_spark.models import Trainers
-from adaptdiv_spark.models.naming import is_outside
+from adaptdiv_spark.models import Trainers, is_outside
 from adaptdiv_spark.models.saving import TrainedModel
-from adaptdiv_spark.recommendation import training
 from adaptdiv_spark.rerank.reranker import Plan
 from adaptdiv_spark.rerank.settings import SettingArrays
-from adaptdiv_spark.rerank.sources import PlacedModel
 
 _HALF_LIVES = ("half_life_days", "half_life_items")
 

@@ -6,8 +6,8 @@ import numpy as np
 import pyarrow as pa
 
 from adaptdiv_spark.arrays import Array
-from adaptdiv_spark.data.block import Block
-from adaptdiv_spark.data.splitting import TrainingPart
+from adaptdiv_spark.dataset.block import Block
+from adaptdiv_spark.dataset.splitting import TrainingPart
 from adaptdiv_spark.errors import InputError
 from adaptdiv_spark.users.grouping import Part, numbers_of
 

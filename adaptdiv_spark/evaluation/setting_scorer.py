@@ -11,25 +11,25 @@ import pyarrow as pa
 
 from adaptdiv_spark import metrics
 from adaptdiv_spark.arrays import Array
-from adaptdiv_spark.config.tune import Tune
-from adaptdiv_spark.data.block import Block
-from adaptdiv_spark.data.splitting import TrainingPart
+from adaptdiv_spark.candidates.pools import Pool
+from adaptdiv_spark.dataset.block import Block
+from adaptdiv_spark.dataset.splitting import TrainingPart
 from adaptdiv_spark.evaluation.measuring import (
     LISTS_AT_ONCE,
     item_stats_of,
     list_batch_of,
     relevant_of,
 )
+from adaptdiv_spark.evaluation.setting_search import Setting
+from adaptdiv_spark.evaluation.settings import Tune
+from adaptdiv_spark.exposure.prices import OWN_ORDER, Spread, Widening, stacked, with_prices
+from adaptdiv_spark.exposure.samples import PriceSample
 from adaptdiv_spark.hashing import uniform
-from adaptdiv_spark.metrics.inference import Moments
+from adaptdiv_spark.lists.planning import USER_BATCH_PARTS, served_users, user_batch_of
 from adaptdiv_spark.metrics.list_batch import ItemStats, ListBatch
-from adaptdiv_spark.recommendation.planning import USER_BATCH_PARTS, served_users, user_batch_of
-from adaptdiv_spark.recommendation.samples import PriceSample
-from adaptdiv_spark.rerank.exposure import OWN_ORDER, Spread, Widening, stacked, with_prices
-from adaptdiv_spark.rerank.pools import Pool
+from adaptdiv_spark.metrics.results import Moments
 from adaptdiv_spark.rerank.reranker import Plan, Reranker, UserBatch
 from adaptdiv_spark.rerank.settings import SettingArrays
-from adaptdiv_spark.tuning.search import Setting
 from adaptdiv_spark.users.rows import Rows
 
 _MOST_TRIES = 4

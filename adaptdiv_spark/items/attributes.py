@@ -13,7 +13,7 @@ from scipy import sparse
 
 from adaptdiv_spark.arrays import Array, owners_of, starts_of
 from adaptdiv_spark.hashing import mix
-from adaptdiv_spark.items.reduction import sample_of
+from adaptdiv_spark.items.clusters import sample_of
 from adaptdiv_spark.kernel import kernel
 
 COMMON_VALUES = 64

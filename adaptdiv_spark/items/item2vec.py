@@ -11,7 +11,7 @@ from scipy import sparse
 from threadpoolctl import threadpool_limits
 
 from adaptdiv_spark.arrays import Array
-from adaptdiv_spark.items.reduction import centred, leading_subspace, random_signs
+from adaptdiv_spark.items.clusters import centred, leading_subspace, random_signs
 from adaptdiv_spark.section import Section
 from adaptdiv_spark.users.rows import Rows
 

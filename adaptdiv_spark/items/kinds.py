@@ -11,8 +11,17 @@ import numpy as np
 import pyarrow as pa
 
 from adaptdiv_spark.arrays import Array
-from adaptdiv_spark.items.clusters import DEFAULT_COUNT, Count, cluster, leaders, membership
-from adaptdiv_spark.items.reduction import centred, reduced, sample_of, unit_rows
+from adaptdiv_spark.items.clusters import (
+    DEFAULT_COUNT,
+    Count,
+    centred,
+    cluster,
+    leaders,
+    membership,
+    reduced,
+    sample_of,
+    unit_rows,
+)
 
 _RANGES = 10
 _TAIL_SHARE = 0.02

@@ -6,8 +6,7 @@ Equation numbers are those of Di Noia et al. Higher is better, except for `misca
 import numpy as np
 
 from adaptdiv_spark.arrays import Array
-from adaptdiv_spark.metrics import kernels
-from adaptdiv_spark.metrics.list_batch import ListBatch
+from adaptdiv_spark.metrics.list_batch import ListBatch, divergences, expected_distances
 from adaptdiv_spark.rerank.objectives import CALIBRATION_SMOOTHING
 
 
@@ -25,7 +24,7 @@ def eild(batch: ListBatch) -> Array:
     assert item_stats.vectors is not None
     known = np.r_[item_stats.vectors.any(axis=1), False]
     discounts = float(item_stats.eild_discount) ** np.arange(item_stats.length)
-    kernels.expected_distances(batch.lists, item_stats.vectors, known, discounts, totals, weights)
+    expected_distances(batch.lists, item_stats.vectors, known, discounts, totals, weights)
     return _ratio(totals, weights)
 
 
@@ -53,7 +52,7 @@ def miscalibration(batch: ListBatch) -> Array:
     totals, counted = np.zeros(batch.sizes.shape), np.zeros(profiles.users)
     scratch = np.zeros((2, attributes.first_values[-1]))
     given = (batch.lists, np.maximum(batch.sizes, 1), profiles.starts, profiles.items, attributes)
-    kernels.divergences(*given, CALIBRATION_SMOOTHING, scratch, totals, counted)
+    divergences(*given, CALIBRATION_SMOOTHING, scratch, totals, counted)
     return _of_lists(batch, _ratio(totals, counted[:, None]))
 
 

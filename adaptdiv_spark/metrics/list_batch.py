@@ -1,4 +1,9 @@
-"""Lists together with all that they are judged by, and the steps that several metrics share."""
+"""Lists together with all that they are judged by, and the steps that several metrics share.
+
+The loops behind the metrics. `lists` is (users, lists, k), padded with -1.
+
+An item numbered beyond the attributes comes from somebody else's lists, and has no values.
+"""
 
 from dataclasses import dataclass
 
@@ -6,10 +11,164 @@ import numpy as np
 
 from adaptdiv_spark.arrays import Array, totals_by_item
 from adaptdiv_spark.items.attributes import Attributes
+from adaptdiv_spark.kernel import kernel, step, view
 from adaptdiv_spark.lazy import lazy
-from adaptdiv_spark.metrics import kernels
 from adaptdiv_spark.metrics.accuracy import discounts
 from adaptdiv_spark.users.rows import Rows
+
+ALPHA = 0.5
+"""In α-nDCG, each earlier item with a value takes this share off the value's gain."""
+
+
+@view
+def _values(attributes: Attributes, attribute: int, item: int) -> Array:
+    runs = attributes.starts[attribute]
+    known = 0 <= item < len(runs) - 1
+    first, last = (runs[item], runs[item + 1]) if known else (0, 0)
+    return attributes.values[first:last]
+
+
+@step
+def _reset(attributes: Attributes, attribute: int, items: Array, cells: Array, to: float) -> None:
+    for item in items:
+        for value in _values(attributes, attribute, item):
+            cells[value] = to
+
+
+@kernel
+def mark_hits(lists: Array, starts: Array, relevant: Array, marks: Array, hits: Array) -> None:
+    """`marks` is False for every item, and for one more entry that the padding reads."""
+    for user in range(len(lists)):
+        own = relevant[starts[user] : starts[user + 1]]
+        for item in own:
+            marks[item] = True
+        for column in range(lists.shape[1]):
+            for place, item in enumerate(lists[user, column]):
+                hits[user, column, place] = marks[item]
+        for item in own:
+            marks[item] = False
+
+
+@kernel
+def cover(
+    lists: Array,
+    attributes: Attributes,
+    discounts: Array,
+    worth: Array,
+    distinct: Array,
+    gains: Array,
+) -> None:
+    """For each list and attribute, the distinct values (13) and the α-DCG (14). `worth` is 1s."""
+    for user in range(len(lists)):
+        for column in range(lists.shape[1]):
+            for attribute in range(len(attributes.starts)):
+                count, total = 0, 0.0
+                for place, item in enumerate(lists[user, column]):
+                    for value in _values(attributes, attribute, item):
+                        count += worth[value] == 1
+                        total += worth[value] * discounts[place]
+                        worth[value] *= 1 - ALPHA
+                distinct[user, column, attribute], gains[user, column, attribute] = count, total
+                _reset(attributes, attribute, lists[user, column], worth, 1.0)
+
+
+@kernel
+def ideal_gains(
+    starts: Array,
+    items: Array,
+    attributes: Attributes,
+    discounts: Array,
+    worth: Array,
+    left: Array,
+    ideals: Array,
+) -> None:
+    """The α-DCG of a greedy list from each run of items. As in ndeval, ties go to the later one."""
+    for run in range(len(ideals)):
+        own = items[starts[run] : starts[run + 1]]
+        for attribute in range(len(attributes.starts)):
+            for slot, item in enumerate(own):
+                left[slot] = item
+            total = 0.0
+            for discount in discounts[: len(own)]:
+                best, best_gain = 0, 0.0
+                for slot in range(len(own)):
+                    gain = 0.0
+                    for value in _values(attributes, attribute, left[slot]):
+                        gain += worth[value]
+                    if gain >= best_gain:
+                        best, best_gain = slot, gain
+                for value in _values(attributes, attribute, left[best]):
+                    worth[value] *= 1 - ALPHA
+                left[best] = -1
+                total += best_gain * discount
+            ideals[run, attribute] = total
+            _reset(attributes, attribute, own, worth, 1.0)
+
+
+@kernel
+def divergences(
+    lists: Array,
+    sizes: Array,
+    starts: Array,
+    profiles: Array,
+    attributes: Attributes,
+    smoothing: float,
+    scratch: Array,
+    totals: Array,
+    counted: Array,
+) -> None:
+    """Add up KL(profile ‖ list) over the attributes that each profile has, and count those."""
+    occurrences, mass, unmet = scratch[0], scratch[1], -np.log(smoothing)
+    for user in range(len(lists)):
+        profile = profiles[starts[user] : starts[user + 1]]
+        for attribute in range(len(attributes.starts)):
+            everything = 0
+            for item in profile:
+                for value in _values(attributes, attribute, item):
+                    occurrences[value] += 1
+                    everything += 1
+            if not everything:
+                continue
+            counted[user] += 1
+            for column in range(lists.shape[1]):
+                for item in lists[user, column]:
+                    for value in _values(attributes, attribute, item):
+                        mass[value] += 1 / attributes.sizes[attribute, item]
+                # Start from a list that meets no value, so that only met ones need a logarithm.
+                scale = (1 - smoothing) / smoothing * everything / sizes[user, column]
+                saved = 0.0
+                for item in lists[user, column]:
+                    for value in _values(attributes, attribute, item):
+                        count = occurrences[value]
+                        if count * mass[value] > 0:
+                            saved += count * np.log(1 + scale * mass[value] / count)
+                        mass[value] = 0.0
+                totals[user, column] += unmet - saved / everything
+            _reset(attributes, attribute, profile, occurrences, 0.0)
+
+
+@kernel
+def expected_distances(
+    lists: Array, vectors: Array, known: Array, discounts: Array, totals: Array, weights: Array
+) -> None:
+    """EILD's numerator and denominator. `known` is False for the padding."""
+    for user in range(len(lists)):
+        for column in range(lists.shape[1]):
+            items = lists[user, column]
+            for place, item in enumerate(items):
+                distance = seen = 0.0
+                for other_place, other in enumerate(items):
+                    if known[item] and known[other] and other_place != place:
+                        cosine = np.float32(0)
+                        for dimension in range(vectors.shape[1]):
+                            cosine += vectors[item, dimension] * vectors[other, dimension]
+                        discount = discounts[max(other_place - place - 1, 0)]
+                        distance += discount * (1 - cosine)
+                        seen += discount
+                if seen:
+                    totals[user, column] += discounts[place] * distance / seen
+                    weights[user, column] += discounts[place]
+
 
 TAIL_SHARE = 0.8
 
@@ -45,13 +204,13 @@ class ItemStats:
         ideals = np.empty((rows.users, len(self.attributes.starts)))
         left = np.empty(rows.lengths.max(initial=0), np.int32)
         items = rows.items.astype(np.int32)
-        kernels.ideal_gains(rows.starts, items, *self._for_gains(), left, ideals)
+        ideal_gains(rows.starts, items, *self._for_gains(), left, ideals)
         return ideals
 
     def cover(self, lists: Array) -> tuple[Array, Array]:
         """(users, lists, attributes) each: the number of distinct values, and the α-DCG."""
         distinct, gains = np.empty((2, *lists.shape[:2], len(self.attributes.starts)))
-        kernels.cover(lists, *self._for_gains(), distinct, gains)
+        cover(lists, *self._for_gains(), distinct, gains)
         return distinct, gains
 
     def _for_gains(self) -> tuple[Attributes, Array, Array]:
@@ -86,7 +245,7 @@ class ListBatch:
         """(tested, lists, k) bool."""
         relevant, hits = self.relevant.take(self.tested), np.empty(self.tested_lists.shape, bool)
         marks = np.zeros(len(self.item_stats.in_catalogue) + 2, bool)
-        kernels.mark_hits(self.tested_lists, relevant.starts, relevant.items, marks, hits)
+        mark_hits(self.tested_lists, relevant.starts, relevant.items, marks, hits)
         return hits
 
     @lazy

@@ -14,13 +14,11 @@ from scipy import sparse
 
 from adaptdiv_spark.arrays import Array, starts_of
 from adaptdiv_spark.models import ease, links
-from adaptdiv_spark.models.als import Als, AlsModel
+from adaptdiv_spark.models.als import Als, AlsModel, ItemFactorsModel
 from adaptdiv_spark.models.feedback import renumbering, require_feedback
-from adaptdiv_spark.models.graph import Graph, GraphModel, normalised, softened
+from adaptdiv_spark.models.graph import Graph, GraphModel, LogShape, normalised, softened
 from adaptdiv_spark.models.interface import ALL, Grid, Items, Model, Parts, TrainingData
-from adaptdiv_spark.models.item_factors import ItemFactorsModel
 from adaptdiv_spark.models.links import Links
-from adaptdiv_spark.models.log_shape import LogShape
 from adaptdiv_spark.models.recency import Timeline
 from adaptdiv_spark.users.history import Users
 from adaptdiv_spark.users.rows import Rows

@@ -12,8 +12,8 @@ import pyarrow.compute as pc
 from adaptdiv_spark import __version__
 from adaptdiv_spark.arrays import Array
 from adaptdiv_spark.errors import InputError
+from adaptdiv_spark.models import is_outside, loaded_trainer
 from adaptdiv_spark.models.interface import Model
-from adaptdiv_spark.models.naming import is_outside, loaded_trainer
 
 FORMAT = 1
 MANIFEST = "model.json"

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from adaptdiv_spark.engine.storage import Storage
 from adaptdiv_spark.errors import InputError
+from adaptdiv_spark.io.storage import Storage
 from adaptdiv_spark.models.saving import MANIFEST, TrainedModel, read_model, write_model
 from adaptdiv_spark.publishing.runs import find_latest, nearby
 from adaptdiv_spark.redaction import redacted

@@ -9,17 +9,18 @@ from functools import partial
 from typing import Any
 
 from adaptdiv_spark.arrays import Array
-from adaptdiv_spark.config.output import Output
-from adaptdiv_spark.data.job import Job, new_id
+from adaptdiv_spark.dataset.job import Job, new_id
 from adaptdiv_spark.engine.interface import BlockTable, Engine
-from adaptdiv_spark.engine.storage import Storage
 from adaptdiv_spark.errors import AdaptdivError, InputError
-from adaptdiv_spark.publishing import gates, list_change, runs
+from adaptdiv_spark.io.storage import Storage
+from adaptdiv_spark.lists.making import Recommendations
+from adaptdiv_spark.publishing import gates, runs
+from adaptdiv_spark.publishing.gates import SAMPLE, sample_of, to_bytes
 from adaptdiv_spark.publishing.models import describe_model, save_model
 from adaptdiv_spark.publishing.records import RECORD, RUN_FORMAT, Run, parts_of
-from adaptdiv_spark.publishing.reports.run import run_report
 from adaptdiv_spark.publishing.retention import delete_old_runs
-from adaptdiv_spark.recommendation.lists import Recommendations
+from adaptdiv_spark.publishing.settings import Output
+from adaptdiv_spark.report.run_page import run_report
 
 log = logging.getLogger("adaptdiv")
 
@@ -121,9 +122,9 @@ def _write_run(result: Recommendations, similar: BlockTable | None, folder: str)
             job.engine.write(result.profile_table(), f"{folder}/profiles")
         if result.model:
             save_model(job.storage, result.model, f"{folder}/model")
-        sample = list_change.sample_of(result)
+        sample = sample_of(result)
     record = _checked_record(result, lists, sample, "items" if similar else "users")
-    files = {list_change.SAMPLE: list_change.to_bytes(sample)}
+    files = {SAMPLE: to_bytes(sample)}
     if not similar:
         files["report.html"] = run_report(result, record).encode()
         files |= result.files()

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import AliasPath, AwareDatetime, BaseModel, Field, ValidationError
 
-from adaptdiv_spark.engine.storage import Entry, Storage
 from adaptdiv_spark.errors import InputError
+from adaptdiv_spark.io.storage import Entry, Storage
 from adaptdiv_spark.report.display import Displayed
 from adaptdiv_spark.report.page import Table, Verdict
 

@@ -2,11 +2,19 @@
 
 from contextlib import suppress
 
-from adaptdiv_spark.engine.storage import Storage
 from adaptdiv_spark.errors import InputError
-from adaptdiv_spark.publishing.marks import all_marks, is_abandoned, is_marked, put_mark
+from adaptdiv_spark.io.storage import Storage
 from adaptdiv_spark.publishing.records import RECORD, RUN_ID, Run, read_run
-from adaptdiv_spark.publishing.runs import IN_PROGRESS, latest_id, recent_runs, run_ids
+from adaptdiv_spark.publishing.runs import (
+    IN_PROGRESS,
+    all_marks,
+    is_abandoned,
+    is_marked,
+    latest_id,
+    put_mark,
+    recent_runs,
+    run_ids,
+)
 
 
 def delete_old_runs(storage: Storage, output: str, keep: int, fatigue_runs: int = 0) -> list[str]:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from adaptdiv_spark.metrics.arms import OUTCOMES, POWER
+from adaptdiv_spark.experiments.comparison import OUTCOMES, POWER
 from adaptdiv_spark.report.page import Cell, Page, Section, Table, Tone, Verdict
 from adaptdiv_spark.report.wording import (
     FEWEST_USERS,

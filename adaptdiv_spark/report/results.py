@@ -6,12 +6,12 @@ import numpy as np
 
 from adaptdiv_spark import metrics
 from adaptdiv_spark.arrays import Array
-from adaptdiv_spark.config.tune import Tune
+from adaptdiv_spark.evaluation.outcome import Outcome
+from adaptdiv_spark.evaluation.settings import Tune
 from adaptdiv_spark.metrics.results import Results
 from adaptdiv_spark.report.charts import Chart, Series
 from adaptdiv_spark.report.page import Cell, Table
 from adaptdiv_spark.report.wording import Change, figure, heading, label, p_value
-from adaptdiv_spark.tuning.outcome import Outcome
 
 _LEADING = ("precision", "ndcg", "ild", "coverage", "gini_equity")
 _ITEMS_PLOTTED = 150

@@ -8,7 +8,7 @@ import numpy as np
 from adaptdiv_spark.arrays import Array
 from adaptdiv_spark.report.charts import Chart, Series
 from adaptdiv_spark.report.page import Section, Shares, Table
-from adaptdiv_spark.users.statistics import LogStatistics
+from adaptdiv_spark.users.profiles import LogStatistics
 
 QUADRANTS = ("no quadrant", "narrow, short", "varied, short", "narrow, long", "varied, long")
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from adaptdiv_spark import metrics
-from adaptdiv_spark.config.tune import Tune
+from adaptdiv_spark.evaluation.settings import Tune
 from adaptdiv_spark.metrics.results import Results
 from adaptdiv_spark.report.page import Tone, Verdict
 from adaptdiv_spark.report.results import change_of

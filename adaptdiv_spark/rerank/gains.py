@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from adaptdiv_spark.arrays import Array
+from adaptdiv_spark.candidates.pools import Pool
 from adaptdiv_spark.items.attributes import Attributes
 from adaptdiv_spark.kernel import step
-from adaptdiv_spark.rerank.pools import Pool
 from adaptdiv_spark.rerank.settings import SettingArrays
 from adaptdiv_spark.rerank.workspace import Workspace
 

@@ -7,6 +7,7 @@ exact: if one outside the window could have won, the list is begun again with a 
 import numpy as np
 
 from adaptdiv_spark.arrays import Array
+from adaptdiv_spark.candidates.pools import Pool
 from adaptdiv_spark.items.attributes import Attributes
 from adaptdiv_spark.kernel import kernel, step
 from adaptdiv_spark.rerank.gains import (
@@ -20,7 +21,6 @@ from adaptdiv_spark.rerank.gains import (
 )
 from adaptdiv_spark.rerank.lists import RESERVED, Lists
 from adaptdiv_spark.rerank.objectives import update_variety
-from adaptdiv_spark.rerank.pools import Pool
 from adaptdiv_spark.rerank.settings import SettingArrays
 from adaptdiv_spark.rerank.workspace import (
     WEIGHT_CLASSES,

@@ -8,12 +8,12 @@ from typing import Literal
 import numpy as np
 
 from adaptdiv_spark.arrays import Array
+from adaptdiv_spark.candidates.sources import PlacedModel, Source
 from adaptdiv_spark.items.attributes import Attributes
 from adaptdiv_spark.rerank.gains import ItemSide
-from adaptdiv_spark.rerank.reserves import NewItems, Reserve
-from adaptdiv_spark.rerank.rules import Blocked, Disliked, Rule
 from adaptdiv_spark.rerank.settings import Rerank
-from adaptdiv_spark.rerank.sources import PlacedModel, Source
+from adaptdiv_spark.rules.reserve import NewItems, Reserve
+from adaptdiv_spark.rules.rule import Blocked, Disliked, Rule
 from adaptdiv_spark.users.history import Users, decay
 from adaptdiv_spark.users.profiles import Population
 from adaptdiv_spark.users.rows import Rows

@@ -5,18 +5,18 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 
 from adaptdiv_spark.arrays import Array
+from adaptdiv_spark.candidates.pools import Pool
+from adaptdiv_spark.candidates.supply import Offer, Supply
 from adaptdiv_spark.hashing import mix
 from adaptdiv_spark.lazy import lazy
 from adaptdiv_spark.rerank import greedy
 from adaptdiv_spark.rerank.gains import UserSide
 from adaptdiv_spark.rerank.lists import MODEL, POPULAR, RESERVED, Lists
 from adaptdiv_spark.rerank.plan import Plan
-from adaptdiv_spark.rerank.pools import Pool
-from adaptdiv_spark.rerank.reserves import last_places, places_to_keep
 from adaptdiv_spark.rerank.settings import Rerank, SettingArrays
-from adaptdiv_spark.rerank.supply import Offer, Supply
-from adaptdiv_spark.rerank.user_batch import UserBatch
 from adaptdiv_spark.rerank.workspace import Workspace
+from adaptdiv_spark.rules.reserve import last_places, places_to_keep
+from adaptdiv_spark.rules.rule import UserBatch
 from adaptdiv_spark.users.profiles import entropies, profiles_of
 from adaptdiv_spark.users.rows import Rows
 

@@ -5,17 +5,18 @@ from typing import Any
 import numpy as np
 
 from adaptdiv_spark.arrays import Array
-from adaptdiv_spark.data.dataset import Dataset
-from adaptdiv_spark.data.inputs import read_inputs
-from adaptdiv_spark.data.job import Job
+from adaptdiv_spark.candidates import training
+from adaptdiv_spark.dataset.dataset import Dataset
+from adaptdiv_spark.dataset.inputs import read_inputs
+from adaptdiv_spark.dataset.job import Job
+from adaptdiv_spark.lists import arms
 from adaptdiv_spark.publishing import gates
+from adaptdiv_spark.publishing.nights import check_experiment, shown_lists
 from adaptdiv_spark.publishing.publish import check_destination
-from adaptdiv_spark.recommendation import arms, training
 from adaptdiv_spark.report.display import Displayed
 from adaptdiv_spark.report.page import Table, Verdict
 from adaptdiv_spark.users.history import Users
 from adaptdiv_spark.users.profiles import Histogram, profiles_of
-from adaptdiv_spark.workflows.earlier_runs import check_experiment, shown_lists
 
 _EXAMPLE_VALUES = 3
 

@@ -11,8 +11,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from adaptdiv_spark.arrays import places_of, starts_of
-from adaptdiv_spark.config.candidates import MAX_CANDIDATES, Candidates
-from adaptdiv_spark.data.job import Job
+from adaptdiv_spark.candidates.settings import MAX_CANDIDATES, Candidates
+from adaptdiv_spark.dataset.job import Job
 from adaptdiv_spark.engine.choosing import is_spark_frame
 from adaptdiv_spark.errors import InputError
 from adaptdiv_spark.workflows.run import recommend

@@ -5,9 +5,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from adaptdiv_spark.candidates import training
 from adaptdiv_spark.config import Config
-from adaptdiv_spark.data.job import Job
-from adaptdiv_spark.data.splitting import TrainingPart, read_split
+from adaptdiv_spark.dataset.job import Job
+from adaptdiv_spark.dataset.splitting import TrainingPart, read_split
 from adaptdiv_spark.errors import InputError
 from adaptdiv_spark.evaluation import model_search
 from adaptdiv_spark.evaluation.given_lists import check_lists, only_measuring
@@ -20,16 +21,15 @@ from adaptdiv_spark.evaluation.measuring import (
 )
 from adaptdiv_spark.evaluation.model_search import Variant
 from adaptdiv_spark.evaluation.reach import check_reach
+from adaptdiv_spark.exposure.solver import AFTER, BEFORE, check_cap
+from adaptdiv_spark.lists.planning import make_plan
 from adaptdiv_spark.metrics import find
 from adaptdiv_spark.metrics.results import Results
 from adaptdiv_spark.publishing.publish import check_writable
-from adaptdiv_spark.publishing.reports.measured import evaluation_overview, evaluation_report
-from adaptdiv_spark.recommendation import exposure, training
-from adaptdiv_spark.recommendation.exposure import AFTER, BEFORE
-from adaptdiv_spark.recommendation.planning import make_plan
-from adaptdiv_spark.recommendation.rules import check_rules
 from adaptdiv_spark.report.display import Displayed
+from adaptdiv_spark.report.measured import evaluation_overview, evaluation_report
 from adaptdiv_spark.report.page import Table, Verdict
+from adaptdiv_spark.rules.building import check_rules
 
 STAGES = ("candidates", "reranked")
 
@@ -108,7 +108,7 @@ def _of_models(job: Job) -> Evaluation:
     embeds = eild or any(variant.config.needs_embeddings for variant in everyone)
     dataset = read_split(job, keep_log=embeds or undecided)
     check_rules(dataset, config)
-    exposure.check_cap(dataset, config)
+    check_cap(dataset, config)
     for variant in everyone:
         training.check_limits(dataset, variant.config)
     check_reach(dataset)

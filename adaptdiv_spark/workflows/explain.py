@@ -6,26 +6,26 @@ from contextlib import suppress
 from datetime import datetime
 
 from adaptdiv_spark.config import load_config
-from adaptdiv_spark.config.tables import Table
-from adaptdiv_spark.data import saved_counts
-from adaptdiv_spark.data.dataset import Dataset
-from adaptdiv_spark.data.inputs import read_inputs, read_user, rows_of_user
-from adaptdiv_spark.data.job import Job
-from adaptdiv_spark.data.tables import open_table
+from adaptdiv_spark.dataset import saved_counts
+from adaptdiv_spark.dataset.dataset import Dataset
+from adaptdiv_spark.dataset.inputs import read_inputs, read_user, rows_of_user
+from adaptdiv_spark.dataset.job import Job
 from adaptdiv_spark.errors import InputError
+from adaptdiv_spark.exposure.solver import restored_settings
+from adaptdiv_spark.io import cells
+from adaptdiv_spark.io.opening import open_table
+from adaptdiv_spark.io.tables import Table
+from adaptdiv_spark.lists.arms import plans_of
+from adaptdiv_spark.lists.explanation import explanation_of
+from adaptdiv_spark.lists.making import PRICES
+from adaptdiv_spark.lists.planning import make_plan
 from adaptdiv_spark.publishing.models import load_model
+from adaptdiv_spark.publishing.nights import shown_lists
 from adaptdiv_spark.publishing.records import Run, read_if_there
 from adaptdiv_spark.publishing.runs import latest_run
-from adaptdiv_spark.reading import cells
-from adaptdiv_spark.recommendation.arms import plans_of
-from adaptdiv_spark.recommendation.explanation import explanation_of
-from adaptdiv_spark.recommendation.exposure import restored_settings
-from adaptdiv_spark.recommendation.lists import PRICES
-from adaptdiv_spark.recommendation.planning import make_plan
 from adaptdiv_spark.redaction import restored
 from adaptdiv_spark.report.explanation import Explanation
 from adaptdiv_spark.rerank.settings import SettingArrays
-from adaptdiv_spark.workflows.earlier_runs import shown_lists
 
 __all__ = ["Explanation", "explain"]
 

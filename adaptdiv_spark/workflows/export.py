@@ -9,13 +9,12 @@ from typing import Any
 import pyarrow.compute as pc
 
 from adaptdiv_spark.config import Config, load_config
-from adaptdiv_spark.data.catalogue import read_catalogue
-from adaptdiv_spark.data.job import Job
-from adaptdiv_spark.engine.arrow_storage import SCHEMES
-from adaptdiv_spark.engine.storage import Storage, scheme_of
+from adaptdiv_spark.dataset.catalogue import read_catalogue
+from adaptdiv_spark.dataset.job import Job
 from adaptdiv_spark.errors import InputError
-from adaptdiv_spark.publishing.export import Titles, export_run
-from adaptdiv_spark.publishing.export_formats import WRITERS
+from adaptdiv_spark.io.arrow_storage import SCHEMES
+from adaptdiv_spark.io.storage import Storage, scheme_of
+from adaptdiv_spark.publishing.export import WRITERS, Titles, export_run
 from adaptdiv_spark.publishing.runs import latest_run
 
 

@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from adaptdiv_spark.config.experiment import Experiment
-from adaptdiv_spark.data.dataset import Dataset
-from adaptdiv_spark.data.inputs import read_inputs
-from adaptdiv_spark.data.job import Job
+from adaptdiv_spark.dataset.dataset import Dataset
+from adaptdiv_spark.dataset.inputs import read_inputs
+from adaptdiv_spark.dataset.job import Job
 from adaptdiv_spark.errors import InputError
-from adaptdiv_spark.evaluation.activity import Periods, cut_at_start, sum_arms
 from adaptdiv_spark.evaluation.given_lists import only_measuring
+from adaptdiv_spark.experiments.activity import Periods, cut_at_start, sum_arms
+from adaptdiv_spark.experiments.settings import Experiment
 from adaptdiv_spark.publishing import runs
 from adaptdiv_spark.publishing.publish import check_writable
 from adaptdiv_spark.publishing.records import Run, whole_parts

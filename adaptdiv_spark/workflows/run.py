@@ -1,14 +1,14 @@
 """The main job: read, train, re-rank and publish, or some of those steps."""
 
-from adaptdiv_spark.data.dataset import Dataset
-from adaptdiv_spark.data.inputs import read_inputs
-from adaptdiv_spark.data.job import Job
+from adaptdiv_spark.candidates import training
+from adaptdiv_spark.dataset.dataset import Dataset
+from adaptdiv_spark.dataset.inputs import read_inputs
+from adaptdiv_spark.dataset.job import Job
 from adaptdiv_spark.errors import InputError
+from adaptdiv_spark.lists.making import Recommendations, serve
 from adaptdiv_spark.models.saving import TrainedModel
 from adaptdiv_spark.publishing.publish import publish
 from adaptdiv_spark.publishing.runs import Run
-from adaptdiv_spark.recommendation import training
-from adaptdiv_spark.recommendation.lists import Recommendations, serve
 from adaptdiv_spark.workflows.check import checked_dataset
 
 

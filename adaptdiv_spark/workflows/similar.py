@@ -1,14 +1,14 @@
 """Publishes a varied "you may also like" list for each item, apart from the users' lists."""
 
+from adaptdiv_spark.candidates import training
 from adaptdiv_spark.config import Config
-from adaptdiv_spark.config.rules import Fatigue
-from adaptdiv_spark.data.job import Job
+from adaptdiv_spark.dataset.job import Job
 from adaptdiv_spark.errors import InputError
+from adaptdiv_spark.lists.similar import similar_items, similar_table
 from adaptdiv_spark.models.saving import TrainedModel
 from adaptdiv_spark.publishing.publish import publish
 from adaptdiv_spark.publishing.records import Run
-from adaptdiv_spark.recommendation import training
-from adaptdiv_spark.recommendation.similar import similar_items, similar_table
+from adaptdiv_spark.rules.settings import Fatigue
 from adaptdiv_spark.workflows.check import checked_dataset
 
 

@@ -10,30 +10,38 @@ import tomlkit
 
 from adaptdiv_spark import metrics
 from adaptdiv_spark.arrays import Array
+from adaptdiv_spark.candidates import training
 from adaptdiv_spark.config import Config
-from adaptdiv_spark.data.job import Job
-from adaptdiv_spark.data.splitting import TrainingPart, read_split
+from adaptdiv_spark.dataset.job import Job
+from adaptdiv_spark.dataset.splitting import TrainingPart, read_split
 from adaptdiv_spark.errors import InputError
 from adaptdiv_spark.evaluation.measuring import Entry, Measurement, measure, metric_names
 from adaptdiv_spark.evaluation.model_choice import choose_model, spelt_out, variants_to_try
+from adaptdiv_spark.evaluation.outcome import Outcome
+from adaptdiv_spark.evaluation.picks import LEAST_GAIN, can_keep_budget
 from adaptdiv_spark.evaluation.reach import check_reach
 from adaptdiv_spark.evaluation.setting_scorer import SettingScorer
+from adaptdiv_spark.evaluation.setting_search import (
+    Setting,
+    budget_for,
+    exposures_of,
+    family_of,
+    grids_of,
+    search,
+    with_exposure,
+)
+from adaptdiv_spark.exposure.prices import stacked, with_prices
+from adaptdiv_spark.exposure.samples import PriceSample
+from adaptdiv_spark.exposure.solver import AFTER, check_cap, settle
+from adaptdiv_spark.lists.planning import make_plan
 from adaptdiv_spark.metrics.results import Results
 from adaptdiv_spark.publishing.publish import check_writable
-from adaptdiv_spark.publishing.reports.measured import tuning_overview, tuning_report
-from adaptdiv_spark.recommendation import exposure, training
-from adaptdiv_spark.recommendation.planning import make_plan
-from adaptdiv_spark.recommendation.rules import check_rules
-from adaptdiv_spark.recommendation.samples import PriceSample
 from adaptdiv_spark.report.display import Displayed
+from adaptdiv_spark.report.measured import tuning_overview, tuning_report
 from adaptdiv_spark.report.page import Table, Verdict
-from adaptdiv_spark.rerank.exposure import stacked, with_prices
 from adaptdiv_spark.rerank.reranker import Plan
 from adaptdiv_spark.rerank.settings import SettingArrays
-from adaptdiv_spark.tuning.grid import exposures_of, family_of, grids_of
-from adaptdiv_spark.tuning.outcome import Outcome
-from adaptdiv_spark.tuning.picks import LEAST_GAIN, can_keep_budget
-from adaptdiv_spark.tuning.search import Setting, budget_for, search, with_exposure
+from adaptdiv_spark.rules.building import check_rules
 from adaptdiv_spark.workflows.evaluate import wants_eild, write_results
 
 
@@ -65,7 +73,7 @@ def tune(job: Job, nightly: Config | None = None) -> Tuning:
     dataset = read_split(job, keep_log=True, cold=False)
     check_reach(dataset)
     check_rules(dataset, config)
-    exposure.check_cap(dataset, config)
+    check_cap(dataset, config)
     for variant in variants:
         training.check_limits(dataset, variant.config)
 
@@ -133,9 +141,9 @@ def confirm(
         entry = Entry(plan, stacked([settings, *beside]), ["candidates", *picks])
         measured = measure(dataset, [entry], names, pairs)
         sums = measured.results.sums
-        return measured, sums.exposure[:2, : dataset.items], sums.lists[exposure.AFTER]
+        return measured, sums.exposure[:2, : dataset.items], sums.lists[AFTER]
 
-    return exposure.settle(dataset, plan, with_setting(dataset.job.config, first), make)[1]
+    return settle(dataset, plan, with_setting(dataset.job.config, first), make)[1]
 
 
 def with_setting(config: Config, setting: Setting) -> Config:

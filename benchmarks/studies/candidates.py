@@ -9,12 +9,12 @@ import tempfile
 import numpy as np
 import pandas as pd
 
+from adaptdiv_spark.candidates import training
 from adaptdiv_spark.config import load_config
-from adaptdiv_spark.data.job import Job
-from adaptdiv_spark.data.splitting import read_split
+from adaptdiv_spark.dataset.job import Job
+from adaptdiv_spark.dataset.splitting import read_split
 from adaptdiv_spark.evaluation.measuring import Entry, measure
-from adaptdiv_spark.recommendation import training
-from adaptdiv_spark.recommendation.planning import make_plan
+from adaptdiv_spark.lists.planning import make_plan
 from adaptdiv_spark.rerank.settings import SettingArrays
 from benchmarks.real_logs import LOGS
 from benchmarks.studies.frame import parser_for, print_markdown

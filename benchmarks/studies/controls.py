@@ -7,10 +7,10 @@ and the most diverse one within 1% of the precision.
 from dataclasses import replace
 from pathlib import Path
 
-from adaptdiv_spark.recommendation import training
-from adaptdiv_spark.recommendation.planning import make_plan
-from adaptdiv_spark.rerank.exposure import Exposure
-from adaptdiv_spark.tuning.outcome import keys_of
+from adaptdiv_spark.candidates import training
+from adaptdiv_spark.evaluation.outcome import keys_of
+from adaptdiv_spark.exposure.prices import Exposure
+from adaptdiv_spark.lists.planning import make_plan
 from adaptdiv_spark.workflows.tune import confirm, explore
 from benchmarks.studies.curves import REDUNDANCY_LEFT, Curves, plot
 from benchmarks.studies.di_noia import GRIDS, chosen_candidates

@@ -6,10 +6,10 @@ from matplotlib.figure import Figure
 
 from adaptdiv_spark.evaluation.given_lists import as_lists
 from adaptdiv_spark.evaluation.measuring import relevant_of
+from adaptdiv_spark.exposure.prices import Exposure, with_prices
+from adaptdiv_spark.exposure.samples import PriceSample
+from adaptdiv_spark.lists.planning import served_users, user_batch_of
 from adaptdiv_spark.metrics.aggregate import gini_equity
-from adaptdiv_spark.recommendation.planning import served_users, user_batch_of
-from adaptdiv_spark.recommendation.samples import PriceSample
-from adaptdiv_spark.rerank.exposure import Exposure, with_prices
 from adaptdiv_spark.rerank.reranker import Reranker, UserBatch
 from adaptdiv_spark.rerank.settings import Rerank, SettingArrays
 from adaptdiv_spark.users.rows import Rows

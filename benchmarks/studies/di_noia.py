@@ -5,11 +5,11 @@ Everything is picked on the validation part, and reported on the test part.
 
 import numpy as np
 
-from adaptdiv_spark.data.splitting import read_split
+from adaptdiv_spark.candidates import training
+from adaptdiv_spark.dataset.splitting import read_split
 from adaptdiv_spark.evaluation import model_search
 from adaptdiv_spark.evaluation.measuring import Entry, measure
-from adaptdiv_spark.recommendation import training
-from adaptdiv_spark.recommendation.planning import make_plan
+from adaptdiv_spark.lists.planning import make_plan
 from adaptdiv_spark.report.wording import described, p_value
 from adaptdiv_spark.rerank.settings import SettingArrays
 from adaptdiv_spark.workflows.tune import confirm, explore

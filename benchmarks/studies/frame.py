@@ -9,7 +9,7 @@ from pathlib import Path
 import psutil
 
 from adaptdiv_spark.config import load_config
-from adaptdiv_spark.data.job import Job
+from adaptdiv_spark.dataset.job import Job
 
 CONF = Path(__file__).parents[2] / "conf"
 

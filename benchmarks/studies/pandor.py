@@ -11,11 +11,11 @@ from pathlib import Path
 
 import pyarrow.csv
 
-from adaptdiv_spark.data.splitting import read_split
+from adaptdiv_spark.candidates import training
+from adaptdiv_spark.dataset.splitting import read_split
 from adaptdiv_spark.evaluation import model_search
 from adaptdiv_spark.evaluation.measuring import Entry, measure
-from adaptdiv_spark.recommendation import training
-from adaptdiv_spark.recommendation.planning import make_plan
+from adaptdiv_spark.lists.planning import make_plan
 from adaptdiv_spark.report.page import number
 from adaptdiv_spark.report.wording import described
 from adaptdiv_spark.rerank.settings import SettingArrays

@@ -1,10 +1,10 @@
 """What each sign of each diversity term does to MAP and EILD on MovieLens 1M. Nothing is picked."""
 
-from adaptdiv_spark.data.splitting import read_split
+from adaptdiv_spark.candidates import training
+from adaptdiv_spark.dataset.splitting import read_split
 from adaptdiv_spark.evaluation import model_search
 from adaptdiv_spark.evaluation.measuring import Entry, measure
-from adaptdiv_spark.recommendation import training
-from adaptdiv_spark.recommendation.planning import make_plan
+from adaptdiv_spark.lists.planning import make_plan
 from adaptdiv_spark.report.wording import described
 from adaptdiv_spark.rerank.settings import SettingArrays
 from benchmarks.studies.frame import job_of, parser_for, print_markdown

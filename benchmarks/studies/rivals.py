@@ -15,11 +15,11 @@ from implicit.nearest_neighbours import BM25Recommender, CosineRecommender
 from scipy import linalg, sparse
 
 from adaptdiv_spark.config import load_config
-from adaptdiv_spark.data.dataset import users_of
-from adaptdiv_spark.data.job import Job
-from adaptdiv_spark.data.splitting import read_split
+from adaptdiv_spark.dataset.dataset import users_of
+from adaptdiv_spark.dataset.job import Job
+from adaptdiv_spark.dataset.splitting import read_split
 from adaptdiv_spark.evaluation.measuring import relevant_of
-from adaptdiv_spark.recommendation.planning import served_users
+from adaptdiv_spark.lists.planning import served_users
 from adaptdiv_spark.users.rows import Rows
 
 LENGTH = 10

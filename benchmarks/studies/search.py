@@ -6,13 +6,12 @@ the search then looks its settings up, under several seeds.
 
 import numpy as np
 
-from adaptdiv_spark.data.splitting import read_split
+from adaptdiv_spark.candidates import training
+from adaptdiv_spark.dataset.splitting import read_split
+from adaptdiv_spark.evaluation.picks import hypervolume
 from adaptdiv_spark.evaluation.setting_scorer import SettingScorer
-from adaptdiv_spark.recommendation import training
-from adaptdiv_spark.recommendation.planning import make_plan
-from adaptdiv_spark.tuning.frontier import hypervolume
-from adaptdiv_spark.tuning.grid import grids_of
-from adaptdiv_spark.tuning.search import search
+from adaptdiv_spark.evaluation.setting_search import grids_of, search
+from adaptdiv_spark.lists.planning import make_plan
 from benchmarks.studies.frame import job_of, movielens_config, parser_for, print_markdown
 
 SEEDS = 5

@@ -9,10 +9,9 @@ from hypothesis import strategies as st
 from threadpoolctl import threadpool_info
 
 from adaptdiv_spark import InputError
-from adaptdiv_spark.data.counts import ItemTotals
+from adaptdiv_spark.dataset.counts import ItemTotals
 from adaptdiv_spark.engine.choosing import start_engine
-from adaptdiv_spark.engine.interface import Feed
-from adaptdiv_spark.engine.summing import tree_sum
+from adaptdiv_spark.engine.interface import Feed, tree_sum
 from adaptdiv_spark.users.grouping import ROWS_A_BLOCK, Part, block_count
 from adaptdiv_spark.users.rows import Rows
 

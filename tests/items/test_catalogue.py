@@ -5,8 +5,8 @@ import pyarrow as pa
 import pytest
 
 from adaptdiv_spark import api
-from adaptdiv_spark.data.catalogue import read_catalogue
-from adaptdiv_spark.data.job import Job
+from adaptdiv_spark.dataset.catalogue import read_catalogue
+from adaptdiv_spark.dataset.job import Job
 from adaptdiv_spark.errors import InputError
 from tests.shop import published, record_of
 

@@ -10,10 +10,10 @@ import pyarrow as pa
 import pytest
 import sqlglot
 
-from adaptdiv_spark.data.job import Job
+from adaptdiv_spark.dataset.job import Job
 from adaptdiv_spark.errors import InputError
-from adaptdiv_spark.reading import sql_subset
-from adaptdiv_spark.reading.expressions import evaluate, needs_spark
+from adaptdiv_spark.io import sql_subset
+from adaptdiv_spark.io.expressions import evaluate, needs_spark
 
 DAYS = [datetime.date(2024, 1, 1), datetime.date(2024, 2, 29), datetime.date(1999, 12, 31)]
 CELLS = {

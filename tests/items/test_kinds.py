@@ -7,10 +7,11 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from adaptdiv_spark.config.attributes import AttributeSource
 from adaptdiv_spark.errors import InputError
-from adaptdiv_spark.items import kinds, reduction
-from adaptdiv_spark.reading import attribute_values as read
+from adaptdiv_spark.items import clusters as reduction
+from adaptdiv_spark.items import columns as read
+from adaptdiv_spark.items import kinds
+from adaptdiv_spark.items.columns import AttributeSource
 
 WHERE = ("The column", "items")
 

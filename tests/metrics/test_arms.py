@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from adaptdiv_spark.config.experiment import Experiment
-from adaptdiv_spark.engine.summing import add
-from adaptdiv_spark.metrics.arms import OUTCOMES, Activity, ArmSums
+from adaptdiv_spark.engine.interface import add
+from adaptdiv_spark.experiments.comparison import OUTCOMES, Activity, ArmSums
+from adaptdiv_spark.experiments.settings import Experiment
 
 SHARES = {"control": 0.5, "varied": 0.5}
 

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from adaptdiv_spark.engine.summing import add
-from adaptdiv_spark.metrics.inference import Moments, Paired
+from adaptdiv_spark.engine.interface import add
+from adaptdiv_spark.metrics.results import Moments, Paired
 
 
 def in_two_blocks(kind, values):

@@ -9,16 +9,18 @@ import pytest
 from adaptdiv_spark.errors import InputError
 from adaptdiv_spark.models import Trainers
 from adaptdiv_spark.models.one_machine import OneMachineTrainer
-from adaptdiv_spark.testing.in_memory import (
+from adaptdiv_spark.testing.model_contract import (
     COLD,
     ITEMS,
     InMemory,
+    ModelContract,
+    PersonalModelContract,
     click_data,
     clicks,
+    scores_of,
     taste_of,
     users_of,
 )
-from adaptdiv_spark.testing.model_contract import ModelContract, PersonalModelContract, scores_of
 from adaptdiv_spark.users.history import Users
 
 TRAINERS = dict(Trainers())

@@ -8,15 +8,22 @@ from scipy.optimize import approx_fprime
 from scipy.spatial.distance import cdist
 from sklearn.linear_model import Ridge
 
-from adaptdiv_spark.models import pairwise
 from adaptdiv_spark.models.als import Als
-from adaptdiv_spark.models.bpr_slim import BprSlim
-from adaptdiv_spark.models.draws import draw_pairs
 from adaptdiv_spark.models.ease import Ease
-from adaptdiv_spark.models.factorization_machines import Fm, LightFm
-from adaptdiv_spark.models.item_knn import ItemKnn
-from adaptdiv_spark.models.user_vectors import UserVectorModel
-from adaptdiv_spark.testing.in_memory import COLD, ITEMS, InMemory, click_data, clicks, users_of
+from adaptdiv_spark.models.feedback import draw_pairs
+from adaptdiv_spark.models.papers import pairwise
+from adaptdiv_spark.models.papers.bpr_slim import BprSlim
+from adaptdiv_spark.models.papers.factorization_machines import Fm, LightFm
+from adaptdiv_spark.models.papers.item_knn import ItemKnn
+from adaptdiv_spark.models.papers.user_vectors import UserVectorModel
+from adaptdiv_spark.testing.model_contract import (
+    COLD,
+    ITEMS,
+    InMemory,
+    click_data,
+    clicks,
+    users_of,
+)
 
 WEIGHTS, SHOWN = clicks()
 LIKES = (WEIGHTS > 0).astype(float)

@@ -6,16 +6,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import sparse
 
+from adaptdiv_spark.candidates.sources import PlacedModel
 from adaptdiv_spark.models import graph, links
 from adaptdiv_spark.models.blend import Blend
-from adaptdiv_spark.models.graph import Graph
+from adaptdiv_spark.models.graph import Graph, LogShape
 from adaptdiv_spark.models.links import Links
-from adaptdiv_spark.models.log_shape import LogShape
 from adaptdiv_spark.models.pair_counts import Pairing, count_pairs
 from adaptdiv_spark.models.recency import Timeline
-from adaptdiv_spark.rerank.sources import PlacedModel
-from adaptdiv_spark.testing.in_memory import InMemory, click_data, users_of
-from adaptdiv_spark.testing.model_contract import scores_of
+from adaptdiv_spark.testing.model_contract import InMemory, click_data, scores_of, users_of
 
 
 def dense(found, columns):

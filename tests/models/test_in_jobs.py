@@ -14,8 +14,7 @@ from adaptdiv_spark.config import load_config
 from adaptdiv_spark.errors import InputError
 from adaptdiv_spark.models import Trainers
 from adaptdiv_spark.models.saving import TrainedModel, read_model, write_model
-from adaptdiv_spark.testing.in_memory import ITEMS, click_data
-from adaptdiv_spark.testing.model_contract import ModelContract
+from adaptdiv_spark.testing.model_contract import ITEMS, ModelContract, click_data
 from tests.shop import published, record_of, shop_tables, write_config, write_shop
 
 OWN = "own_model:Rarity"

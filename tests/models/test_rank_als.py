@@ -7,9 +7,8 @@ import pytest
 from pydantic import ValidationError
 from scipy.optimize import approx_fprime
 
-from adaptdiv_spark.models.diversity_terms import DistanceForm
-from adaptdiv_spark.models.rank_als import RankAls
-from adaptdiv_spark.testing.in_memory import InMemory, unit_vectors, users_of
+from adaptdiv_spark.models.papers.rank_als import DistanceForm, RankAls
+from adaptdiv_spark.testing.model_contract import InMemory, unit_vectors, users_of
 
 USERS, ITEMS, FACTORS = 20, 9, 3
 WEIGHTS = np.random.default_rng(0).choice([0, 0, 0, 1, 3], (USERS, ITEMS))

@@ -9,10 +9,10 @@ from scipy.optimize import approx_fprime
 from scipy.special import expit
 from scipy.stats import entropy
 
-from adaptdiv_spark.models import recnet, recnet_training
-from adaptdiv_spark.models.recnet import RecNet, RecNetModel
-from adaptdiv_spark.models.recnet_training import EPSILON, Network, Objective
-from adaptdiv_spark.testing.in_memory import click_data
+from adaptdiv_spark.models.papers import recnet, recnet_training
+from adaptdiv_spark.models.papers.recnet import RecNet, RecNetModel
+from adaptdiv_spark.models.papers.recnet_training import EPSILON, Network, Objective
+from adaptdiv_spark.testing.model_contract import click_data
 
 RANDOM = np.random.default_rng(0)
 NETWORK = Network(

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from adaptdiv_spark import api, load_config
-from adaptdiv_spark.data.job import Job, new_id
+from adaptdiv_spark.dataset.job import Job, new_id
 from adaptdiv_spark.publishing.publish import publish
 from tests.shop import write_shop
 

@@ -8,10 +8,9 @@ import pyarrow.parquet as pq
 import pytest
 
 from adaptdiv_spark import InputError, api, export
-from adaptdiv_spark.engine.arrow_storage import ArrowStorage
+from adaptdiv_spark.io.arrow_storage import ArrowStorage, whole_file
+from adaptdiv_spark.io.listing import data_files
 from adaptdiv_spark.publishing import export as exporting
-from adaptdiv_spark.publishing.whole_file import whole_file
-from adaptdiv_spark.reading.listing import data_files
 from tests.engine.test_storage import s3  # noqa: F401
 from tests.operations.test_runs import PART, add_run
 from tests.shop import published, shop_tables, write_config, write_shop

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from adaptdiv_spark import GateError, InputError, check, rollback, run
-from adaptdiv_spark.publishing import list_change
+from adaptdiv_spark.publishing import gates as list_change
 from tests.shop import latest_run, published, write_config, write_shop
 
 

@@ -7,10 +7,11 @@ from datetime import UTC, datetime
 import pytest
 
 from adaptdiv_spark import AdaptdivError, InputError, rollback
-from adaptdiv_spark.data.job import new_id
-from adaptdiv_spark.engine.arrow_storage import ArrowStorage
-from adaptdiv_spark.publishing import marks, runs
+from adaptdiv_spark.dataset.job import new_id
+from adaptdiv_spark.io.arrow_storage import ArrowStorage
+from adaptdiv_spark.publishing import runs
 from adaptdiv_spark.publishing.retention import delete_old_runs
+from adaptdiv_spark.publishing.runs import put_mark
 from tests.shop import latest_run
 
 PART = "recommendations/part-00000.parquet"
@@ -165,7 +166,7 @@ def test_what_a_killed_clean_up_left_is_never_served_and_goes_next_time(tmp_path
     half, marked, present = add_line(tmp_path, [{}] * 3)
     storage, config = ArrowStorage(), {"interactions": {}, "output": {"path": str(tmp_path)}}
     for name in (half, marked):
-        marks.put_mark(storage, str(tmp_path), "deleting", name)
+        put_mark(storage, str(tmp_path), "deleting", name)
     (tmp_path / "runs" / half / "run.json").unlink()
     (tmp_path / f"_restoring_{marked}_20200101T000000-0").touch()
 

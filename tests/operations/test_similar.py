@@ -7,8 +7,8 @@ import pytest
 from scipy import sparse
 
 from adaptdiv_spark import GateError, InputError, api, rollback, similar
+from adaptdiv_spark.candidates import lookalikes
 from adaptdiv_spark.items.attributes import Attribute, lay_out
-from adaptdiv_spark.rerank import lookalikes
 from adaptdiv_spark.users.rows import Rows
 from tests.operations.test_export import read
 from tests.shop import latest_run, write_config, write_shop

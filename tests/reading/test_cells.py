@@ -3,7 +3,7 @@ import pyarrow as pa
 import pytest
 
 from adaptdiv_spark import InputError
-from adaptdiv_spark.reading.cells import numbers
+from adaptdiv_spark.io.cells import numbers
 
 
 @pytest.mark.parametrize(

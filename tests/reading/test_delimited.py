@@ -7,9 +7,9 @@ import random
 import pytest
 
 from adaptdiv_spark import InputError
-from adaptdiv_spark.config.tables import PairTable
-from adaptdiv_spark.reading.delimited import find_layout, parse
-from adaptdiv_spark.reading.tally import Tally
+from adaptdiv_spark.io.delimited import find_layout, parse
+from adaptdiv_spark.io.tables import PairTable
+from adaptdiv_spark.io.tally import Tally
 
 HEADER = ["user", "item", "note"]
 

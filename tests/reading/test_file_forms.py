@@ -10,13 +10,13 @@ import pyarrow as pa
 import pytest
 
 from adaptdiv_spark import InputError, check, load_config
-from adaptdiv_spark.config.tables import Table
-from adaptdiv_spark.data.catalogue import read_catalogue
-from adaptdiv_spark.data.inputs import read_inputs
-from adaptdiv_spark.data.job import Job
-from adaptdiv_spark.engine.arrow_storage import ArrowStorage
+from adaptdiv_spark.dataset.catalogue import read_catalogue
+from adaptdiv_spark.dataset.inputs import read_inputs
+from adaptdiv_spark.dataset.job import Job
 from adaptdiv_spark.engine.spark.session import is_connect
-from adaptdiv_spark.reading import file_scan, hadoop_files
+from adaptdiv_spark.io import file_scan, hadoop_files
+from adaptdiv_spark.io.arrow_storage import ArrowStorage
+from adaptdiv_spark.io.tables import Table
 from tests.reading.conftest import write
 
 HEADER = ["user", "item", "stars", "at"]

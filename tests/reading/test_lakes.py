@@ -7,7 +7,7 @@ import pyarrow as pa
 import pytest
 
 from adaptdiv_spark import load_config
-from adaptdiv_spark.data.job import Job
+from adaptdiv_spark.dataset.job import Job
 from tests.reading.conftest import assert_stops, write
 
 deltalake = pytest.importorskip("deltalake")

@@ -4,7 +4,7 @@ import pyarrow as pa
 import pytest
 
 from adaptdiv_spark import recommend
-from adaptdiv_spark.reading.spellings import respelt
+from adaptdiv_spark.io.tally import respelt
 from tests.reading.conftest import assert_stops
 
 LOG = "user,item 1,10 2,10 2,11 3,11 3,12 4,12 4,11"

@@ -7,9 +7,9 @@ import pyarrow as pa
 import pytest
 from pydantic import ValidationError
 
-from adaptdiv_spark.config.tables import CandidateTable, Interactions
-from adaptdiv_spark.reading.records import LogReader, Reader
-from adaptdiv_spark.reading.tally import Tally
+from adaptdiv_spark.io.records import LogReader, Reader
+from adaptdiv_spark.io.tables import CandidateTable, Interactions
+from adaptdiv_spark.io.tally import Tally
 from tests.reading.conftest import write
 
 ALWAYS = (-np.inf, np.inf)

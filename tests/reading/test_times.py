@@ -5,7 +5,7 @@ import pyarrow as pa
 import pytest
 
 from adaptdiv_spark import InputError
-from adaptdiv_spark.reading import times
+from adaptdiv_spark.io import times
 
 
 def seconds(cells, time_format=None, kind=None):

@@ -4,18 +4,18 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse
 
-from adaptdiv_spark.models.als import Als
-from adaptdiv_spark.models.baselines import RandomModel
-from adaptdiv_spark.models.blend import BlendModel
-from adaptdiv_spark.models.graph import GraphModel
-from adaptdiv_spark.rerank.pools import Pool, best_of_rows, best_of_scores
-from adaptdiv_spark.rerank.sources import (
+from adaptdiv_spark.candidates.pools import Pool, best_of_rows, best_of_scores
+from adaptdiv_spark.candidates.sources import (
     ITEMS_AT_ONCE,
     ModelSource,
     PlacedModel,
     PopularSource,
     RowSource,
 )
+from adaptdiv_spark.models.als import Als
+from adaptdiv_spark.models.baselines import RandomModel
+from adaptdiv_spark.models.blend import BlendModel
+from adaptdiv_spark.models.graph import GraphModel
 from adaptdiv_spark.users.history import Users
 from adaptdiv_spark.users.rows import Rows
 from tests.world import rows_of

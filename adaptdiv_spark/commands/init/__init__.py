@@ -3,8 +3,8 @@
 from argparse import Namespace
 from pathlib import Path
 
-from adaptdiv_spark.commands.printing import say
 from adaptdiv_spark.errors import InputError
+from adaptdiv_spark.report.console import say
 
 
 def main(options: Namespace) -> None:

@@ -16,9 +16,9 @@ from adaptdiv_spark.commands.init import names
 from adaptdiv_spark.commands.init.keys import Key
 from adaptdiv_spark.commands.init.sampling import Sample
 from adaptdiv_spark.errors import InputError
-from adaptdiv_spark.reading import cells, times
-from adaptdiv_spark.reading.columns import folded
-from adaptdiv_spark.reading.spellings import PLACEHOLDERS
+from adaptdiv_spark.io import cells, times
+from adaptdiv_spark.io.cells import folded
+from adaptdiv_spark.io.tally import PLACEHOLDERS
 
 _NULLS = {"null", "NULL", "\\N"}
 _MOST_KINDS_OF_EVENT = 30

@@ -11,17 +11,17 @@ import pyarrow as pa
 from adaptdiv_spark.commands.init import names
 from adaptdiv_spark.commands.init.keys import Key, values_of
 from adaptdiv_spark.config import load_config
-from adaptdiv_spark.config.tables import Table
-from adaptdiv_spark.data.job import Job
-from adaptdiv_spark.data.tables import OpenTable, open_table
+from adaptdiv_spark.dataset.job import Job
 from adaptdiv_spark.engine.interface import Engine
 from adaptdiv_spark.errors import InputError
-from adaptdiv_spark.reading.columns import folded
-from adaptdiv_spark.reading.delimited import SEPARATORS, cells_of
-from adaptdiv_spark.reading.file_scan import FileScan
-from adaptdiv_spark.reading.formats import TextFormat, head_of, opened
-from adaptdiv_spark.reading.scans import gathered
-from adaptdiv_spark.reading.tally import Tally
+from adaptdiv_spark.io.cells import folded
+from adaptdiv_spark.io.delimited import SEPARATORS, cells_of
+from adaptdiv_spark.io.file_scan import FileScan
+from adaptdiv_spark.io.formats import TextFormat, head_of, opened
+from adaptdiv_spark.io.opening import OpenTable, open_table
+from adaptdiv_spark.io.scans import gathered
+from adaptdiv_spark.io.tables import Table
+from adaptdiv_spark.io.tally import Tally
 
 _ROWS = 100_000
 _LINES = 30

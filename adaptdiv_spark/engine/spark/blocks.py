@@ -13,9 +13,16 @@ from typing import TYPE_CHECKING, Any, Self
 import pyarrow as pa
 from pyspark.sql import DataFrame
 
-from adaptdiv_spark.engine.interface import Batches, Blocks, BlockType, Derived, Shared, with_fields
+from adaptdiv_spark.engine.interface import (
+    Batches,
+    Blocks,
+    BlockType,
+    Derived,
+    Shared,
+    tree_sum,
+    with_fields,
+)
 from adaptdiv_spark.engine.spark.tasks import blob_row, blob_rows, blob_schema, task
-from adaptdiv_spark.engine.summing import tree_sum
 
 if TYPE_CHECKING:
     from adaptdiv_spark.engine.spark.engine import SparkEngine

@@ -21,7 +21,6 @@ from pyspark import cloudpickle
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
-from adaptdiv_spark.engine.arrow_storage import ArrowStorage
 from adaptdiv_spark.engine.interface import Batches, Blocks, BlockTable, BlockType, Engine, Feed
 from adaptdiv_spark.engine.spark import preflight
 from adaptdiv_spark.engine.spark.blocks import Numbered, SparkBlocks, field_names
@@ -32,8 +31,9 @@ from adaptdiv_spark.engine.spark.remote_storage import RemoteStorage
 from adaptdiv_spark.engine.spark.scratch import Stored, size_of
 from adaptdiv_spark.engine.spark.session import is_connect, on_one_machine
 from adaptdiv_spark.engine.spark.tasks import binary, blob_row, blob_rows, blob_schema, task
-from adaptdiv_spark.engine.storage import Storage
 from adaptdiv_spark.errors import AdaptdivError
+from adaptdiv_spark.io.arrow_storage import ArrowStorage
+from adaptdiv_spark.io.storage import Storage
 
 _MOST_BLOCKS_A_TASK = 16
 _MOST_BYTES_IN_A_REQUEST = 2**25 + 2**20

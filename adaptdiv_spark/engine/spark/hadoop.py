@@ -13,10 +13,10 @@ from typing import Any, TypeVar, cast
 
 from pyspark.sql import SparkSession
 
-from adaptdiv_spark.engine.arrow_storage import SCHEMES, ArrowStorage
 from adaptdiv_spark.engine.spark.failures import SPARK_ERRORS, cause_of
-from adaptdiv_spark.engine.storage import Bytes, Entry, Storage, scheme_of
 from adaptdiv_spark.errors import AdaptdivError, InputError
+from adaptdiv_spark.io.arrow_storage import SCHEMES, ArrowStorage
+from adaptdiv_spark.io.storage import Bytes, Entry, Storage, scheme_of
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 

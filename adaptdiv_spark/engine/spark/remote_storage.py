@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from typing import Any
 
-from adaptdiv_spark.engine.arrow_storage import ArrowStorage
 from adaptdiv_spark.engine.interface import Feed
-from adaptdiv_spark.engine.storage import Bytes, Entry, Result, Storage
+from adaptdiv_spark.io.arrow_storage import ArrowStorage
+from adaptdiv_spark.io.storage import Bytes, Entry, Result, Storage
 
 _BYTES_A_CALL = 2**25
 """A request to the server holds at most 128 MB."""

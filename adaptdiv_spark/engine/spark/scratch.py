@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 
 from pyspark import cloudpickle
 
-from adaptdiv_spark.engine.arrow_storage import ArrowStorage
-from adaptdiv_spark.engine.storage import Storage
 from adaptdiv_spark.errors import AdaptdivError
+from adaptdiv_spark.io.arrow_storage import ArrowStorage
+from adaptdiv_spark.io.storage import Storage
 
 _ALIGNMENT = 64
 _SMALLEST_FILED_BYTES = 2**10

@@ -1,0 +1,174 @@
+"""The pools that a batch's lists are picked from: which source, for whom, without which items."""
+
+from collections.abc import Iterator
+from functools import reduce
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from adaptdiv_spark.arrays import Array
+from adaptdiv_spark.candidates.pools import Pool
+from adaptdiv_spark.candidates.sources import (
+    ITEMS_AT_ONCE,
+    ModelSource,
+    PopularSource,
+    RowSource,
+    Source,
+)
+from adaptdiv_spark.hashing import mix, uniform
+from adaptdiv_spark.lazy import lazy
+from adaptdiv_spark.rerank.plan import Plan
+from adaptdiv_spark.rules.reserve import NewItemSource
+from adaptdiv_spark.rules.rule import Rule, UserBatch
+from adaptdiv_spark.users.rows import Rows
+
+_SCORES_AT_ONCE = 2**21
+_MASK_BYTES = 2**24
+
+
+class Offer(NamedTuple):
+    """A source, and the terms on which it is asked. A user's offers are tried in order."""
+
+    source: Source
+    serves: Array
+    """(users,) bool."""
+    depth: int
+    among: Array | None = None
+    """(items,) bool: the only items to offer."""
+    at_once: int = 1024
+    """The most users in a pool."""
+
+
+class Supply:
+    """Every pool is cut after the bars: the user's history, and those of the rules."""
+
+    def __init__(self, plan: Plan, batch: UserBatch, profiles: Rows) -> None:
+        self._plan, self._batch, self._profiles = plan, batch, profiles
+        self._items = len(plan.eligible)
+        self._masks: dict[int, Array] = {}
+
+    @lazy
+    def main(self) -> list[Offer]:
+        """The candidates, then popular fill."""
+        plan, users = self._plan, self._batch.users
+        only = users.history if plan.only_history else None
+        first: Source
+        if plan.model is None:
+            first = RowSource(self._batch.candidates or Rows.empty(len(users.keys)), plan.eligible)
+        else:
+            first = ModelSource(plan.model, plan.decayed(users), plan.eligible, only)
+        popular: Source = (
+            RowSource(only.with_values(plan.popularity[only.items]), plan.eligible)
+            if only
+            else PopularSource(plan.popular_items, plan.popularity, len(users.keys))
+        )
+        at_once = min(_SCORES_AT_ONCE // min(self._items, ITEMS_AT_ONCE), 1024)
+        sources = [first, *([plan.fallback(self._profiles)] if plan.fallback else []), popular]
+        sources = sources if plan.rerank.fill == "popular" else sources[:-1]
+        return [Offer(one, one.serves, plan.depth, None, at_once) for one in sources]
+
+    @lazy
+    def reserved(self) -> list[list[Offer]]:
+        """Each reserve's offers. Its new items come first for their share of the users."""
+        plan, found = self._plan, []
+        for number, (reserve, new) in enumerate(zip(plan.reserves, plan.new_items, strict=True)):
+            members, known = int(reserve.members.sum()), reserve.members.copy()
+            known[new.items] = False
+            depth = max(min(-(-plan.depth * reserve.least // plan.rerank.count), members), 1)
+            at_once = int(np.clip(_SCORES_AT_ONCE // max(members, 1), 16, 8192))
+            # Somebody else's candidates can have a score for an item with no history.
+            masks = (known if plan.model else reserve.members, *[known] * (len(self.main) - 1))
+            offers = [
+                offer._replace(depth=depth, among=among, at_once=max(at_once, offer.at_once))
+                for offer, among in zip(self.main, masks, strict=True)
+                if among.any()
+            ]
+            if len(new.items):
+                keys = mix(mix(self._batch.users.keys, plan.seed), number + 1)
+                drawn = uniform(keys, 0) < len(new.items) / members
+                source = NewItemSource(new, self._profiles, keys)
+                first, last = (Offer(source, who, depth, None, at_once) for who in (drawn, ~drawn))
+                offers = [first, *offers, last]
+            found.append(offers)
+        return found
+
+    def first_pools(self, offers: list[Offer], waiting: Array) -> Iterator[Pool]:
+        """One pool for each of the users that `waiting` marks, from their first offer."""
+        for offer in offers:
+            for users in self._batches(offer, waiting & offer.serves):
+                yield self._pool(offer, users, self._barred.take(users))
+            waiting = waiting & ~offer.serves
+
+    def further_pools(
+        self, offer: Offer, short: Array, lists: Array, capped: bool
+    ) -> Iterator[Pool]:
+        """Pools that hold only items which these users' (users, length) lists can still take."""
+        plan = self._plan
+        for users in self._batches(offer, short):
+            barred = Rows.of_padded(lists[users]).pattern(self._items)
+            if capped and plan.item_side.caps.any():
+                caps = np.repeat(plan.item_side.caps, np.diff(plan.attributes.first_values))
+                full = barred @ self._holds
+                full.data = (full.data == caps[full.indices]).astype(np.float32)
+                full.eliminate_zeros()
+                barred += full @ self._holds.T
+            barred += self._barred.take(users).pattern(self._items)
+            yield self._pool(offer, users, Rows.of_pattern(barred))
+
+    def _pool(self, offer: Offer, users: Array, barred: Rows) -> Pool:
+        scaled = offer.source is not self.main[0].source or self._plan.rerank.scaling == "minmax"
+        masks = [mask for mask in (self._mask(users[0]), offer.among) if mask is not None]
+        mask = reduce(np.logical_and, masks) if masks else None
+        popular = self._plan.rerank.fill == "popular" and offer.source is self.main[-1].source
+        pool = offer.source.pool(users, barred, offer.depth, mask)
+        return pool._replace(popular=popular, scaled=scaled)
+
+    def _batches(self, offer: Offer, marked: Array) -> Iterator[Array]:
+        """The users of a batch are of one group."""
+        users = np.flatnonzero(marked)
+        parts = [users]
+        if self._groups is not None:
+            users = users[np.argsort(self._groups[users], kind="stable")]
+            parts = np.split(users, np.flatnonzero(np.diff(self._groups[users])) + 1)
+        for part in parts:
+            for first in range(0, len(part), offer.at_once):
+                yield part[first : first + offer.at_once]
+
+    def _mask(self, user: int) -> Array | None:
+        """(items,) what the user's group is allowed."""
+        if self._groups is None:
+            return None
+        if (group := self._groups[user]) not in self._masks:
+            if len(self._masks) * self._items > _MASK_BYTES:
+                self._masks.clear()
+            masks = [rule.allowed(self._batch, user) for rule, _ in self._grouping_rules]
+            self._masks[group] = np.logical_and.reduce(masks)
+        return self._masks[group]
+
+    @lazy
+    def _grouping_rules(self) -> list[tuple[Rule, Array]]:
+        keyed = [(rule, rule.group_keys(self._batch)) for rule in self._plan.rules]
+        return [(rule, keys) for rule, keys in keyed if keys is not None]
+
+    @lazy
+    def _groups(self) -> Array | None:
+        """(users,) numbered from 0. Users of one group are allowed the same items."""
+        keys = [keys for _, keys in self._grouping_rules]
+        return np.unique(reduce(mix, keys), return_inverse=True)[1] if keys else None
+
+    @lazy
+    def _barred(self) -> Rows:
+        history = self._batch.users.history
+        own = {
+            "all": history,
+            "positive": history.where(history.positive),
+            "none": Rows.empty(history.users),
+        }[self._plan.exclude]
+        found = (rule.barred(self._batch) for rule in self._plan.all_rules)
+        others = [rows.pattern(self._items) for rows in found if rows and len(rows.items)]
+        return Rows.of_pattern(sum(others, own.pattern(self._items))) if others else own
+
+    @lazy
+    def _holds(self) -> sparse.csr_matrix:
+        return self._plan.attributes.matrix()

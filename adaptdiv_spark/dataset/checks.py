@@ -1,0 +1,233 @@
+"""Refuses tables that were read without fault but do not fit together, or make no sense.
+
+Every table that is matched to another has its unmatched ids counted here, in its tally.
+"""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from adaptdiv_spark.arrays import Array
+from adaptdiv_spark.dataset.block import Block
+from adaptdiv_spark.dataset.catalogue import MAX_ITEMS
+from adaptdiv_spark.dataset.counts import ItemTotals
+from adaptdiv_spark.errors import InputError
+from adaptdiv_spark.io.tally import alike, loosened, respelt, rounded_id
+from adaptdiv_spark.users.grouping import numbers_of
+
+if TYPE_CHECKING:
+    from adaptdiv_spark.dataset.dataset import Dataset
+
+_LOG, _BLOCKED, _CANDIDATES = "interactions", "rules.blocked", "candidates.file"
+_TEST, _LISTS = "split.test_path", "evaluate.lists"
+_KEYS = {
+    "history": _LOG,
+    "candidates": _CANDIDATES,
+    "blocked": _BLOCKED,
+    "users": "users",
+    "lists": _LISTS,
+    "test": _TEST,
+    "shown": "fatigue.shown",
+}
+"""The config's key for each field of a block."""
+_RESPELT_SHARE = 0.01
+_PLACEHOLDER_SHARE = 0.05
+_SURE_TO_MEET = 100  # items of a log and of a table beside it, where there is no catalogue
+_SHARED_SHARE = 0.02
+_YEAR_1973 = 1e8
+
+
+class _Match(NamedTuple):
+    """How the ids of one table stand to those of another."""
+
+    kind: str
+    key: str
+    other: str
+    """The name of the other table."""
+    none_match: bool
+    examples: pa.StringArray
+    """Of the unmatched ids."""
+    other_examples: list[str]
+    respelt_share: float
+    pair: tuple[str, str] | None
+
+
+def check_dataset(dataset: "Dataset") -> None:
+    tables = dataset.job.tables
+    if dataset.items > MAX_ITEMS:
+        raise InputError(
+            f"{tables[_LOG].name} and the catalogue have {dataset.items:,} items; the limit is "
+            f"{MAX_ITEMS:,}. Check interactions.item, or drop rare items with interactions.query."
+        )
+    if "items" in tables and (error := rounded_id(dataset.item_ids, tables["items"].name)):
+        raise InputError(error)
+    _check_times(dataset)
+    _check_placeholders(dataset)
+    for matches in (_user_matches(dataset), _item_matches(dataset)):
+        for match in matches:
+            _check_match(match, tables[match.key].name)
+    _check_items_are_shared(dataset)
+    if not dataset.eligible.any():
+        catalogue = tables.get("items", tables[_LOG]).name
+        raise InputError(f"No item of {catalogue} meets rules.eligible. Check the condition.")
+
+
+def _check_match(match: _Match, name: str) -> None:
+    kind, other = match.kind, match.other
+    fix = f"Write them alike, or convert them with {match.key.replace(_TEST, _LOG)}.query."
+    if match.none_match:
+        theirs, ours = match.examples[:3].to_pylist(), match.other_examples[:3]
+        if match.pair:
+            theirs, ours = [match.pair[0]], [match.pair[1]]
+        raise InputError(
+            f"No {kind} id of {name} is in {other}. The first has ids such as {theirs}, the second "
+            f"{ours}. Check both {kind} columns. {fix}"
+        )
+    # One blocked pair that fails to match is an item served against the rules.
+    if match.pair and (match.respelt_share >= _RESPELT_SHARE or match.key == _BLOCKED):
+        where = "it also has" if other == name else f"{other} has"
+        raise InputError(
+            f"{name} spells {kind} ids in a way that does not match: it has {match.pair[0]!r} "
+            f"where {where} {match.pair[1]!r}. {fix}"
+        )
+
+
+def _user_matches(dataset: "Dataset") -> Iterator[_Match]:
+    """Spellings of one user lie in different blocks, so a pass looks for those of a sample."""
+    job = dataset.job
+    counted = {key: job.tallies[key].users for key in _KEYS.values() if key in job.tallies}
+    if not counted[_LOG].total:  # there is no log to match, but blocked users must have candidates
+        counted = {key: users for key, users in counted.items() if key in (_LOG, _BLOCKED)}
+    if counted[_LOG].odd == counted[_LOG].total:
+        del counted[_LOG]
+    samples = {key: pa.array(users.sample) for key, users in counted.items() if users.odd}
+    if not samples:
+        return
+    loose = loosened(pa.concat_arrays(list(samples.values())))
+    near = pa.array(dataset.blocks.only("ids", "history").sum(_users_alike, loose), pa.string())
+    for key, sample in samples.items():
+        users = counted[key]
+        if key != _LOG:
+            job.tallies[key].unmatched["users"] = users.odd
+        found, pair = respelt(sample, _without_floats(near) if key == _LOG else near)
+        yield _Match(
+            "user",
+            key,
+            job.tables[_LOG].name,
+            users.odd == users.total,
+            sample,
+            dataset.table_counts["history"].example_users,
+            found.mean() * users.odd / users.total,
+            pair,
+        )
+
+
+def _item_matches(dataset: "Dataset") -> Iterator[_Match]:
+    job = dataset.job
+    has_catalogue = "items" in job.tables
+    catalogue = job.tables["items" if has_catalogue else _LOG].name
+    listed = dataset.item_ids.filter(dataset.in_catalogue)
+    logged = dataset.item_ids.filter(dataset.counts.seen > 0)
+    for key, ids, rows in _items_of_tables(dataset):
+        outside = numbers_of(ids, listed) < 0
+        if key == _CANDIDATES:
+            reason, tally = "outside the catalogue", job.tallies[key]
+            tally.take_back(reason, rows[outside].sum() - tally.left_out[reason])
+        # Without a catalogue, the log and the candidates supply the items, so they are compared.
+        standard = listed
+        if not has_catalogue and key in (_LOG, _CANDIDATES):
+            standard = _without_floats(logged) if key == _LOG else logged
+        odd = outside if standard is listed else numbers_of(ids, standard) < 0
+        found, pair = respelt(ids.filter(odd), standard)
+        may_differ = not has_catalogue and key in (_CANDIDATES, _TEST, _LISTS)
+        if may_differ and min(len(ids), len(logged)) >= _SURE_TO_MEET:
+            may_differ, outside = False, odd
+        if outside.any():
+            job.tallies[key].unmatched["items"] = int(outside.sum())
+        if key == _BLOCKED:  # an item that has left the catalogue may stay on the list
+            outside = numbers_of(ids, dataset.item_ids) < 0
+        yield _Match(
+            "item",
+            key,
+            catalogue,
+            bool(outside.all()) and not may_differ,
+            ids.filter(outside),
+            standard[:3].to_pylist(),
+            max(found.sum() / len(ids), rows[odd][found].sum() / rows.sum()),
+            pair,
+        )
+
+
+def _items_of_tables(dataset: "Dataset") -> Iterator[tuple[str, pa.StringArray, Array]]:
+    """Each table's key, its distinct items, and its rows for each."""
+    job = dataset.job
+    totals = {field: counted.items for field, counted in dataset.table_counts.items()}
+    if _TEST in job.tables:
+        totals["test"] = dataset.inputs.blocks.only("test").sum(_test_items, None)
+    for field, key in _KEYS.items():
+        if field != "users" and field in totals and key in job.tallies and len(totals[field].ids):
+            yield key, totals[field].ids, totals[field].table["seen"].to_numpy()
+    for name, pairs in dataset.inputs.catalogue.attributes.items():
+        if (key := f"attributes.{name}.table") in job.tables:
+            ids, rows = pairs.owners.value_counts().flatten()
+            yield key, ids, rows.to_numpy()
+
+
+def _check_times(dataset: "Dataset") -> None:
+    config, tally = dataset.job.config, dataset.job.tallies[_LOG]
+    needs_dates = config.interactions.as_of or config.candidates.half_life_days
+    if needs_dates and tally.latest is not None and tally.latest < _YEAR_1973:
+        raise InputError(
+            f"The times of {dataset.job.tables[_LOG].name} end at {tally.latest:,.0f}, so are not "
+            "epoch seconds. They can order rows, but as_of and half_life_days need dates: convert "
+            "them with interactions.query."
+        )
+
+
+def _check_placeholders(dataset: "Dataset") -> None:
+    """A placeholder that holds many rows, and more than a user would, merges many users."""
+    log, tally = dataset.job.config.interactions, dataset.job.tallies[_LOG]
+    statistics, others = dataset.table_counts["history"].statistics, tally.users.total - 1
+    if "missing" in log.model_fields_set and not log.missing:
+        return
+    assert statistics
+    for user, rows in tally.users.placeholder_rows.most_common():
+        usual = (tally.kept - rows) / max(others, 1)
+        if user == "0":  # often a real id, so it must dwarf every other
+            lengths = np.repeat(statistics.rows.values, np.minimum(statistics.rows.counts, 2))
+            usual = 5 * lengths[-2:][0]
+        if rows >= max(5, 2 * usual, _PLACEHOLDER_SHARE * tally.kept):
+            raise InputError(
+                f"{dataset.job.tables[_LOG].name}: the user {user!r} has {rows:,} of "
+                f"{tally.kept:,} rows. If that stands for no user, set interactions.missing = "
+                f"{[*log.missing, user]}. If it is one user, set interactions.missing = []."
+            )
+
+
+def _check_items_are_shared(dataset: "Dataset") -> None:
+    """Invoice numbers or dates, taken for items, have one user each. So may a tiny log's items."""
+    job, seen = dataset.job, dataset.counts.seen
+    rows, least = job.tallies[_LOG].kept, 100 if "items" in job.tables else 12
+    judged = job.config.candidates.trainer and rows >= least and dataset.users > 2
+    if judged and seen[seen > 1].sum() < _SHARED_SHARE * seen.sum():
+        raise InputError(
+            f"{job.tables[_LOG].name}: of {np.count_nonzero(seen):,} items, such as "
+            f"{dataset.item_ids.filter(seen > 0)[:3].to_pylist()}, {np.sum(seen > 1):,} have more "
+            "than one user, so nothing can be learnt. Check that interactions.item names the "
+            "column of items, and not that of orders, sessions or times."
+        )
+
+
+def _users_alike(block: Block, loose: pa.StringArray) -> list[str]:
+    return alike(block.ids.filter(block.history.rows.lengths > 0), loose).to_pylist()
+
+
+def _test_items(block: Block, _: None) -> ItemTotals:
+    return ItemTotals.of(block.test)
+
+
+def _without_floats(ids: pa.StringArray) -> pa.StringArray:
+    return ids.filter(pc.invert(pc.ends_with(ids, ".0")))

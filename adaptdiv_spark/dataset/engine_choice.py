@@ -1,0 +1,73 @@
+"""What `engine = "auto"` decides by. Each function gives a reason for Spark, or None."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from pydantic import BaseModel
+
+from adaptdiv_spark.config import Config
+from adaptdiv_spark.engine import machine
+from adaptdiv_spark.engine.choosing import is_spark_frame, started_by_spark
+from adaptdiv_spark.errors import InputError
+from adaptdiv_spark.io.arrow_storage import SCHEMES
+from adaptdiv_spark.io.storage import scheme_of
+from adaptdiv_spark.io.tables import Table
+
+BYTES_A_ROW = 150
+"""What a row of a log costs the `process` engine at its peak, with room to spare."""
+
+
+def why_spark(config: Config, session: Any, given: Mapping[str, Any], reads: bool) -> str | None:
+    """Raises if the config asks for the `process` engine and for something that only Spark has.
+
+    A job that `reads` no table needs only the output.
+    """
+    needs = [f"The DataFrame for {key}" for key, table in given.items() if is_spark_frame(table)]
+    needs += _needs_of("output", config.output)
+    if reads:
+        needs += _needs_of_tables("", config, given)
+        needs += _needs_of_settings(config)
+    if config.engine == "process":
+        if needs:
+            raise InputError(f'{needs[0]} needs Spark. Set engine = "auto" or "spark".')
+        return None
+    if config.engine == "spark" or session is not None or started_by_spark():
+        needs.append("This job")
+    return next(iter(needs), None)
+
+
+def why_too_large(rows: int) -> str | None:
+    if rows * BYTES_A_ROW <= (memory := machine.memory()):
+        return None
+    return f"An input of about {rows:,} rows, in {memory / 2**30:.1f} GB of memory,"
+
+
+def _needs_of(key: str, section: Any) -> list[str]:
+    needs = [f"{key}.{name}" for name in ("query", "catalog_table") if getattr(section, name, None)]
+    return needs + _needs_of_path(f"{key}.path", section.path)
+
+
+def _needs_of_path(key: str, path: str | None) -> list[str]:
+    scheme = scheme_of(path or "")
+    return [] if scheme in SCHEMES else [f"{key}, on {scheme}:,"]
+
+
+def _needs_of_tables(key: str, section: Any, given: Mapping[str, Any]) -> Iterator[str]:
+    if isinstance(section, Table):
+        unplaced = section.model_copy(update={"path": None, "catalog_table": None})
+        yield from _needs_of(key, unplaced if key in given else section)
+    elif isinstance(section, BaseModel | dict):
+        for name, inner in dict(section).items():
+            yield from _needs_of_tables(f"{key}.{name}".lstrip("."), inner, given)
+
+
+def _needs_of_settings(config: Config) -> Iterator[str]:
+    yield from _needs_of_path("split.test_path", config.split.test_path)
+    trains_als = "als" in (config.candidates.model, *config.evaluate.models)
+    if trains_als and config.candidates.als.trainer == "spark_ml":
+        yield "candidates.als.trainer"
+    for key, expression in config.rules.expressions.items():
+        from adaptdiv_spark.io.expressions import needs_spark
+
+        if needs_spark(expression):
+            yield key

@@ -1,0 +1,255 @@
+"""Cuts the log into a part to learn from and a part to test on, block by block.
+
+The table at `split.test_path`, and the guards that keep training rows out of it.
+"""
+
+from dataclasses import replace
+from functools import partial
+from typing import Literal, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from adaptdiv_spark.arrays import Array
+from adaptdiv_spark.dataset.block import Block
+from adaptdiv_spark.dataset.dataset import Dataset
+from adaptdiv_spark.dataset.histories import with_history
+from adaptdiv_spark.dataset.inputs import Inputs, read_inputs
+from adaptdiv_spark.dataset.job import Job
+from adaptdiv_spark.engine.interface import Blocks, add
+from adaptdiv_spark.errors import InputError
+from adaptdiv_spark.hashing import hash_ids, mix
+from adaptdiv_spark.io.cells import folded
+from adaptdiv_spark.io.tables import Interactions, Table
+from adaptdiv_spark.io.tally import Tally
+from adaptdiv_spark.users import splits
+from adaptdiv_spark.users.grouping import Part
+from adaptdiv_spark.users.history import cancel_disliked
+from adaptdiv_spark.users.profiles import Histogram
+from adaptdiv_spark.users.rows import Rows
+
+KEY = "split.test_path"
+
+
+def held_out_table(job: Job) -> Interactions:
+    """Laid out as the log is. Its times are read if it has the log's time column."""
+    log = job.config.interactions
+    unset = dict.fromkeys(["catalog_table", "time", "as_of", "window_days"])
+    table = log.model_copy(update={**unset, "path": job.config.split.test_path})
+    opened = job.open(KEY, table, [log.time] if log.time else [])
+    is_dated = bool(log.time) and folded(log.time or "") in map(folded, opened.scan.schema.names)
+    if opened.files and not (is_dated and log.as_of):
+        both = {file.path for file in opened.files}
+        both &= {file.path for file in job.open("interactions", log).files}
+        if both:
+            raise InputError(
+                f"{min(both)} is part of both interactions.path and {KEY}, so the test rows would "
+                "be trained on. Keep the two apart."
+            )
+    return table.model_copy(update={"time": log.time}) if is_dated else table
+
+
+def without_copies(block: Block) -> Block:
+    """A test row with the user, item and time of a training row is that row. It is left out."""
+    test = block.test
+    if test.rows.times is None or not len(test.rows.items):
+        return block
+    copies = np.isin(_row_keys(block.keys, test), _row_keys(block.keys, block.log))
+    tally = Tally(kept=-int(copies.sum()))
+    tally.leave_out("also in the log", copies.sum())
+    rest = Part(test.item_ids, test.rows.where(~copies))
+    return replace(block, test=rest, tallies=add(block.tallies, {"test": tally}))
+
+
+def check_undated(job: Job, blocks: Blocks[Block]) -> None:
+    """Without times a copy looks like a repeat, but no users repeat most of their history."""
+    repeated, liked = blocks.only("history", "test").sum(_repeats, None)
+    test, log = job.tables[KEY].name, job.tables["interactions"].name
+    if 2 * repeated > liked:
+        raise InputError(
+            f"{test} holds {repeated:,} of the {liked:,} positive pairs of user and item that its "
+            f"users have in {log}, so training rows would count as test rows. Remove them from "
+            f"{KEY}. If they are true repeats, give both tables a time column."
+        )
+    if repeated:
+        job.notes.append(
+            f"{repeated:,} positive pairs of user and item are in both {test} and {log}. They "
+            "count as repeats. If they are copies of training rows, remove them, or give both "
+            "tables a time column."
+        )
+
+
+def _row_keys(keys: Array, part: Part) -> Array:
+    rows = part.rows
+    assert rows.times is not None
+    pairs = np.repeat(keys, rows.lengths) ^ mix(hash_ids(part.item_ids))[rows.items]
+    return mix(pairs, rows.times.view(np.uint64))
+
+
+def _repeats(block: Block, _: None) -> tuple[int, int]:
+    history, test = block.history, block.test
+    liked = history.rows.where(history.rows.positive & (test.rows.lengths > 0)[history.rows.owners])
+    items = len(history.item_ids)
+    both = liked.pattern(items).multiply(test.numbered_as(history.item_ids).pattern(items))
+    return both.nnz, len(liked.items)
+
+
+_SECONDS_A_BIN = 1024
+
+
+class Cut(NamedTuple):
+    method: str
+    share: float
+    seed: int
+    repeats: Literal["sum", "last"]
+    only_positive_users: bool
+    cold: bool
+    """Whether users who have only held-out rows get a list."""
+    keep_log: bool
+    instant: float | None = None
+    """For `time`: rows from here on are held out."""
+
+
+class Sizes(NamedTuple):
+    training_rows: int
+    held_rows: int
+    tested_users: int
+    """Those who get a list and have a relevant item."""
+
+
+class TrainingPart(Dataset):
+    """A dataset that has learnt nothing from its blocks' `test`: each user's relevant items."""
+
+    def __init__(self, job: Job, inputs: Inputs, blocks: Blocks[Block], cut: Cut) -> None:
+        """The blocks are cut already."""
+        self.cut = cut
+        with job.stage("split"):
+            self.sizes: Sizes = blocks.only("split_rows", "test", "users").sum(_sizes, None)
+        if not (self.sizes.training_rows and self.sizes.tested_users):
+            raise InputError(
+                f"Splitting {job.tables['interactions'].name} by {cut.method} leaves "
+                f"{self.sizes.training_rows:,} rows to learn from, and {self.sizes.tested_users:,} "
+                "users with a positive row to test on. Change split.method or its shares."
+            )
+        super().__init__(job, inputs, blocks)
+
+    @classmethod
+    def cut_from(cls, job: Job, inputs: Inputs, whole: Blocks[Block], cut: Cut) -> "TrainingPart":
+        if cut.method == "time":
+            with job.stage("split"):
+                cut = cut._replace(instant=_instant(whole, cut))
+        return cls(job, inputs, whole.derive(_cut_block, cut, Block), cut)
+
+    def for_validation(self, keep_log: bool) -> "TrainingPart":
+        """This part, cut once more in the same way. It must have kept its log."""
+        method = _by_user(self.job) if self.cut.method == "file" else self.cut.method
+        share = self.job.config.split.validation_share
+        cut = self.cut._replace(method=method, share=share, only_positive_users=False, cold=False)
+        return self.cut_from(self.job, self.inputs, self.blocks, cut._replace(keep_log=keep_log))
+
+    def record(self) -> dict[str, object]:
+        return {"method": self.cut.method, "instant": self.cut.instant, **self.sizes._asdict()}
+
+
+def read_split(job: Job, *, keep_log: bool, cold: bool = True) -> TrainingPart:
+    """Read every table and hold out the test part. Item2Vec and validation need `keep_log`."""
+    config, split, log = job.config, job.config.split, job.config.interactions
+    has_file = bool(split.test_path) or "split.test_path" in job.given
+    method = split.method or ("file" if has_file else _by_user(job))
+    if has_file != (method == "file"):
+        raise InputError('split.method = "file" and split.test_path go together. Set both or none.')
+    if method in ("time", "user_time") and not log.time:
+        raise InputError(
+            f'split.method = "{method}" needs a time column. Set interactions.time, or split by '
+            '"random".'
+        )
+    further: dict[str, tuple[str, Table]] = {}
+    if has_file:
+        further["test"] = (KEY, held_out_table(job))
+    if config.evaluate.lists:
+        further["lists"] = ("evaluate.lists", config.evaluate.lists)
+    only_positive = split.users == "positive"
+    cut = Cut(method, split.test_share, config.seed, log.repeats, only_positive, cold, keep_log)
+    if method == "time":  # the instant depends on all blocks
+        inputs = read_inputs(job, further=further, finish=lambda block: block)
+        return TrainingPart.cut_from(job, inputs, inputs.blocks, cut)
+    inputs = read_inputs(job, further=further, finish=partial(_cut_block, cut=cut))
+    if has_file and "time" not in further["test"][1].named_columns():
+        check_undated(job, inputs.blocks)
+    return TrainingPart(job, inputs, inputs.blocks, cut)
+
+
+def _by_user(job: Job) -> str:
+    return "user_time" if job.config.interactions.time else "random"
+
+
+def _cut_block(block: Block, cut: Cut) -> Block:
+    block = without_copies(block) if cut.method == "file" else block
+    counted = _counted_users(block, cut)
+    log = held = _of_users(block.log, counted)
+    if cut.method == "file":
+        training, held = log, _of_users(block.test, counted)
+    else:
+        if cut.method == "time":
+            kept = _times(log) < cut.instant
+        else:
+            timed = cut.method == "user_time"
+            kept = splits.first_of_each_user(block.keys, log, cut.share, cut.seed, timed)
+        training, held = (Part(log.item_ids, log.rows.where(rows)) for rows in (kept, ~kept))
+
+    listed = (training.rows.lengths > 0) | (cut.cold & (held.rows.lengths > 0))
+    for part in filter(None, (block.candidates, block.lists)):
+        listed |= counted & (part.rows.lengths > 0)
+    if block.users:
+        listed &= block.users.rows.lengths > 0
+    relevant = held.rows
+    if relevant.disliked is not None:
+        relevant = replace(cancel_disliked(relevant, relevant.disliked), disliked=None)
+    relevant = relevant.where(relevant.positive)
+    relevant = relevant.where(relevant.first_of_repeats())
+    return replace(
+        with_history(replace(block, log=training), cut.repeats, cut.keep_log),
+        test=Part(held.item_ids, relevant),
+        users=Part(pa.array([""]), Rows.of_padded(listed[:, None].astype(np.int32) - 1)),
+        split_rows=(len(training.rows.items), len(held.rows.items)),
+    )
+
+
+def _sizes(block: Block, _: None) -> Sizes:
+    assert block.users
+    tested = np.count_nonzero(block.users.rows.lengths * block.test.rows.lengths)
+    return Sizes(*block.split_rows, int(tested))
+
+
+def _counted_users(block: Block, cut: Cut) -> Array:
+    if not cut.only_positive_users:
+        return np.ones(len(block.keys), bool)
+    parts = [block.log.rows, block.test.rows]
+    return np.any([rows.where(rows.positive).lengths for rows in parts], axis=0)
+
+
+def _of_users(part: Part, users: Array) -> Part:
+    return Part(part.item_ids, part.rows.where(np.repeat(users, part.rows.lengths)))
+
+
+def _times(part: Part) -> Array:
+    assert part.rows.times is not None
+    return part.rows.times
+
+
+def _instant(blocks: Blocks[Block], cut: Cut) -> float:
+    """The time of the first held-out row, exactly: first its bin, then its place in that bin."""
+
+    def times(block: Block, wanted: float | None) -> Histogram:
+        found = _times(_of_users(block.log, _counted_users(block, cut)))
+        bins = np.floor(found / _SECONDS_A_BIN)
+        return Histogram.of(bins if wanted is None else found[bins == wanted])
+
+    blocks = blocks.only("keys", "log", "test")
+    coarse = blocks.sum(times, None)
+    if not coarse.total:
+        return 0.0
+    row = min(int(splits.kept_count(coarse.total, cut.share)), coarse.total - 1)
+    place = np.searchsorted(coarse.counts.cumsum(), row, "right")
+    fine, row = blocks.sum(times, coarse.values[place]), row - coarse.counts[:place].sum()
+    return float(fine.values[np.searchsorted(fine.counts.cumsum(), row, "right")])

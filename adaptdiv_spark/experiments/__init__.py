@@ -1,0 +1,1 @@
+"""A/B tests: their arms, and what the users of each did."""

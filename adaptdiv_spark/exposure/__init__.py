@@ -1,0 +1,1 @@
+"""Spreads recommendations over the catalogue, by a penalty on items that are shown often."""

@@ -1,0 +1,145 @@
+"""A table in files. The driver opens a few of them, and tasks read the rest."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import PurePosixPath
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+
+from adaptdiv_spark.arrays import starts_of
+from adaptdiv_spark.engine.interface import Batches, Engine
+from adaptdiv_spark.errors import InputError
+from adaptdiv_spark.io.arrow_storage import ArrowStorage
+from adaptdiv_spark.io.columnar import OrcFormat, ParquetFormat
+from adaptdiv_spark.io.compression import ending_of, is_packed
+from adaptdiv_spark.io.formats import FileSplit, Format, JsonFormat, TextFormat, opened
+from adaptdiv_spark.io.listing import DataFile, data_files
+from adaptdiv_spark.io.scans import Reading, Scan, gathered, task_numbers
+from adaptdiv_spark.io.storage import Storage
+from adaptdiv_spark.io.tables import Table
+from adaptdiv_spark.io.tally import Tally
+
+FORMATS: dict[str, Any] = {
+    "text": TextFormat,
+    "json": JsonFormat,
+    "parquet": ParquetFormat,
+    "orc": OrcFormat,
+}
+"""Each has `of(storage, sample, key, table, wanted)`."""
+
+_ENDINGS = {".parquet": "parquet", ".pq": "parquet", ".orc": "orc"} | dict.fromkeys(
+    [".json", ".jsonl", ".ndjson"], "json"
+)
+_FOOTED = ("parquet", "orc")
+"""Their files have a footer, even without rows."""
+_MOST_SAMPLES = 16
+_SMALLEST_SPLIT_BYTES = 2**21
+_LARGEST_SPLIT_BYTES = 2**27
+_BYTES_TO_OPEN_A_FILE = 2**16
+"""Opening a file costs about as much as reading so many bytes."""
+
+
+@dataclass
+class FileScan(Scan):
+    files: list[DataFile]
+    format: Format
+    schema: pa.Schema
+    rows: int
+    split: bool = True
+
+    @classmethod
+    def of(cls, storage: Storage, key: str, table: Table, wanted: Sequence[str]) -> Self:
+        """The files at the table's path. `wanted` are column names by which to know a header."""
+        assert table.path
+        listed = data_files(storage, table.path)
+        for file in listed:
+            if not file.entry.size and (table.format or _format_of(file.entry.path)) in _FOOTED:
+                raise InputError(f"{file.name} is empty, so was cut short. Restore or remove it.")
+        if not (files := [file for file in listed if file.entry.size]):
+            found = "is empty" if listed or storage.exists(table.path) else "does not exist"
+            raise InputError(f"{table.path} {found}. Check {key}.path.")
+        names = {table.format or _format_of(file.entry.path) for file in files}
+        if len(names) > 1:
+            raise InputError(
+                f"{table.path} mixes {' and '.join(sorted(names))} files. Narrow {key}.path "
+                "with a glob, such as folder/*.csv."
+            )
+        places = np.unique(np.linspace(0, len(files) - 1, _MOST_SAMPLES).round().astype(int))
+        form = FORMATS[names.pop()].of(storage, [files[n] for n in places], key, table, wanted)
+        in_folders = dict.fromkeys(name for file in files for name in file.folder_columns)
+        further = [(name, pa.string()) for name in in_folders if name not in form.schema.names]
+        return cls(files, form, pa.schema([*form.schema, *further]), _rows(storage, files, form))
+
+    def start(self, engine: Engine, columns: Sequence[str]) -> list[Reading]:
+        if not engine.storage.opens_in_tasks(self.files[0].entry.path):
+            from adaptdiv_spark.io.hadoop_files import readings_of
+
+            return readings_of(self, engine, columns)
+        shares = self._shares(engine.cores)
+
+        def tables(batches: Batches, tally: Tally) -> Iterator[pa.Table]:
+            for split in (split for number in task_numbers(batches) for split in shares[number]):
+                with opened(ArrowStorage(), split.file) as stored:
+                    read = self.format.read(stored, split, self.stored_columns(columns), tally)
+                    yield from self.completed(read, split.file, columns)
+
+        return [Reading(len(shares), lambda *given: gathered(tables(*given), 2**15))]
+
+    def unsplit(self) -> Self:
+        return replace(self, split=False)
+
+    def stored_columns(self, columns: Sequence[str]) -> list[str]:
+        """Those to read from the files. At least one, so that rows can be counted."""
+        names = self.format.schema.names
+        return [name for name in columns if name in names] or names[:1]
+
+    def completed(
+        self, tables: Iterable[pa.Table], file: DataFile, columns: Sequence[str]
+    ) -> Iterator[pa.Table]:
+        """A file's tables, with the columns that its folders give."""
+        for rows in tables:
+            for name in set(columns).difference(rows.column_names):
+                value = pa.scalar(file.folder_columns.get(name), pa.string())
+                rows = rows.append_column(
+                    name, pa.repeat(value, len(rows)).cast(self.schema.field(name).type)
+                )
+            yield rows.select(list(columns))
+
+    def _shares(self, cores: int) -> list[list[FileSplit]]:
+        """About equal parts of the files, and as many as keep the cores evenly busy."""
+        total = sum(file.entry.size + _BYTES_TO_OPEN_A_FILE for file in self.files)
+        count = cores * (1 + total // (cores * _LARGEST_SPLIT_BYTES))
+        step, filled = max(_SMALLEST_SPLIT_BYTES, -(-total // count)), 0
+        shares: dict[int, list[FileSplit]] = {}
+        for file in self.files:
+            size = file.entry.size
+            length = step if self.split and self.format.can_split(file) else size
+            for start in range(0, size, length):
+                split = FileSplit(file, start, min(size, start + length))
+                shares.setdefault((filled + (split.end - start) // 2) // step, []).append(split)
+                filled += split.end - start
+            filled += _BYTES_TO_OPEN_A_FILE
+        return list(shares.values())
+
+
+def _format_of(path: str) -> str:
+    return _ENDINGS.get(ending_of(PurePosixPath(path).stem if is_packed(path) else path), "text")
+
+
+def _rows(storage: Storage, files: Sequence[DataFile], form: Format) -> int:
+    """From places spread over all the bytes: a log's first lines are seldom typical."""
+    starts = starts_of(np.array([file.entry.size for file in files]))
+    count = min(_MOST_SAMPLES, len(files) + starts[-1] // _SMALLEST_SPLIT_BYTES)
+    places = starts[-1] * (2 * np.arange(count) + 1) // (2 * count)
+    densities: dict[tuple[int, int], float] = {}
+    sampled = []
+    for holder, place in zip(np.searchsorted(starts, places, "right") - 1, places, strict=True):
+        file = files[holder]
+        spot = (holder, int(place - starts[holder]) if form.can_split(file) else 0)
+        if spot not in densities:
+            with opened(storage, file) as stored:
+                densities[spot] = form.rows_a_byte(stored, file, spot[1])
+        sampled.append(densities[spot])
+    return round(starts[-1] * np.mean(sampled))

@@ -1,0 +1,381 @@
+"""What a format of files is, and the two that have a row on each line: text and JSON.
+
+JSON Lines as Arrow tables. Numbers and flags come as text, so that no id is rounded.
+"""
+
+import json
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.json
+
+from adaptdiv_spark.errors import InputError
+from adaptdiv_spark.io import delimited
+from adaptdiv_spark.io.cells import find_columns, folded
+from adaptdiv_spark.io.compression import (
+    CHUNK_BYTES,
+    Stored,
+    is_packed,
+    lines_between,
+    unpacked,
+    whole_lines,
+)
+from adaptdiv_spark.io.delimited import HEAD_BYTES, Layout, find_layout
+from adaptdiv_spark.io.listing import DataFile
+from adaptdiv_spark.io.storage import Storage
+from adaptdiv_spark.io.tables import Table
+from adaptdiv_spark.io.tally import Tally
+
+_PROBLEM = "Each line must hold whole JSON objects, in UTF-8"
+_DECODER = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=str)
+_TYPED = {bool: pa.bool_(), int: pa.int64(), float: pa.float64(), str: pa.string()}
+_SAMPLE_OBJECTS = 200
+_JSON_SAMPLE_BYTES = 2**16
+_BLANKS = re.compile(r"[\s\ufeff]*")
+
+
+def schema_of(heads: Iterable[bytes], file: str, wanted: Sequence[str]) -> pa.Schema:
+    """From whole lines of some files: the first of each, and the first with a wanted key."""
+    lines = []
+    for head in heads:
+        lines += head.split(b"\n", _SAMPLE_OBJECTS)[:_SAMPLE_OBJECTS]
+        lowered = head.lower()
+        for name in {folded(name).encode() for name in wanted}:
+            found = re.search(rb'"%s"\s*:\s*(?!null|\[\])\S' % re.escape(name), lowered)
+            if found:
+                start = head.rfind(b"\n", 0, found.start()) + 1
+                lines.append(head[start : head.find(b"\n", start) + 1 or None])
+    if not (objects := _objects(lines, Tally())):
+        raise InputError(f"{file} is not JSON Lines. Write one UTF-8 JSON object a line.")
+    return pa.schema(_type_of(objects))
+
+
+def parse(
+    chunks: Iterable[bytes], schema: pa.Schema, columns: Sequence[str], tally: Tally
+) -> Iterator[pa.Table]:
+    """Parse chunks of whole lines. A key that an object lacks is null."""
+    wanted = pa.schema([schema.field(name) for name in columns])
+    for chunk in chunks:
+        rows = _by_arrow(chunk, wanted)
+        yield _by_python(chunk, wanted, tally) if rows is None else rows
+
+
+def _by_arrow(chunk: bytes, wanted: pa.Schema) -> pa.Table | None:
+    """The quick way, for flat columns whose cells are all of one type. Else None."""
+    try:
+        first = [json.loads(line) for line in chunk[:_JSON_SAMPLE_BYTES].splitlines()[:-1][:20]]
+        kinds = ({type(found.get(name)) for found in first} - {type(None)} for name in wanted.names)
+        typed = pa.schema(
+            (name, _TYPED[float if float in own else own.pop()])
+            for name, own in zip(wanted.names, kinds, strict=True)
+        )
+        rows = pyarrow.json.read_json(
+            pa.BufferReader(chunk),
+            pyarrow.json.ReadOptions(use_threads=False, block_size=len(chunk) + 1),
+            pyarrow.json.ParseOptions(typed, unexpected_field_behavior="ignore"),
+        )
+        rows.validate(full=True)
+    except (ValueError, KeyError, AttributeError, RecursionError, pa.ArrowException):
+        return None
+    lines = np.count_nonzero(np.frombuffer(chunk, np.uint8)[:-1] == ord("\n")) + 1
+    if len(rows) != lines or any(map(pa.types.is_nested, wanted.types)):
+        return None
+    if all(column.null_count for column in rows.columns) and re.search(rb"(?m)^\s*null", chunk):
+        return None  # some versions of Arrow take such a line for a row
+    for place, (name, column) in enumerate(zip(wanted.names, rows.columns, strict=True)):
+        key = f'"{name}"'.encode()
+        if column.null_count and chunk.lower().count(key.lower()) != chunk.count(key):
+            return None  # some objects have the key in another case
+        # A whole float may be an id, which must stay as it is written.
+        if column.type == pa.float64() and pc.any(pc.equal(pc.floor(column), column)).as_py():
+            written = re.findall(re.escape(key) + rb"\s*:\s*([-\d.eE+]+)", chunk)
+            if column.null_count or len(written) != len(rows):
+                return None
+            rows = rows.set_column(place, name, pa.array(written, pa.string()))
+    return rows.cast(wanted)
+
+
+def _by_python(chunk: bytes, wanted: pa.Schema, tally: Tally) -> pa.Table:
+    objects, columns = _objects(chunk.splitlines(), tally), {}
+    spellings = {key for found in objects for key in found}
+    for field in wanted:
+        values = [found.get(field.name) for found in objects]
+        for key in spellings - {field.name}:
+            if folded(key) == folded(field.name) and key not in wanted.names:
+                values = [found.get(key, own) for found, own in zip(objects, values, strict=True)]
+        columns[field.name] = values
+    misfits = {
+        row
+        for field in wanted
+        if field.type == pa.string()
+        for row, value in enumerate(columns[field.name])
+        if value and isinstance(value, list | dict)
+    }
+    problem = "A key must not hold an array or object where other lines have a plain value"
+    tally.malformed(
+        problem, len(misfits), [json.dumps(objects[row]) for row in sorted(misfits)[:3]]
+    )
+    fitting = [row for row in range(len(objects)) if row not in misfits]
+    arrays = [[_as(field.type, columns[field.name][row]) for row in fitting] for field in wanted]
+    try:
+        return pa.table(arrays, schema=wanted)
+    except UnicodeError as error:
+        raise InputError(f"A JSON text holds half of a character: {error}. Mend it.") from None
+
+
+def _objects(lines: Iterable[bytes], tally: Tally) -> list[dict[str, Any]]:
+    """Files that were joined end to end have two objects on a line."""
+    objects, malformed = [], []
+    for line in lines:
+        try:
+            text, place, found = line.decode(), 0, []
+            while (blanks := _BLANKS.match(text, place)) and blanks.end() < len(text):
+                one, place = _DECODER.raw_decode(text, blanks.end())
+                if not isinstance(one, dict):
+                    raise ValueError
+                found.append(one)
+            objects += found
+        except (ValueError, RecursionError):
+            # Each object counts, or one line that is allowed could hide many.
+            malformed += [line[:200].decode(errors="replace")] * (1 + line.count(b"}{"))
+    tally.malformed(_PROBLEM, len(malformed), malformed)
+    return objects
+
+
+def _type_of(values: list[Any]) -> pa.DataType:
+    if lists := [value for value in values if isinstance(value, list)]:
+        return pa.list_(_type_of([element for value in lists for element in value]))
+    if objects := [value for value in values if value and isinstance(value, dict)]:
+        keys = dict.fromkeys(key for value in objects for key in value)
+        return pa.struct([(key, _type_of([value.get(key) for value in objects])) for key in keys])
+    return pa.string()
+
+
+def _as(kind: pa.DataType, value: Any) -> Any:
+    if value is None or value in ([], {}) and kind == pa.string():
+        return None
+    if pa.types.is_list(kind):
+        return [
+            _as(kind.value_type, one) for one in (value if isinstance(value, list) else [value])
+        ]
+    if pa.types.is_struct(kind):
+        fields = value if isinstance(value, dict) else {}
+        return {field.name: _as(field.type, fields.get(field.name)) for field in kind}
+    return value if isinstance(value, str) else json.dumps(value)
+
+
+_SAMPLE_BYTES = 2**15
+_SIGNATURES = {
+    rb"PAR1[\x00-\x1f]": 'Parquet. Set {key}.format = "parquet"',
+    rb"ORC[\x00-\x1f]": 'ORC. Set {key}.format = "orc"',
+    rb"\x1f\x8b": "gzip. End its name in .gz",
+    rb"\x28\xb5\x2f\xfd": "zstd. End its name in .zst",
+    rb"BZh\d1AY&SY": "bzip2. End its name in .bz2",
+    rb"\x04\x22\x4d\x18": "LZ4. End its name in .lz4",
+    rb"\xfd7zXZ": "xz. Unpack it",
+    rb"7z\xbc\xaf|Rar!\x1a|.{257}ustar[\x00 ]": "an archive. Unpack it",
+    rb"\xff\x06\x00\x00sNaPpY": "framed Snappy. Unpack it",
+    rb"PK\x03\x04|\xd0\xcf\x11\xe0": "a workbook or a zip. Save the table as CSV",
+    rb"Obj\x01": "Avro. Write it as Parquet, or name it as a catalog_table",
+    rb"ARROW1|FEA1|\xff\xff\xff\xff": "Arrow or Feather. Write it as Parquet",
+    rb"SQLite format 3": "an SQLite database. Export the table as CSV",
+    rb"\x80[\x02-\x05]|\x93NUMPY|\x89HDF": "a pickle, NumPy or HDF5 file. Write it as Parquet",
+}
+
+
+class FileSplit(NamedTuple):
+    """The lines, or the row groups, that begin in a range of a file's bytes."""
+
+    file: DataFile
+    start: int
+    end: int
+
+
+class Format(ABC):
+    """It is sent to the tasks."""
+
+    schema: pa.Schema
+    """Without the columns that folders give."""
+
+    @abstractmethod
+    def can_split(self, file: DataFile) -> bool: ...
+
+    @abstractmethod
+    def read(
+        self, stored: Stored, split: FileSplit, columns: Sequence[str], tally: Tally
+    ) -> Iterator[pa.Table]:
+        """Tables with these columns of `schema`."""
+
+    @abstractmethod
+    def rows_a_byte(self, stored: Stored, file: DataFile, place: int) -> float:
+        """Near this place in the file."""
+
+
+class LineFormat(Format):
+    splits_at_newlines = True
+
+    @abstractmethod
+    def parse(
+        self,
+        file: DataFile,
+        head: bytes,
+        chunks: Iterable[bytes],
+        columns: Sequence[str],
+        tally: Tally,
+        ends: tuple[bool, bool],
+    ) -> Iterator[pa.Table]:
+        """From chunks of whole lines. `ends` says whether they open the file, and close it."""
+
+    def can_split(self, file: DataFile) -> bool:
+        return self.splits_at_newlines and not is_packed(file.entry.path)
+
+    def read(
+        self, stored: Stored, split: FileSplit, columns: Sequence[str], tally: Tally
+    ) -> Iterator[pa.Table]:
+        file, start, end = split
+        head = head_of(stored, file)
+        if self.can_split(file):
+            chunks: Iterable[bytes] = lines_between(stored, start, end)
+        else:
+            chunks = unpacked(stored, file.entry.path)
+            chunks = whole_lines(chunks) if self.splits_at_newlines else [b"".join(chunks)]
+        return self.parse(file, head, chunks, columns, tally, (not start, end == file.entry.size))
+
+    def rows_a_byte(self, stored: Stored, file: DataFile, place: int) -> float:
+        """A compressed file can be sampled only near its start."""
+        if not is_packed(file.entry.path):
+            stored.seek(max(place - _SAMPLE_BYTES // 2, 0))
+            text = stored.read(_SAMPLE_BYTES) or b""
+            return text.count(b"\n") / max(len(text), 1)
+        lines = 0
+        for chunk in unpacked(stored, file.entry.path, _SAMPLE_BYTES):
+            lines += chunk.count(b"\n")
+            if stored.tell() > CHUNK_BYTES:
+                break
+        return lines / max(stored.tell(), 1)
+
+
+@dataclass
+class TextFormat(LineFormat):
+    """Each file has its own header, so files may order and spell their columns differently."""
+
+    key: str
+    table: Table
+    wanted: Sequence[str]
+    first: Layout
+    schema: pa.Schema
+
+    @classmethod
+    def of(
+        cls,
+        storage: Storage,
+        sample: Sequence[DataFile],
+        key: str,
+        table: Table,
+        wanted: Sequence[str],
+    ) -> "TextFormat":
+        for file in sample:
+            with opened(storage, file) as stored:
+                layout = _layout(head_of(stored, file), file, key, table, wanted)
+            if layout.columns:
+                schema = pa.schema([(name, pa.string()) for name in layout.columns if name])
+                return cls(key, table, wanted, layout, schema)
+        raise InputError(f"{table.path} is empty. Check {key}.path.")
+
+    @property
+    def splits_at_newlines(self) -> bool:  # type: ignore[override]
+        return self.first.splits_at_newlines
+
+    def parse(
+        self,
+        file: DataFile,
+        head: bytes,
+        chunks: Iterable[bytes],
+        columns: Sequence[str],
+        tally: Tally,
+        ends: tuple[bool, bool],
+    ) -> Iterator[pa.Table]:
+        layout = _layout(head, file, self.key, self.table, self.wanted)
+        if layout.columns:
+            keys = {f"{self.key}.{name}": name for name in columns}
+            own = list(find_columns(keys, layout.columns, file.name).values())
+            for rows in delimited.parse(chunks, layout, own, tally, *ends):
+                yield rows.rename_columns(list(columns))
+
+
+@dataclass
+class JsonFormat(LineFormat):
+    schema: pa.Schema
+
+    @classmethod
+    def of(
+        cls, storage: Storage, sample: Sequence[DataFile], key: str, _: Table, wanted: Sequence[str]
+    ) -> "JsonFormat":
+        heads = []
+        for file in sample:
+            with opened(storage, file) as stored:
+                heads.append(next(whole_lines(unpacked(stored, file.entry.path)), b""))
+        return cls(schema_of(heads, sample[0].name, wanted))
+
+    def parse(
+        self,
+        file: DataFile,
+        head: bytes,
+        chunks: Iterable[bytes],
+        columns: Sequence[str],
+        tally: Tally,
+        ends: tuple[bool, bool],
+    ) -> Iterator[pa.Table]:
+        return parse(chunks, self.schema, columns, tally)
+
+
+@contextmanager
+def opened(storage: Storage, file: DataFile) -> Iterator[Stored]:
+    with naming_damage(file), storage.open(file.entry) as stored:
+        yield stored
+
+
+@contextmanager
+def naming_damage(file: DataFile) -> Iterator[None]:
+    """The storage raises its own errors, so any other comes from what the file holds."""
+    try:
+        yield
+    except (OSError, pa.ArrowException) as error:
+        raise InputError(
+            f"Cannot read {file.name}: {str(error).rstrip('.')}. Restore it, or check its format."
+        ) from None
+
+
+def head_of(stored: Stored, file: DataFile) -> bytes:
+    """The first unpacked bytes. The file is left at its start."""
+    head = b""
+    for chunk in unpacked(stored, file.entry.path, HEAD_BYTES):
+        if len(head := head + chunk) >= HEAD_BYTES:
+            break
+    stored.seek(0)
+    return head[:HEAD_BYTES]
+
+
+def spelt_as(present: Sequence[str], columns: Sequence[str]) -> list[str]:
+    """Those of the columns that are present, in that spelling."""
+    spellings = {folded(name): name for name in present} | {name: name for name in present}
+    return [own for name in columns if (own := spellings.get(name) or spellings.get(folded(name)))]
+
+
+def _layout(head: bytes, file: DataFile, key: str, table: Table, wanted: Sequence[str]) -> Layout:
+    for signature, advice in _SIGNATURES.items():
+        if re.match(signature, head, re.DOTALL):
+            raise InputError(f"{file.name} is not text, but {advice.format(key=key)}.")
+    if head[:1024].count(0) > 1 and table.encoding == "utf-8":
+        raise InputError(
+            f"{file.name} holds zero bytes, so is a binary file or not UTF-8. Write the table as "
+            f'CSV or Parquet or, if it is UTF-16 text, set {key}.encoding = "utf-16".'
+        )
+    return find_layout(head, file.name, key, table, wanted)

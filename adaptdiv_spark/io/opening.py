@@ -1,0 +1,216 @@
+"""Opens a table of the config: chooses its scan, and applies its query."""
+
+import re
+import sys
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import pyarrow as pa
+
+from adaptdiv_spark.engine.choosing import is_spark_frame
+from adaptdiv_spark.engine.interface import Engine
+from adaptdiv_spark.errors import InputError
+from adaptdiv_spark.io import cells
+from adaptdiv_spark.io.cells import find_columns
+from adaptdiv_spark.io.file_scan import FileScan
+from adaptdiv_spark.io.formats import LineFormat, TextFormat
+from adaptdiv_spark.io.listing import lake_kind
+from adaptdiv_spark.io.scans import FrameScan, PandasScan, Scan, TableScan
+from adaptdiv_spark.io.scores import UnnestedScan
+from adaptdiv_spark.io.storage import Entry, Storage
+from adaptdiv_spark.io.tables import CandidateTable, Table
+from adaptdiv_spark.io.tally import Tally
+
+MAX_DRIVER_ROWS = 50_000_000
+
+
+@dataclass
+class OpenTable:
+    """A table whose columns are known and whose rows are still unread."""
+
+    name: str
+    key: str
+    table: Table
+    scan: Scan
+    decimal: str | None
+    """As `cells.numbers` takes it."""
+    files: list[Entry] = field(default_factory=list)
+    """Those that must not change while the job runs."""
+    snapshot: str | None = None
+    """The version of a Delta or Iceberg table that is read."""
+    before_query: Tally = field(default_factory=Tally)
+    """The rows left out before the query saw them."""
+
+    def find(self, wanted: Mapping[str, str]) -> dict[str, str]:
+        """The table's own spelling of each column, by the whole config key that names it."""
+        return find_columns(wanted, self.scan.schema.names, self.name)
+
+    def roles(self) -> dict[str, str]:
+        """The column of each of `user`, `item`, `value` and so on, checked for its type."""
+        named = self.table.named_columns()
+        found = self.find({f"{self.key}.{role}": name for role, name in named.items()})
+        roles = dict(zip(named, found.values(), strict=True))
+        if "item" in roles and roles["item"] == roles.get("user"):
+            raise InputError(f"{self.key}.user and {self.key}.item name the same column.")
+        for role, column in roles.items():
+            kind = self.scan.schema.field(column).type
+            if pa.types.is_nested(kind) or (role in ("user", "item") and not cells.is_id(kind)):
+                raise InputError(
+                    f"{self.name}: column {column!r} holds {kind}, which cannot be the {role}. Ids "
+                    f"are text or integers. Cast or explode the column with {self.key}.query."
+                )
+        return roles
+
+    def collect(self, engine: Engine, columns: Sequence[str]) -> tuple[pa.Table, Tally]:
+        """The columns on the driver. This is for tables of items."""
+        if self.scan.rows > MAX_DRIVER_ROWS:
+            raise InputError(
+                f"{self.name} has about {self.scan.rows:,} rows; a table of items may have "
+                f"{MAX_DRIVER_ROWS:,}. Reduce it with {self.key}.query, as by SELECT DISTINCT."
+            )
+        columns = list(dict.fromkeys(columns))
+        parts, tally = _read_all(engine, self.scan.unsplit(), columns, keep=True)
+        self.check(tally)
+        rows = pa.concat_tables(parts) if parts else self.scan.schema.empty_table().select(columns)
+        return rows, tally + self.before_query
+
+    def check(self, tally: Tally) -> None:
+        tally.check(self.name, self.key, self.table.malformed_share)
+
+    def has_changed(self, storage: Storage) -> bool:
+        """Whether a file that was read has gone or been written since. New files do no harm."""
+        return bool(self.files) and storage.nearby(partial(_any_changed, self.files))
+
+
+def open_table(
+    engine: Engine, key: str, table: Table, given: Any = None, names: Sequence[str] = ()
+) -> OpenTable:
+    """`given`, a pandas, Arrow or Spark table, stands in for the path. `names` are columns wanted
+    beyond the table's own keys."""
+    if given is not None:
+        name = f"The DataFrame for {key}"
+        opened = OpenTable(name, key, table, _given_scan(engine, given, name), table.decimal)
+    elif table.catalog_table:
+        opened = _catalog_table(engine, key, table, table.catalog_table)
+    elif table.path:
+        opened = _files(engine, key, table, table.path, names)
+    else:
+        raise InputError(f"The config does not say where [{key}] is. Set {key}.path.")
+    if table.query:
+        _apply_query(engine, opened, table.query)
+    if isinstance(table, CandidateTable):
+        opened.scan = UnnestedScan.if_nested(opened.scan, table)
+    return opened
+
+
+def _given_scan(engine: Engine, given: Any, name: str) -> Scan:
+    if is_spark_frame(given):
+        return _frame_scan(engine, engine.frames(name).given(given, name))
+    pandas = sys.modules.get("pandas")
+    if pandas and isinstance(given, pandas.DataFrame):
+        return PandasScan(given, name)
+    try:
+        return TableScan(pa.table(given))
+    except (pa.ArrowException, TypeError, ValueError) as error:
+        raise InputError(
+            f"{name} cannot be read: {error.args[-1]}. Pass a pandas, Arrow or Spark table, with "
+            "one type in each column."
+        ) from None
+
+
+def _frame_scan(engine: Engine, frame: Any) -> FrameScan:
+    return FrameScan(frame, frame.schema, engine.frames(frame.name).count(frame))
+
+
+def _catalog_table(engine: Engine, key: str, table: Table, name: str) -> OpenTable:
+    frames = engine.frames(f"{key}.catalog_table")
+    frame, snapshot = frames.table(name)
+    paths = [] if snapshot else frames.input_files(frame)
+    files = engine.storage.nearby(lambda storage: list(_present(paths, storage))) if paths else []
+    return OpenTable(name, key, table, _frame_scan(engine, frame), table.decimal, files, snapshot)
+
+
+def _files(engine: Engine, key: str, table: Table, path: str, names: Sequence[str]) -> OpenTable:
+    wanted = [*table.named_columns().values(), *names, *re.findall(r"\w+", table.query or "")]
+    nearby_path = engine.storage.path_for_nearby(path)
+    placed = table.model_copy(update={"path": nearby_path})
+    if kind := engine.storage.nearby(partial(lake_kind, path=nearby_path)):
+        return _lake_table(engine, key, table, path, kind)
+    scan = engine.storage.nearby(lambda storage: FileScan.of(storage, key, placed, wanted))
+    # Semicolons come from places where a point groups thousands.
+    unclear = isinstance(scan.format, TextFormat) and scan.format.first.separator == ";"
+    decimal = table.decimal or ("?" if unclear else None)
+    return OpenTable(path, key, table, scan, decimal, [file.entry for file in scan.files])
+
+
+def _lake_table(engine: Engine, key: str, table: Table, path: str, kind: str) -> OpenTable:
+    """A snapshot's files never change, so none is watched."""
+    from adaptdiv_spark.io.lake import snapshot_scan
+
+    storage = engine.storage
+    scan: Scan
+    if engine.name != "process" and (
+        found := engine.frames(key).lake_folder(kind, storage.absolute(path))
+    ):
+        scan, snapshot = _frame_scan(engine, found[0]), found[1]
+    else:
+        resolve = partial(snapshot_scan, kind=kind, path=storage.path_for_nearby(path))
+        scan, snapshot = storage.nearby(resolve)
+    return OpenTable(path, key, table, scan, table.decimal, snapshot=snapshot)
+
+
+def _apply_query(engine: Engine, opened: OpenTable, query: str) -> None:
+    """Lines cannot be counted on their way through SQL, so a pass of its own checks them first."""
+    key, scan = f"{opened.key}.query", opened.scan
+    frames = engine.frames(key)
+    columns = [name for name in scan.schema.names if "*" in query or name.lower() in query.lower()]
+    columns = list(dict.fromkeys(columns or scan.schema.names))
+    if isinstance(scan, FileScan) and isinstance(scan.format, LineFormat):
+        if (tally := _read_all(engine, scan, columns, keep=False)[1]).torn:
+            tally = _read_all(engine, scan := scan.unsplit(), columns, keep=False)[1]
+        opened.check(tally)
+        opened.before_query = Tally(left_out=tally.left_out)
+    if isinstance(scan, FrameScan):
+        sources = [scan.frame]
+    else:
+        schema = scan.schema.empty_table().select(columns).schema
+        feeds = [reading.feed(lambda tables, _: tables) for reading in scan.start(engine, columns)]
+        sources = [frames.of_feed(feed, schema) for feed in feeds]
+    result = frames.query(sources, query, key)
+    opened.scan = _frame_scan(engine, result)
+
+
+def _read_all(
+    engine: Engine, scan: Scan, columns: Sequence[str], keep: bool
+) -> tuple[list[pa.Table], Tally]:
+    def work(tables: Iterator[pa.Table], tally: Tally) -> Iterator[pa.Table | Tally]:
+        for rows in tables:
+            tally.kept += len(rows)
+            if keep:
+                yield rows
+        yield tally
+
+    found = [
+        one for reading in scan.start(engine, columns) for one in engine.collect(reading.feed(work))
+    ]
+    tallies = (one for one in found if isinstance(one, Tally))
+    return [one for one in found if isinstance(one, pa.Table)], sum(tallies, Tally())
+
+
+def _present(paths: Iterable[str], storage: Storage) -> Iterator[Entry]:
+    """By one listing of each folder. Nothing for a path that only Spark's own readers may use."""
+    wanted = set(map(storage.absolute, paths))
+    for folder in sorted({path.rpartition("/")[0] for path in wanted}):
+        try:
+            yield from (entry for entry in storage.entries(folder) if entry.path in wanted)
+        except InputError:
+            continue
+
+
+def _any_changed(files: Sequence[Entry], storage: Storage) -> bool:
+    if len(files) == 1:  # its folder may be large, or closed to listing
+        now = storage.entry(files[0].path)
+        return now is None or now.size != files[0].size or now.modified != files[0].modified
+    return set(files) != set(_present((file.path for file in files), storage))

@@ -1,0 +1,160 @@
+"""Scans: a table whose columns are known, and the ways to get its rows to tasks."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
+
+import pyarrow as pa
+
+from adaptdiv_spark.engine.interface import Batches, Engine, Feed
+from adaptdiv_spark.errors import InputError
+from adaptdiv_spark.io.tally import Tally
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from adaptdiv_spark.engine.spark.frames import Frame
+
+ROWS_AT_ONCE = 2**17
+_CELLS_LOOKED_AT = 1000
+
+
+class Reading(NamedTuple):
+    """Some of a table's rows: what spreads them over tasks, and how a task makes tables of it."""
+
+    source: "int | Frame"
+    """As in `Feed`."""
+    tables: Callable[[Batches, Tally], Iterator[pa.Table]]
+
+    def feed(self, work: Callable[[Iterator[pa.Table], Tally], Iterable[Any]]) -> Feed:
+        """`work` runs in the task that reads, and has that task's tally."""
+        return Feed(self.source, partial(_work_on, self.tables, work))
+
+
+class Scan(ABC):
+    schema: pa.Schema
+    rows: int
+    """Exact or estimated."""
+
+    @abstractmethod
+    def start(self, engine: Engine, columns: Sequence[str]) -> list[Reading]:
+        """Together they give every row once, in tables with just these columns."""
+
+    def unsplit(self) -> Self:
+        """The same scan, reading each file in one piece."""
+        return self
+
+
+@dataclass
+class FrameScan(Scan):
+    """A Spark DataFrame."""
+
+    frame: "Frame"
+    schema: pa.Schema
+    rows: int
+
+    def start(self, engine: Engine, columns: Sequence[str]) -> list[Reading]:
+        return [Reading(self.frame.select(columns), _of_batches)]
+
+
+class TableScan(Scan):
+    """An Arrow table on the driver."""
+
+    def __init__(self, table: pa.Table) -> None:
+        plain = [(column.name, decoded(column.type)) for column in table.schema]
+        self._table, self.schema, self.rows = table, pa.schema(plain), len(table)
+
+    def start(self, engine: Engine, columns: Sequence[str]) -> list[Reading]:
+        schema = pa.schema([self.schema.field(name) for name in columns])
+        table, step = self.with_columns(columns), 8 * ROWS_AT_ONCE
+
+        def tables(batches: Batches, _: Tally) -> Iterator[pa.Table]:
+            for number in task_numbers(batches):
+                some = table(number * step, step).to_batches(ROWS_AT_ONCE)
+                yield from gathered(pa.table(batch).cast(schema) for batch in some)
+
+        return [Reading(self.rows // step + 1, tables)]
+
+    def with_columns(self, columns: Sequence[str]) -> Callable[[int, int], pa.Table]:
+        """What gives a task so many rows from a first one."""
+        return self._table.select(list(columns)).slice
+
+
+class PandasScan(TableScan):
+    """A pandas DataFrame. Tasks convert their own rows, of the columns in use."""
+
+    def __init__(self, frame: "pd.DataFrame", name: str) -> None:
+        named = [one for one in frame.index.names if one is not None and one not in frame.columns]
+        frame = frame.reset_index(named) if named else frame
+        self._columns, self._name = {str(key): own for key, own in frame.items()}, name
+        kinds = [(str(key), decoded(_arrow_type(own))) for key, own in frame.items()]
+        self.schema, self.rows = pa.schema(kinds), len(frame)
+
+    def with_columns(self, columns: Sequence[str]) -> Callable[[int, int], pa.Table]:
+        used = {name: (self._columns[name], self.schema.field(name).type) for name in columns}
+        return partial(_from_pandas, used, self._name)
+
+
+def _arrow_type(column: "pd.Series") -> pa.DataType:
+    """Text for a column that has no one type: converting it fails, if it is ever used."""
+    some = column.iloc[:_CELLS_LOOKED_AT]
+    try:
+        kind = pa.array(some, from_pandas=True).type
+        if column.dtype == object and kind != pa.string():
+            kind = pa.array(column, from_pandas=True).type
+    except (pa.ArrowException, TypeError, ValueError, OverflowError):
+        return pa.string()
+    return kind
+
+
+def _from_pandas(
+    columns: dict[str, tuple["pd.Series", pa.DataType]], table: str, first: int, count: int
+) -> pa.Table:
+    arrays = {}
+    for name, (column, kind) in columns.items():
+        try:
+            some = column.iloc[first : first + count]
+            arrays[name] = pa.array(some, kind if some.dtype == object else None, from_pandas=True)
+        except (pa.ArrowException, TypeError, ValueError, OverflowError) as error:
+            raise InputError(
+                f"{table} cannot be read: column {name!r}: {error}. Give each column one type."
+            ) from None
+    return pa.table(arrays)
+
+
+def decoded(kind: pa.DataType) -> pa.DataType:
+    """The type of a column's values, whether or not it is dictionary-encoded."""
+    return kind.value_type if pa.types.is_dictionary(kind) else kind
+
+
+def task_numbers(batches: Batches) -> Iterator[int]:
+    """What a task gets of a source that is a count."""
+    return (number for batch in batches for number in batch["id"].to_pylist())
+
+
+def gathered(tables: Iterable[pa.Table], rows: int = ROWS_AT_ONCE) -> Iterator[pa.Table]:
+    """The same rows in tables of at least so many, but for the last."""
+    waiting, count = [], 0
+    for table in tables:
+        waiting.append(table)
+        count += len(table)
+        if count >= rows:
+            whole, waiting, count = pa.concat_tables(waiting), [], 0
+            yield whole
+    if count:
+        yield pa.concat_tables(waiting)
+
+
+def _of_batches(batches: Batches, _: Tally) -> Iterator[pa.Table]:
+    return gathered(map(pa.table, batches))
+
+
+def _work_on(
+    tables: Callable[[Batches, Tally], Iterator[pa.Table]],
+    work: Callable[[Iterator[pa.Table], Tally], Iterable[Any]],
+    batches: Batches,
+) -> Iterable[Any]:
+    tally = Tally()
+    return work(tables(batches, tally), tally)

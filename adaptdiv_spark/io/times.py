@@ -1,0 +1,119 @@
+"""Instants from a column of timestamps, dates, epoch numbers or text."""
+
+import re
+
+import numpy as np
+import pyarrow as pa
+
+from adaptdiv_spark.arrays import Array
+from adaptdiv_spark.errors import InputError
+from adaptdiv_spark.io import cells
+
+EPOCH = "%s"
+"""The `time_format` of numbers that count from 1970, even if their digits read as dates."""
+
+_LATEST_EPOCH_SECONDS = 1e11  # the year 5138: a larger number counts in a finer unit
+_YEAR_1, _YEAR_10000 = -62_135_596_800, 253_402_300_800
+_TICKS_A_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
+_PLAIN_TYPES = (
+    pa.int64(),
+    pa.float64(),
+    *(pa.timestamp(unit, zone) for unit in ("us", "ns") for zone in ("UTC", None)),
+)
+
+_YEAR, _MONTH, _DAY = r"(19|20)\d\d", "(0[1-9]|1[0-2])", r"(0[1-9]|[12]\d|3[01])"
+_HOUR, _SIXTY = r"([01]\d|2[0-3])", r"[0-5]\d"
+_DATE_IN_DIGITS = re.compile(
+    rf"{_YEAR}{_MONTH}{_DAY}({_HOUR}({_SIXTY}({_SIXTY}(\d\d\d)?)?)?)?"
+    rf"|({_DAY}{_MONTH}|{_MONTH}{_DAY}){_YEAR}({_HOUR}{_SIXTY}({_SIXTY})?)?"
+    rf"|\d\d{_MONTH}{_DAY}{_HOUR}{_SIXTY}{_SIXTY}"
+)
+_DIGITS_OF_DATES = (7, 8, 10, 11, 12, 14, 17)
+_SAMPLE = 16
+
+
+def seconds(column: pa.ChunkedArray, time_format: str | None, what: str, key: str) -> Array:
+    """float64 seconds since 1970 in UTC.
+
+    NaN for a cell that is null or unreadable, outside the years 1 to 9999, or a number whose
+    digits read as a date.
+    """
+    instants = _seconds(column, time_format, what, key)
+    if len(instants) and not _YEAR_1 <= instants.min() <= instants.max() < _YEAR_10000:
+        return np.where((instants >= _YEAR_1) & (instants < _YEAR_10000), instants, np.nan)
+    return instants
+
+
+def _seconds(column: pa.ChunkedArray, time_format: str | None, what: str, key: str) -> Array:
+    kind = column.type
+    if pa.types.is_date(kind):
+        return _seconds(column.cast(pa.timestamp("ms")), None, what, key)
+    if pa.types.is_timestamp(kind):
+        return cells.floats(column.cast(pa.int64())) / _TICKS_A_SECOND[kind.unit]
+    if kind == pa.bool_() or not (cells.is_text(kind) or cells.is_number(kind)):
+        raise InputError(
+            f"{what} holds {kind}, which does not say on which day a row is. Set {key}.time to a "
+            "column of timestamps, dates or epoch numbers, or leave it out."
+        )
+    if time_format and time_format != EPOCH:
+        return cells.by_distinct(column, lambda texts: _by_pattern(texts, time_format))
+    if not cells.is_text(kind):
+        return _from_numbers(cells.floats(column), time_format)
+    if (typed := cells.cast_to_first(column, _PLAIN_TYPES)) is not None:
+        return _seconds(typed, time_format, what, key)
+    numbers = cells.by_distinct(column, lambda texts: [_number(text) for text in texts])
+    written = cells.by_distinct(column, _by_iso_8601)
+    return np.where(np.isnan(numbers), written, _from_numbers(numbers, time_format))
+
+
+def _from_numbers(ticks: Array, time_format: str | None) -> Array:
+    """Epoch seconds, milliseconds, microseconds or nanoseconds, told apart by their size."""
+    low, high = np.fmin.reduce(ticks, initial=np.inf), np.fmax.reduce(ticks, initial=-np.inf)
+    for digits in () if time_format else _DIGITS_OF_DATES:
+        first, last = 10.0 ** (digits - 1), 10.0**digits
+        if low < last and high >= first:
+            inside = (
+                slice(None) if first <= low <= high < last else (ticks >= first) & (ticks < last)
+            )
+            if _read_as_dates(ticks[inside], digits):
+                ticks = np.where((ticks >= first) & (ticks < last), np.nan, ticks)
+    if max(-low, high) > _LATEST_EPOCH_SECONDS:
+        for _finer_unit in ("ms", "us", "ns"):
+            ticks = np.where(np.abs(ticks) > _LATEST_EPOCH_SECONDS, ticks / 1000, ticks)
+    return ticks
+
+
+def _read_as_dates(numbers: Array, digits: int) -> bool:
+    """Whether most of a sample does. A day or month that comes first may have lost its zero."""
+    sample = numbers[:: len(numbers) // _SAMPLE + 1]
+    width = digits + (digits in (7, 11))
+    texts = [f"{number:0{width}.0f}" for number in sample[~np.isnan(sample)].tolist()]
+    return 2 * sum(bool(_DATE_IN_DIGITS.fullmatch(text)) for text in texts) > len(texts)
+
+
+def _number(text: str) -> float:
+    return float(text) if re.fullmatch(r"[-+]?\d+\.?\d*([eE][-+]?\d+)?", text) else np.nan
+
+
+def _by_iso_8601(texts: list[str]) -> Array:
+    plain = np.array([text.removesuffix(" UTC") for text in texts], object)
+    dated = np.array([bool(re.match(r"\d{4}([-/.]\d\d?[-/.]|-\d\d$|\d{4}T)", t)) for t in plain])
+    zoned = np.array([bool(re.search(r"[T ].*[Z+-]", text)) for text in plain])
+    instants = np.full(len(texts), np.nan)
+    # Apart, because pandas gives a time without a zone the offset of the time before it.
+    for group in (dated & zoned, dated & ~zoned):
+        if group.any():
+            instants[group] = _by_pattern(plain[group].tolist(), "ISO8601")
+    return instants
+
+
+def _by_pattern(texts: list[str], pattern: str) -> Array:
+    import pandas as pd
+
+    # pandas reads these two words as the present, whatever the pattern.
+    written = [None if text in ("now", "today") else text for text in texts]
+    try:
+        instants = pd.to_datetime(written, format=pattern, utc=True, errors="coerce")
+    except (ValueError, re.error) as error:
+        raise InputError(f"The time_format {pattern!r} is no strptime pattern: {error}") from None
+    return (instants - pd.Timestamp(0, tz="UTC")).total_seconds().to_numpy(float)

@@ -1,0 +1,1 @@
+"""The models of the PANDOR study, which the default does not use."""

@@ -1,0 +1,1 @@
+"""The rules that a shop lays on its lists."""
