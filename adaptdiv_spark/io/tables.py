@@ -3,8 +3,9 @@
 import codecs
 from datetime import UTC, date, datetime, time
 from typing import Any, Literal, Self
+from zoneinfo import ZoneInfo
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from adaptdiv_spark.section import Section
 
@@ -30,6 +31,8 @@ class Table(Section):
     """Whether `"` encloses fields. By default yes; with tabs or `::` only if the first rows fit."""
     decimal: Literal[".", ","] | None = None
     """The decimal mark. Needed only where a number such as `1,234` could mean either."""
+    time_zone: str = "UTC"
+    """The zone of dates and times that name none, such as `Asia/Tokyo`."""
     missing: list[str] = []
     """What stands for an empty field of a text file, or for no id in any table, such as `null`."""
     malformed_share: float = Field(0, ge=0, lt=1)
@@ -42,6 +45,14 @@ class Table(Section):
             return codecs.lookup(name).name
         except LookupError:
             raise ValueError('unknown encoding; use a name such as "cp1252" or "utf-16"') from None
+
+    @field_validator("time_zone")
+    @classmethod
+    def _known_zone(cls, name: str) -> str:
+        try:
+            return name if name == "UTC" else ZoneInfo(name).key
+        except (KeyError, ValueError, OSError):
+            raise ValueError('unknown time zone; use a name such as "Europe/Paris"') from None
 
     @model_validator(mode="after")
     def _one_place(self) -> Self:
@@ -76,7 +87,7 @@ class Interactions(PairTable):
     """The log: one row each time a user met an item."""
 
     time: str | None = None
-    """The column of times: ISO 8601, or epoch seconds or milliseconds. UTC unless it has a zone."""
+    """The column of times: ISO 8601, or epoch seconds or milliseconds."""
     time_format: str | None = None
     """A `strptime` pattern, such as `%d/%m/%Y`, for any other form. `%s` is an epoch number."""
     value: str | None = None
@@ -96,7 +107,7 @@ class Interactions(PairTable):
     as_of: datetime | None = None
     """Rows from this instant on are left out, for a backfill. `--as-of` sets it."""
     window_days: float | None = Field(None, gt=0)
-    """Rows more than this many days before `as_of`, or before now, are left out."""
+    """Only so many days before `as_of`, or now, are learnt from. Older rows still bar items."""
 
     @field_validator("as_of", mode="before")
     @classmethod
@@ -105,8 +116,11 @@ class Interactions(PairTable):
 
     @field_validator("as_of")
     @classmethod
-    def _utc(cls, instant: datetime | None) -> datetime | None:
-        return instant and instant.replace(tzinfo=instant.tzinfo or UTC)
+    def _zoned(cls, instant: datetime | None, info: ValidationInfo) -> datetime | None:
+        """An `as_of` that names no zone is on the log's clock."""
+        if instant is None or instant.tzinfo:
+            return instant
+        return instant.replace(tzinfo=ZoneInfo(info.data.get("time_zone", "UTC"))).astimezone(UTC)
 
     @model_validator(mode="after")
     def _keys_have_their_columns(self) -> Self:
@@ -137,6 +151,15 @@ class Items(ItemTable):
 
     title: str | None = None
     """The column by which people know an item. By default `title` or `name`, if there is one."""
+    product: str | None = None
+    """The column that joins sizes and colours into one item. The log is mapped to it."""
+
+
+class Users(UserTable):
+    """The users who get lists."""
+
+    segment: str | None = None
+    """The column, such as a country, by which trends and the fill are counted."""
 
 
 class CandidateTable(PairTable):
@@ -146,6 +169,8 @@ class CandidateTable(PairTable):
     """The column of scores."""
     lower_is_better: bool | None = None
     """True for ranks or distances. It must be set where the column looks like either."""
+    probabilities: bool = False
+    """Whether a score is the probability that the user takes the item, as `max_loss` needs."""
 
 
 class ListTable(PairTable):
