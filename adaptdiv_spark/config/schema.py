@@ -1,8 +1,8 @@
 """The whole config, and the checks that span its sections."""
 
-from typing import Literal, Self
+from typing import Literal, NamedTuple, Self
 
-from pydantic import Field, ValidationError, model_validator
+from pydantic import Field, ValidationError, ValidationInfo, model_validator
 
 from adaptdiv_spark.candidates.settings import Candidates
 from adaptdiv_spark.evaluation.settings import Evaluate, Split, Tune
@@ -14,11 +14,23 @@ from adaptdiv_spark.items.item2vec import Item2Vec
 from adaptdiv_spark.publishing.settings import Gates, Output
 from adaptdiv_spark.rerank.settings import Rerank
 from adaptdiv_spark.rules.settings import Fatigue, Rules
-from adaptdiv_spark.section import Section
+from adaptdiv_spark.section import Overrides, Section, Tree, laid_over
 
 MAX_ATTRIBUTES = 32
 MAX_SHOWINGS = 1_000
 """The most that `fatigue.runs` times `rerank.count` may be."""
+
+
+MAX_SHELVES = 16
+_FOR_ANY_MODEL = ("count", "exclude", "among")
+"""The keys of `[candidates]` that still hold where an arm or a shelf names another model."""
+
+
+class Variant(NamedTuple):
+    """One shelf of one arm. A name is "" where the config has no experiment, or no shelves."""
+
+    arm: str
+    shelf: str
 
 
 class Config(Section):
@@ -41,6 +53,8 @@ class Config(Section):
     rules: Rules = Rules()
     fatigue: Fatigue = Fatigue()
     exposure: Exposure = Exposure()
+    shelves: dict[str, Overrides] = Field({}, max_length=MAX_SHELVES)
+    """Several lists for each user. They are filled in this order, with no item twice for a user."""
     experiment: Experiment | None = None
     split: Split = Split()
     evaluate: Evaluate = Evaluate()
@@ -90,8 +104,12 @@ class Config(Section):
         return self
 
     @model_validator(mode="after")
-    def _arms_are_valid(self) -> Self:
-        counted = any(arm.fatigue.runs or arm.fatigue.shown for arm in self.arms.values())
+    def _variants_are_valid(self, info: ValidationInfo) -> Self:
+        if "" in self.shelves or (self.experiment and "" in self.experiment.arms):
+            raise ValueError("an arm or a shelf has an empty name; give it one")
+        if info.context:  # this is a variant, of a config that is being checked as a whole
+            return self
+        counted = any(one.fatigue.runs or one.fatigue.shown for one in self.variants.values())
         keys = self.fatigue.model_fields_set
         if keys and "runs" not in keys and not counted:
             raise ValueError("fatigue counts no showings; set fatigue.runs or fatigue.shown")
@@ -100,45 +118,72 @@ class Config(Section):
     @property
     def arms(self) -> "dict[str, Config]":
         """Each arm's whole config, in order of name. Without an experiment: this one, as ""."""
-        if not self.experiment:
+        if not (experiment := self.experiment):
             return {"": self}
-        # Every arm has the same attributes, so that their diversity can be compared.
-        common = self.model_dump(exclude_unset=True, exclude={"experiment", "attributes"})
-        common["attributes"], found = self.attribute_sources, {}
-        for name in self.experiment.shares:
-            own = self.experiment.arms[name].model_dump(exclude={"share"})
-            if "shown" in own["fatigue"]:
-                raise ValueError(f"experiment.arms.{name} sets fatigue.shown; move it to [fatigue]")
-            sections = {key: common.get(key, {}) | keys for key, keys in own.items()}
-            sections["fatigue"].setdefault("runs", 0)
-            try:
-                found[name] = Config.model_validate(common | sections)
-            except ValidationError as error:
-                problem = error.errors()[0]
-                key = ".".join(map(str, ["experiment.arms", name, *problem["loc"]]))
-                message = problem["msg"].removeprefix("Value error, ")
-                unknown = problem["type"] == "extra_forbidden"
-                raise ValueError(f"{key}: {'unknown key' if unknown else message}") from None
+        found = {}
+        for name in experiment.shares:
+            arm = experiment.arms[name]
+            shelves = {shelf: keys.sections for shelf, keys in self.shelves.items()}
+            if arm.shelves is not None:
+                shelves = laid_over(shelves, arm.shelves)
+            kept = {shelf: keys for shelf, keys in shelves.items() if keys is not False}
+            found[name] = self._with(arm, kept, f"experiment.arms.{name}")
         return found
 
     @property
+    def variants(self) -> "dict[Variant, Config]":
+        """The whole config of each arm's each shelf, in the order in which they are filled."""
+        found = {}
+        for arm, config in self.arms.items():
+            prefix = f"experiment.arms.{arm}." if arm else ""
+            for shelf, keys in config.shelves.items():
+                found[Variant(arm, shelf)] = config._with(keys, {}, f"{prefix}shelves.{shelf}")
+            if not config.shelves:
+                found[Variant(arm, "")] = config
+        return found
+
+    def _with(self, overrides: Overrides, shelves: Tree, table: str) -> "Config":
+        """This config with the keys of an arm or a shelf. `table` names those in messages."""
+        if "shown" in overrides.fatigue:
+            raise ValueError(f"{table} sets fatigue.shown; move it to [fatigue]")
+        tree = self.model_dump(exclude_unset=True, exclude={"experiment", "attributes"})
+        if (model := overrides.candidates.get("model")) not in (None, self.candidates.model):
+            keys = tree.get("candidates", {})
+            tree["candidates"] = {k: keys[k] for k in keys if k in (*_FOR_ANY_MODEL, model)}
+        tree |= {name: laid_over(tree.get(name), keys) for name, keys in overrides.sections.items()}
+        # All have the same attributes, so that their diversity can be compared.
+        own = {"attributes": self.attribute_sources, "shelves": shelves}
+        try:
+            return Config.model_validate(tree | own, context=table)
+        except ValidationError as error:
+            problem = error.errors()[0]
+            key = ".".join(map(str, [table, *problem["loc"]]))
+            message = problem["msg"].removeprefix("Value error, ")
+            unknown = problem["type"] == "extra_forbidden"
+            raise ValueError(f"{key}: {'unknown key' if unknown else message}") from None
+
+    @property
     def fatigue_runs(self) -> int:
-        """How many of the last published runs fatigue reads, over all arms."""
-        return max(arm.fatigue.runs * arm.fatigue.is_on for arm in self.arms.values())
+        """How many of the last published runs fatigue reads, over all variants."""
+        return max(one.fatigue.runs * one.fatigue.is_on for one in self.variants.values())
 
     @property
     def attribute_sources(self) -> dict[str, AttributeSource]:
-        arms = self.experiment.arms.values() if self.experiment else []
-        methods = {self.rerank.method, *(str(arm.rerank.get("method", "none")) for arm in arms)}
-        if self.attributes or methods == {"none"}:
+        arms = list(self.experiment.arms.values()) if self.experiment else []
+        tables = [one.sections for one in (*arms, *self.shelves.values())]
+        tables += [keys for arm in arms for keys in (arm.shelves or {}).values() if keys]
+        varies = any(keys.get("rerank", {}).get("method", "none") != "none" for keys in tables)
+        if self.attributes or not (varies or self.rerank.method != "none"):
             return self.attributes
         return {"embedding": AttributeSource(embedding=True)}
 
     @property
     def needs_embeddings(self) -> bool:
-        trainer, sources = self.candidates.trainer, self.attribute_sources.values()
+        trainers = [one.candidates.trainer for one in self.variants.values()]
+        sources = self.attribute_sources.values()
         # Values are clustered by their items' other attributes, or by embeddings without any.
         columns = [source for source in sources if source.column]
         lone = len(columns) == 1 and columns[0].clusters and not columns[0].features
         lone = lone and columns[0].kind in (None, "values")
-        return bool(lone or (trainer and trainer.needs_embeddings) or len(columns) < len(sources))
+        by_model = any(trainer and trainer.needs_embeddings for trainer in trainers)
+        return bool(lone or by_model or len(columns) < len(sources))

@@ -15,6 +15,10 @@ from adaptdiv_spark.io.tables import Table
 
 BYTES_A_ROW = 150
 """What a row of a log costs the `process` engine at its peak, with room to spare."""
+_BYTES_A_PLACE = 16
+"""Of a list that is being made, or that fatigue reads."""
+_ROWS_A_USER = 4
+"""Users are not counted until the log is read, so it is taken to have many."""
 
 
 def why_spark(config: Config, session: Any, given: Mapping[str, Any], reads: bool) -> str | None:
@@ -25,21 +29,30 @@ def why_spark(config: Config, session: Any, given: Mapping[str, Any], reads: boo
     needs = [f"The DataFrame for {key}" for key, table in given.items() if is_spark_frame(table)]
     needs += _needs_of("output", config.output)
     if reads:
-        needs += _needs_of_tables("", config, given)
-        needs += _needs_of_settings(config)
+        for one in (config, *config.variants.values()):
+            needs += _needs_of_tables("", one, given)
+            needs += _needs_of_settings(one)
     if config.engine == "process":
         if needs:
             raise InputError(f'{needs[0]} needs Spark. Set engine = "auto" or "spark".')
         return None
-    if config.engine == "spark" or session is not None or started_by_spark():
+    # Tables that are in memory already stay there, also in a notebook that Spark has started.
+    in_memory = "interactions" in given and not needs
+    if config.engine == "spark" or session is not None or (started_by_spark() and not in_memory):
         needs.append("This job")
     return next(iter(needs), None)
 
 
-def why_too_large(rows: int) -> str | None:
-    if rows * BYTES_A_ROW <= (memory := machine.memory()):
+def why_too_large(config: Config, rows: Mapping[str, int]) -> str | None:
+    """`rows` has the estimated size of each table that is still to be read, by its key."""
+    places = max(
+        sum(one.rerank.count for one in arm.variants.values()) for arm in config.arms.values()
+    )
+    users, total = rows.get("interactions", 0) // _ROWS_A_USER, sum(rows.values())
+    lists = users * places * (1 + config.fatigue_runs) * _BYTES_A_PLACE
+    if total * BYTES_A_ROW + lists <= (memory := machine.memory()):
         return None
-    return f"An input of about {rows:,} rows, in {memory / 2**30:.1f} GB of memory,"
+    return f"An input of about {total:,} rows, in {memory / 2**30:.1f} GB of memory,"
 
 
 def _needs_of(key: str, section: Any) -> list[str]:

@@ -3,6 +3,7 @@
 Logs how a stage is going, so that a long one is never silent.
 """
 
+import copy
 import logging
 import threading
 import time
@@ -22,7 +23,7 @@ from adaptdiv_spark.config.loading import ConfigSource, load_config, tree_of
 from adaptdiv_spark.dataset.engine_choice import why_spark, why_too_large
 from adaptdiv_spark.engine.choosing import is_spark_frame, start_engine
 from adaptdiv_spark.engine.interface import Engine
-from adaptdiv_spark.errors import InputError
+from adaptdiv_spark.errors import AdaptdivError, InputError
 from adaptdiv_spark.io.opening import OpenTable, open_table
 from adaptdiv_spark.io.storage import Storage
 from adaptdiv_spark.io.tables import Table
@@ -80,9 +81,10 @@ def new_id() -> str:
 
 
 class Job:
-    """Entering a `with` block starts the engine, and leaving it frees all that the job holds."""
+    """A config at work. Neither it nor its config is ever replaced: see `with_config`.
 
-    engine: Engine
+    Entering a `with` block starts the engine, and leaving it frees all that the job holds.
+    """
 
     def __init__(
         self,
@@ -93,18 +95,19 @@ class Job:
     ) -> None:
         """`session` is a SparkSession or None. `given` tables stand in for those of the config, by
         key: `interactions`, `rules.blocked`. A job that `reads` no table may need no Spark."""
-        self.config, self.given, self._reads = config, given or {}, reads
+        self._config, self.given, self._reads = config, given or {}, reads
+        self._engines: list[Engine] = []
+        """Those that are open. `auto` may move from `process` to Spark."""
         sessions = (table.sparkSession for table in self.given.values() if is_spark_frame(table))
         self.session = next(sessions, None) if session is None else session
         """The caller's."""
-        self.id, self.started = new_id(), datetime.now(UTC)
+        self.id, self._started = new_id(), datetime.now(UTC)
         self.progress = Progress(lambda: self.engine.status())
         self.tables: dict[str, OpenTable] = {}
         self.tallies: dict[str, Tally] = {}
         self.seconds: dict[str, float] = {}
         self.notes: list[str] = []
         """What the user should know of the data, for the summary."""
-        self.is_open = False
 
     @classmethod
     def of(cls, session: Any, config: ConfigSource, given: Mapping[str, Any]) -> Self:
@@ -132,12 +135,45 @@ class Job:
 
     def __enter__(self) -> Self:
         self._start(why_spark(self.config, self.session, self.given, self._reads))
-        self.is_open = True
         return self
 
     def __exit__(self, *error: Any) -> None:
-        self.is_open = False
-        self.engine.__exit__(*error)
+        while self._engines:
+            self._engines.pop().__exit__(*error)
+
+    def with_config(self, config: Config, started: datetime | None = None) -> Self:
+        """The same job under another config. They share the engine, and all that they report.
+
+        To make an earlier run's lists again, give the instant at which that run `started`.
+        """
+        other = copy.copy(self)
+        other._config, other._started = config, started or self.started
+        return other
+
+    @property
+    def config(self) -> Config:
+        return self._config
+
+    @config.setter
+    def config(self, config: Config) -> None:
+        self._config = config
+
+    @property
+    def started(self) -> datetime:
+        return self._started
+
+    @property
+    def now(self) -> datetime:
+        """The instant for which lists are made: `as_of`, or else the start of the job."""
+        return self.config.interactions.as_of or self.started
+
+    @property
+    def engine(self) -> Engine:
+        if not self._engines:
+            raise AdaptdivError(
+                "These lists have been released. Use them inside the `with` block, or publish them."
+            )
+        return self._engines[-1]
 
     @property
     def storage(self) -> Storage:
@@ -151,8 +187,8 @@ class Job:
         """Open the tables that go into blocks. `auto` moves to Spark if they would not fit."""
         opened = {key: self.open(key, table) for key, table in tables.items()}
         may_move = (self.config.engine, self.engine.name) == ("auto", "process")
-        rows = sum(table.scan.rows for key, table in opened.items() if key not in self.given)
-        if may_move and (reason := why_too_large(rows)):
+        rows = {key: table.scan.rows for key, table in opened.items() if key not in self.given}
+        if may_move and (reason := why_too_large(self.config, rows)):
             self._start(reason)
         return opened
 
@@ -191,4 +227,4 @@ class Job:
 
     def _start(self, spark_because: str | None) -> None:
         scratch = f"{self.config.output.path}/_scratch-{self.id}"
-        self.engine = start_engine(self.session, spark_because, scratch)
+        self._engines.append(start_engine(self.session, spark_because, scratch))

@@ -1,29 +1,25 @@
 """An A/B test: its arms, and which arm each user is in."""
 
 import hashlib
-from typing import Any, Self
+from typing import Literal, Self
 
 import numpy as np
 from pydantic import Field, model_validator
 
 from adaptdiv_spark.arrays import Array
 from adaptdiv_spark.hashing import uniform
-from adaptdiv_spark.section import Section
+from adaptdiv_spark.section import Overrides, Section, Tree
 
 MAX_ARMS = 16
 
 
-class Arm(Section):
+class Arm(Overrides):
     """One group of users, and the keys in which its lists differ from the config's."""
 
     share: float = Field(gt=0, le=1)
     """Its share of the users. The arms' shares add up to 1."""
-    rerank: dict[str, Any] = {}
-    """Keys of `[rerank]`: `{ method = "none" }`."""
-    exposure: dict[str, Any] = {}
-    """Keys of `[exposure]`. A cap holds within the arm."""
-    fatigue: dict[str, Any] = {}
-    """Keys of `[fatigue]`, except `shown`."""
+    shelves: dict[str, Tree | Literal[False]] | None = None
+    """Laid over `[shelves]`. `{ new = false }` drops a shelf, and `{}` all of them."""
 
 
 class Experiment(Section):

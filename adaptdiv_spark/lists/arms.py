@@ -6,10 +6,8 @@ from functools import partial
 from adaptdiv_spark.arrays import Array
 from adaptdiv_spark.dataset.dataset import Dataset
 from adaptdiv_spark.experiments.settings import Experiment
-from adaptdiv_spark.exposure.solver import check_cap
 from adaptdiv_spark.lists.planning import with_config
 from adaptdiv_spark.rerank.plan import Plan
-from adaptdiv_spark.rules.building import check_rules
 
 
 def plans_of(dataset: Dataset, plan: Plan) -> dict[str, Plan]:
@@ -25,13 +23,6 @@ def plans_of(dataset: Dataset, plan: Plan) -> dict[str, Plan]:
         )
         for number, (name, arm) in enumerate(config.arms.items())
     }
-
-
-def check_arms(dataset: Dataset) -> None:
-    """Refuse, before any training, rules and caps that cannot hold in some arm."""
-    for arm in dataset.job.config.arms.values():
-        check_cap(dataset, arm)
-        check_rules(dataset, arm)
 
 
 def _is_in_arm(experiment: Experiment, number: int, keys: Array) -> Array:

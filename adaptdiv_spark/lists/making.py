@@ -13,7 +13,6 @@ from adaptdiv_spark.dataset import saved_counts
 from adaptdiv_spark.dataset.block import Block
 from adaptdiv_spark.dataset.dataset import Dataset
 from adaptdiv_spark.engine.interface import Blocks, BlockTable, add
-from adaptdiv_spark.errors import AdaptdivError
 from adaptdiv_spark.exposure import solver as exposure
 from adaptdiv_spark.exposure.solver import AFTER
 from adaptdiv_spark.lists import outputs
@@ -102,10 +101,7 @@ class Recommendations(Displayed):
 
     @property
     def _user_type(self) -> pa.DataType:
-        if not self.dataset.job.is_open:
-            raise AdaptdivError(
-                "These lists have been released. Use them inside the `with` block, or publish them."
-            )
+        assert self.dataset.job.engine  # which raises once the lists have been released
         return outputs.id_type(self.dataset.inputs.id_types["user"], not self.totals.untyped_ids)
 
 

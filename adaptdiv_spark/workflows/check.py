@@ -6,15 +6,17 @@ import numpy as np
 
 from adaptdiv_spark.arrays import Array
 from adaptdiv_spark.candidates import training
+from adaptdiv_spark.config import Config
 from adaptdiv_spark.dataset.dataset import Dataset
 from adaptdiv_spark.dataset.inputs import read_inputs
 from adaptdiv_spark.dataset.job import Job
-from adaptdiv_spark.lists import arms
+from adaptdiv_spark.exposure.solver import check_cap
 from adaptdiv_spark.publishing import gates
 from adaptdiv_spark.publishing.nights import check_experiment, shown_lists
 from adaptdiv_spark.publishing.publish import check_destination
 from adaptdiv_spark.report.display import Displayed
 from adaptdiv_spark.report.page import Table, Verdict
+from adaptdiv_spark.rules.building import check_rules
 from adaptdiv_spark.users.history import Users
 from adaptdiv_spark.users.profiles import Histogram, profiles_of
 
@@ -78,17 +80,25 @@ def check(job: Job) -> InputProfile:
 def checked_dataset(job: Job, *, trains: bool, publishes: bool) -> Dataset:
     """Read the input for serving. The quickest checks come first."""
     if trains:
-        training.check_libraries(job.config)
+        for config in job.config.variants.values():
+            training.check_libraries(config)
     if publishes:
         check_destination(job)
         check_experiment(job)
     dataset = Dataset(job, read_inputs(job, fatigue=shown_lists(job)))
-    arms.check_arms(dataset)
-    if trains and job.config.candidates.trainer:
-        training.check_learnable(dataset)
+    check_before_training(dataset, job.config, trains)
     if publishes:
         gates.check_input(dataset)
     return dataset
+
+
+def check_before_training(dataset: Dataset, config: Config, trains: bool = True) -> None:
+    """Refuse what cannot work on this data, in any arm or shelf. Every command calls this."""
+    for variant, own in config.variants.items():
+        check_cap(dataset, own, config.experiment.shares[variant.arm] if config.experiment else 1)
+        check_rules(dataset, own)
+        if trains:
+            training.check_limits(dataset, own)
 
 
 def _attribute_row(name: str, found: dict[str, Any]) -> list[str]:

@@ -37,8 +37,8 @@ def explain(job: Job, user: str) -> Explanation:
         raise InputError(f"{run.folder} has no list for user {user!r}. Check the id.")
 
     config = load_config(restored(run.record["config"], job.config.model_dump(mode="json")))
-    job.config = config.model_copy(update={"output": job.config.output})  # it may have moved
-    job.started = datetime.fromisoformat(run.record["started"])  # a window counts from then
+    config = config.model_copy(update={"output": job.config.output})  # it may have moved
+    job = job.with_config(config, datetime.fromisoformat(run.record["started"]))
     model = load_model(job.storage, f"{run.folder}/model") if config.candidates.trainer else None
     for dataset in _datasets(job, run, user):
         plans = plans_of(dataset, make_plan(dataset, model))
