@@ -69,6 +69,11 @@ def parser() -> argparse.ArgumentParser:
 
     demo = command("demo", "run on a small synthetic log and show lists", config=False)
     demo.add_argument("--folder", default="adaptdiv-demo", help="where to put its files")
+    demo.add_argument(
+        "--example",
+        choices=["shop", "news", "scores"],
+        help="write the data of a guide in docs/guides, and run nothing",
+    )
 
     init = command("init", "write a config from your files' columns", config=False)
     init.add_argument("log", metavar="LOG")
@@ -80,6 +85,9 @@ def parser() -> argparse.ArgumentParser:
     for role in ("user", "item", "time", "value"):
         init.add_argument(f"--{role}", metavar="COLUMN", help=f"the log's {role} column")
     init.add_argument("--encoding", metavar="NAME", help="of text files; default: utf-8")
+    init.add_argument(
+        "--weights", metavar="KIND=WEIGHT,...", help="what each kind of event weighs, as in 1=1,4=5"
+    )
 
     command("check", "validate and profile the input, without training")
     command("run", "train, re-rank and publish")

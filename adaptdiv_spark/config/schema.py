@@ -8,7 +8,7 @@ from adaptdiv_spark.candidates.settings import Candidates
 from adaptdiv_spark.evaluation.settings import Evaluate, Split, Tune
 from adaptdiv_spark.experiments.settings import Experiment
 from adaptdiv_spark.exposure.prices import Exposure
-from adaptdiv_spark.io.tables import Interactions, Items, UserTable
+from adaptdiv_spark.io.tables import Interactions, Items, Users
 from adaptdiv_spark.items.columns import AttributeSource
 from adaptdiv_spark.items.item2vec import Item2Vec
 from adaptdiv_spark.publishing.settings import Gates, Output
@@ -43,7 +43,7 @@ class Config(Section):
     caller's session, where the config needs it, or where the log would not fit in memory."""
     interactions: Interactions
     items: Items | None = None
-    users: UserTable | None = None
+    users: Users | None = None
     """The users to serve. By default everyone in the log or among the candidates."""
     attributes: dict[str, AttributeSource] = Field({}, max_length=MAX_ATTRIBUTES)
     """By default there is one, `embedding`, from Item2Vec."""
