@@ -1,18 +1,17 @@
-"""What a team runs today: the plain top 10 of `implicit`'s ALS, and of EASE or item kNN.
+"""What a team runs today: the plain top 10 of `implicit`'s ALS.
 
-Each is tuned for nDCG on the validation part, and then trained on the whole training part. Users
-whom a model cannot fill a list for get popular items. Lists are kept in files, as tuning is slow.
+It is tuned for nDCG on the validation part, and then trained on the whole training part. Users
+whom it cannot fill a list for get popular items. Lists are kept in files, as tuning is slow.
 """
 
 import json
-from itertools import product
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from implicit.als import AlternatingLeastSquares
-from implicit.nearest_neighbours import BM25Recommender, CosineRecommender
-from scipy import linalg, sparse
+from scipy import sparse
 
 from adaptdiv_spark.config import load_config
 from adaptdiv_spark.dataset.dataset import users_of
@@ -24,7 +23,12 @@ from adaptdiv_spark.users.rows import Rows
 
 LENGTH = 10
 TUNING_USERS = 5_000
-MOST_EASE_ITEMS = 6_000
+START = (64.0, 32.0, 8.0)
+"""Factors, regularization and alpha."""
+MOVES = [(1, 2, 2), (1, 2, 1), (1, 1, 2), (2, 1, 1)]
+"""Regularization and alpha offset each other, so they also move together."""
+LEAST_GAIN = 1.01
+"""A smaller gain is within what another seed gives."""
 
 
 class Matrices(NamedTuple):
@@ -89,67 +93,39 @@ def als(weights, **settings):
     return lambda users: model.user_factors[users] @ model.item_factors.T
 
 
-def item_knn(weights, neighbours, bm25):
-    model = (BM25Recommender if bm25 else CosineRecommender)(K=neighbours, num_threads=1)
-    model.fit(weights.astype(float), show_progress=False)
-    return lambda users: (weights[users] @ model.similarity).astype(np.float32).toarray()
-
-
-def ease(weights, regularization):
-    met = np.flatnonzero(weights.getnnz(axis=0))
-    gram = (weights[:, met].T @ weights[:, met]).toarray()
-    gram[np.diag_indices(len(met))] += regularization
-    inverse = linalg.inv(gram, overwrite_a=True)
-    item_weights = np.ascontiguousarray(-inverse / inverse.diagonal())
-    np.fill_diagonal(item_weights, 0)
-
-    def scores_of(users):
-        scores = np.zeros((len(users), weights.shape[1]), np.float32)
-        scores[:, met] = weights[users][:, met] @ item_weights
-        return scores
-
-    return scores_of
-
-
-def best_of(validation, model, **grid):
-    """The best nDCG over the grid, with its model and settings."""
-    points = [dict(zip(grid, values, strict=True)) for values in product(*grid.values())]
-    tried = [(validation.ndcg(model(validation.weights, **one)), model, one) for one in points]
-    return max(tried, key=lambda one: one[0])
-
-
 def tuned_als(validation):
-    """Regularization and alpha at 64 factors, and then the factors."""
-    first = best_of(validation, als, factors=[64], regularization=[1, 10, 100], alpha=[2, 10, 50])
-    chosen = {key: [value] for key, value in first[2].items()}
-    second = best_of(validation, als, **chosen | {"factors": [16, 32, 128, 256]})
-    return max(first, second, key=lambda one: one[0])
+    """The best settings and their nDCG, by a coordinate search without bounds.
+
+    A move multiplies settings by a step, or divides them, and is repeated while it gains. The
+    search ends where no move gains, so the result never lies on the edge of a grid.
+    """
+
+    @cache
+    def ndcg_at(point):
+        return validation.ndcg(als(validation.weights, **settings_at(point)))
+
+    def settings_at(point):
+        factors, regularization, alpha = point
+        return {"factors": int(factors), "regularization": regularization, "alpha": alpha}
+
+    best, before = START, None
+    while best != before:
+        before = best
+        for move in MOVES:
+            for steps in (np.array(move), 1 / np.array(move)):
+                while ndcg_at(point := tuple((best * steps).tolist())) > LEAST_GAIN * ndcg_at(best):
+                    best = point
+    return settings_at(best), ndcg_at(best)
 
 
-def tuned_item_model(validation):
-    tried = [best_of(validation, item_knn, neighbours=[20, 100, 500], bm25=[False, True])]
-    if np.count_nonzero(validation.weights.getnnz(axis=0)) <= MOST_EASE_ITEMS:
-        tried.append(best_of(validation, ease, regularization=[50, 200, 800, 3200]))
-    return max(tried, key=lambda one: one[0])
-
-
-RIVALS = {"als": tuned_als, "items": tuned_item_model}
-
-
-def make_lists(config, folder):
-    """Write `<rival>-validation.parquet`, `<rival>-test.parquet` and `<rival>.json`, once."""
-    waiting = [name for name in RIVALS if not (folder / f"{name}.json").exists()]
-    if not waiting:
-        return
-    folder.mkdir(parents=True, exist_ok=True)
-    with Job(None, load_config(config)) as job:
-        test = read_split(job, keep_log=True)
-        parts = {"validation": Matrices.of(test.for_validation(False)), "test": Matrices.of(test)}
-    for name in waiting:
-        ndcg, model, settings = RIVALS[name](parts["validation"])
-        for kind, part in parts.items():
-            part.lists(model(part.weights, **settings)).to_parquet(
-                folder / f"{name}-{kind}.parquet"
-            )
-        chosen = {"model": model.__name__, **settings, "validation_ndcg": ndcg}
-        (folder / f"{name}.json").write_text(json.dumps(chosen))
+def als_lists(config, folder):
+    """The tuned model's lists for the test part. They are made once, and kept in `folder`."""
+    if not (folder / "als.json").exists():
+        folder.mkdir(parents=True, exist_ok=True)
+        with Job(None, load_config(config)) as job:
+            split = read_split(job, keep_log=True)
+            validation, test = Matrices.of(split.for_validation(False)), Matrices.of(split)
+        settings, ndcg = tuned_als(validation)
+        test.lists(als(test.weights, **settings)).to_parquet(folder / "als.parquet")
+        (folder / "als.json").write_text(json.dumps(settings | {"validation_ndcg": ndcg}))
+    return pd.read_parquet(folder / "als.parquet")
