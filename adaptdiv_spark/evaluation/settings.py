@@ -22,10 +22,14 @@ class Split(Section):
 
     method: Literal["user_time", "time", "random", "file"] | None = None
     """Hold out each user's last rows, all rows after one instant, a random share of each user's
-    rows, or `test_path`. By default `file` with a `test_path`, `user_time` with a time column, and
-    else `random`."""
+    rows, or `test_path`. By default `file` with a `test_path`, `time` where times are dates and
+    at least 100 users return, `user_time` with other times, and else `random`."""
+    test_days: float | None = Field(None, gt=0)
+    """For `time`: the length of the test part, which should be how long lists are served. By
+    default the shortest of 1, 2, 4, 7, 14, 28 and 56 days in which 500 users return."""
     test_share: float = Field(0.3, gt=0, lt=1)
-    """The share of rows that is tested on."""
+    """The share of rows that is tested on. `time` goes by shares only if one is set, or if times
+    are not dates."""
     validation_share: float = Field(0.2, gt=0, lt=1)
     """The share of the training part that is cut off in the same way, to choose settings on."""
     test_path: str | None = Field(None, min_length=1)
@@ -38,6 +42,10 @@ class Split(Section):
     def _one_test_part(self) -> Self:
         if self.test_path and self.method not in (None, "file"):
             raise ValueError('test_path goes with method = "file"; remove one of the two')
+        if self.test_days and (self.test_path or self.method not in (None, "time")):
+            raise ValueError('test_days goes with method = "time"; remove one of the two')
+        if self.test_days and {"test_share", "validation_share"} & self.model_fields_set:
+            raise ValueError("test_days and the shares both give the size of a part; keep one")
         return self
 
 
