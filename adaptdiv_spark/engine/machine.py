@@ -4,14 +4,22 @@ import ctypes
 import math
 import os
 import platform
+import sys
+import threading
 from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import lru_cache
 from pathlib import Path
+
+from threadpoolctl import ThreadpoolController
 
 CONTROL_GROUPS = Path("/sys/fs/cgroup")
 MEMBERSHIPS = Path("/proc/self/cgroup")
 
 _MALLOC_OPTIONS = {-1: 2**29, -2: 2**26, -3: 2**25}
 """M_TRIM_THRESHOLD, M_TOP_PAD and M_MMAP_THRESHOLD."""
+
+_blas_lock, _blas_limits, _blas_holders = threading.Lock(), ExitStack(), 0
 
 
 def cores() -> int:
@@ -33,6 +41,28 @@ def keep_freed_memory() -> None:
     if platform.libc_ver()[0] == "glibc":
         for option, size in _MALLOC_OPTIONS.items():
             ctypes.CDLL(None).mallopt(option, size)
+
+
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """The limit holds for the whole process, so only the last of several callers lifts it."""
+    global _blas_holders
+    with _blas_lock:
+        _blas_limits.enter_context(_native_pools(len(sys.modules)).limit(limits=1, user_api="blas"))
+        _blas_holders += 1
+    try:
+        yield
+    finally:
+        with _blas_lock:
+            _blas_holders -= 1
+            if not _blas_holders:
+                _blas_limits.close()
+
+
+@lru_cache(1)
+def _native_pools(modules: int) -> ThreadpoolController:
+    """Finding them takes longer than a small pass, and only an import can add one."""
+    return ThreadpoolController()
 
 
 def _limits(controller: str, *names: str) -> Iterator[list[int]]:

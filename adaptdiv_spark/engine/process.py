@@ -6,11 +6,10 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any, Self
 
 import pyarrow as pa
-from threadpoolctl import ThreadpoolController
 
 from adaptdiv_spark.engine import machine
 from adaptdiv_spark.engine.interface import (
@@ -81,7 +80,7 @@ class ProcessEngine(Engine):
 
         self._tasks, pool = len(tasks), ThreadPoolExecutor(self.cores, "adaptdiv")
         # One thread each, as in a task of Spark, so that the rounding is the same.
-        with _native_pools(len(sys.modules)).limit(limits=1):
+        with machine.one_blas_thread():
             try:
                 yield results()
             finally:
@@ -125,12 +124,6 @@ class ProcessBlocks(Blocks[BlockType]):
 def _holds_memory(task: Future[Any]) -> bool:
     """A pass over a sample gives None for most blocks, and those must not hold up the others."""
     return not task.done() or task.result() is not None
-
-
-@lru_cache(1)
-def _native_pools(modules: int) -> ThreadpoolController:
-    """Finding them takes longer than a small pass, and only an import can add one."""
-    return ThreadpoolController()
 
 
 def _tasks_of(feed: Feed) -> list[Callable[[], list[Any]]]:

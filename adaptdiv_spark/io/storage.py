@@ -2,12 +2,15 @@
 
 import io
 import re
+import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple, TypeVar
+
+from adaptdiv_spark.errors import AdaptdivError, InputError
 
 Result = TypeVar("Result")
 Bytes = bytes | memoryview
@@ -20,11 +23,21 @@ class Entry(NamedTuple):
     """Absolute."""
     size: int
     modified: int
+    """In nanoseconds."""
     is_folder: bool = False
 
     @property
     def name(self) -> str:
         return self.path.rpartition("/")[2]
+
+    def is_same_version(self, other: "Entry") -> bool:
+        """Whether two looks at a file found it unchanged.
+
+        MinIO and Ceph give milliseconds in a listing and whole seconds for a single file, so
+        times are compared in seconds where either has no fraction.
+        """
+        unit = 1 if self.modified % 10**9 and other.modified % 10**9 else 10**9
+        return (self.size, self.modified // unit) == (other.size, other.modified // unit)
 
 
 class Storage(ABC):
@@ -63,6 +76,21 @@ class Storage(ABC):
 
     def names(self, folder: str) -> list[str]:
         return [entry.name for entry in self.entries(folder)]
+
+    def check_can_publish(self, folder: str) -> None:
+        """Raise unless a file in the folder can be replaced in one step, as `LATEST` must be."""
+        trial = f"{folder}/_trial-{uuid.uuid4().hex}"
+        self.write(trial, b"old")
+        try:
+            self.replace(trial, b"new")
+        except AdaptdivError as error:
+            raise InputError(
+                f"A file in {folder} can be written but not replaced, so nothing could be "
+                f"published. {error} Set output.path to a store that can rename a file: on Azure, "
+                "an account with a hierarchical namespace."
+            ) from None
+        finally:
+            self.delete(trial)
 
     def open(self, file: Entry) -> AbstractContextManager[io.RawIOBase]:
         """The file for reading, with `seek`."""

@@ -137,5 +137,5 @@ def log_in(spark: Any, name: str) -> None:
 
 
 def _entry(status: Any) -> Entry:
-    path = status.getPath().toString()
-    return Entry(path, status.getLen(), status.getModificationTime(), status.isDirectory())
+    path, modified = status.getPath().toString(), status.getModificationTime() * 10**6
+    return Entry(path, status.getLen(), modified, status.isDirectory())
