@@ -94,7 +94,7 @@ def test_given_lists_follow_their_ranks_and_missing_lists_score_0(adaptdiv, tmp_
     command = write_lists(tmp_path, "u,c,3 u,a,1 u,d,9 u,b,2 v,a,5 v,other,7", "u,a u,d u,gone w,a")
     done = adaptdiv(*command)
     found = json.loads(done.out)["lists"]
-    assert set(found) == set(metrics.METRICS) - {"eild", "miscalibration"}
+    assert set(found) == set(metrics.METRICS) - {"eild", "miscalibration", "variety_fit"}
     # An unknown item is as like any other as two catalogue items are on average: 6 pairs of 16.
     expected = {"mrr": 1 / 2, "recall": 1 / 6, "coverage": 3 / 5, "ild": (2 / 3 + 10 / 16) / 2}
     assert {name: found[name] for name in expected} == pytest.approx(expected)

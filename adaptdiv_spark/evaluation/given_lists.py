@@ -1,23 +1,20 @@
 """Somebody else's finished lists: checked, cut to length, and laid out as the job's own are."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from adaptdiv_spark.arrays import Array, places_of
-from adaptdiv_spark.candidates.pools import Pool
+from adaptdiv_spark.arrays import places_of
 from adaptdiv_spark.config import Config, load_config
 from adaptdiv_spark.config.loading import tree_of
 from adaptdiv_spark.dataset.block import Block
 from adaptdiv_spark.dataset.dataset import Dataset
 from adaptdiv_spark.errors import InputError
+from adaptdiv_spark.metrics.list_batch import variety_of
 from adaptdiv_spark.rerank.greedy import Lists
-from adaptdiv_spark.rerank.reranker import Plan, Reranker, UserBatch
-from adaptdiv_spark.rerank.settings import SettingArrays
+from adaptdiv_spark.rerank.reranker import Plan
 from adaptdiv_spark.users.grouping import numbers_of
-from adaptdiv_spark.users.history import Users
 from adaptdiv_spark.users.rows import Rows
 
 
@@ -67,25 +64,9 @@ def as_lists(ranked: Rows, plan: Plan) -> Lists:
     lists = Lists.empty(ranked.users, 1, length)
     lists.items[ranked.owners, 0, places_of(ranked.starts)] = ranked.items
     lists.sizes[:, 0] = ranked.lengths
-    if len(plan.attributes.starts):
-        lists.similarity[:, 0] = _similarity(ranked, plan)
+    pairs = ranked.lengths * (ranked.lengths - 1) / 2
+    lists.similarity[:, 0] = np.nansum(1 - variety_of(ranked, plan.attributes), axis=1) * pairs
     return lists
-
-
-def _similarity(ranked: Rows, plan: Plan) -> Array:
-    """From the greedy loop, told to make lists just as long as these so that it adds no item."""
-    known = ranked.where(ranked.items < len(plan.eligible))
-    all_pairs, known_pairs = (rows.lengths * (rows.lengths - 1) / 2 for rows in (ranked, known))
-    similarity = (all_pairs - known_pairs) * plan.attributes.mean_similarity.sum()
-    for size in np.unique(known.lengths[known.lengths > 1]).tolist():
-        users = np.flatnonzero(known.lengths == size)
-        pool = Pool.empty(np.arange(len(users)), size)
-        pool.items[:], pool.sizes[:] = known.take(users).items.reshape(-1, size), size
-        exact = replace(plan, depth=size, rerank=plan.rerank.model_copy(update={"count": size}))
-        anybody = UserBatch(Users(users.astype(np.uint64), Rows.empty(len(users))))
-        lists = Reranker(exact, anybody).lists(SettingArrays.of([None]), [pool])
-        similarity[users] += lists.similarity[:, 0]
-    return similarity
 
 
 def _findings(block: Block, _: None) -> tuple[list[tuple[str, str]], int]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from adaptdiv_spark.arrays import Array
 from adaptdiv_spark.errors import InputError
-from adaptdiv_spark.metrics import accuracy, aggregate, diversity
+from adaptdiv_spark.metrics import aggregate, formulas
 from adaptdiv_spark.metrics.list_batch import ListBatch
 from adaptdiv_spark.metrics.metric import Kind, Metric
 
@@ -16,90 +16,97 @@ METRICS = {
     "precision": Metric(
         "Right picks",
         "The share of a list's slots that hold an item that the user went on to choose.",
-        accuracy.precision,
+        formulas.precision,
         of="hits",
         is_share=True,
     ),
     "recall": Metric(
         "Choices found",
         "The share of what a user went on to choose that is in their list.",
-        accuracy.recall,
+        formulas.recall,
         of="hits",
         is_share=True,
     ),
     "ndcg": Metric(
         "Ranking quality",
         "Right picks, counted more near the top. A perfect list has 1.",
-        accuracy.ndcg,
+        formulas.ndcg,
         of="hits",
     ),
     "map": Metric(
         "Average precision",
         "The share of right picks down to each right pick, over all that a list could hold.",
-        accuracy.average_precision,
+        formulas.average_precision,
         of="hits",
     ),
     "map_hits": Metric(
         "Precision at the hits",
         "The share of right picks down to each right pick, over those that the list has.",
-        accuracy.average_precision_of_hits,
+        formulas.average_precision_of_hits,
         of="hits",
     ),
     "mrr": Metric(
         "First right pick",
         "1 if the first item is a right pick, 1/2 if only the second is, and so on.",
-        accuracy.reciprocal_rank,
+        formulas.reciprocal_rank,
         of="hits",
     ),
     "hit_rate": Metric(
         "Users with a right pick",
         "The share of users who went on to choose any item of their list.",
-        accuracy.hit,
+        formulas.hit,
         of="hits",
         is_share=True,
     ),
     "ild": Metric(
         "Variety within a list",
         "How unlike two items of a list are: 0 is the same, 1 is nothing in common.",
-        diversity.ild,
+        formulas.ild,
         needs="attributes",
     ),
     "s_recall": Metric(
         "Values covered",
         "The share of the catalogue's attribute values that one list has.",
-        diversity.s_recall,
+        formulas.s_recall,
         is_share=True,
         needs="attributes",
     ),
     "alpha_ndcg": Metric(
         "New values early",
         "How soon a list brings attribute values that it has not had yet. About 1 at best.",
-        diversity.alpha_ndcg,
+        formulas.alpha_ndcg,
         needs="attributes",
     ),
     "alpha_ndcg_relevant": Metric(
         "Varied right picks",
         "Right picks, counted more near the top and less where their values repeat.",
-        diversity.alpha_ndcg_relevant,
+        formulas.alpha_ndcg_relevant,
         needs="attributes",
     ),
     "miscalibration": Metric(
         "Mismatch with taste",
         "How far a list's mix of attribute values is from that of the user's history.",
-        diversity.miscalibration,
+        formulas.miscalibration,
         lower_is_better=True,
+        needs="attributes",
+    ),
+    "variety_fit": Metric(
+        "Variety suits the user",
+        "Whether users who go on to choose varied items get the more varied lists: -1 to 1.",
+        formulas.variety_fit,
+        of="correlation",
         needs="attributes",
     ),
     "eild": Metric(
         "Variety by behaviour",
         "How unlike two items of a list are, by which users meet them: 0 to 2.",
-        diversity.eild,
+        formulas.eild,
         needs="embeddings",
     ),
     "epc": Metric(
         "Novelty",
         "How little known a list's items are: 0 for the most popular, 1 for one nobody chose.",
-        diversity.epc,
+        formulas.epc,
     ),
     "coverage": Metric(
         "Catalogue shown",

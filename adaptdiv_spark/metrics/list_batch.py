@@ -1,23 +1,39 @@
 """Lists together with all that they are judged by, and the steps that several metrics share.
 
-The loops behind the metrics. `lists` is (users, lists, k), padded with -1.
-
-An item numbered beyond the attributes comes from somebody else's lists, and has no values.
+`lists` is (users, lists, k), padded with -1. An item numbered beyond the attributes comes from
+somebody else's lists, and has no values.
 """
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from adaptdiv_spark.arrays import Array, totals_by_item
+from adaptdiv_spark.arrays import Array, places_of, totals_by_item
 from adaptdiv_spark.items.attributes import Attributes
 from adaptdiv_spark.kernel import kernel, step, view
 from adaptdiv_spark.lazy import lazy
-from adaptdiv_spark.metrics.accuracy import discounts
 from adaptdiv_spark.users.rows import Rows
 
 ALPHA = 0.5
 """In α-nDCG, each earlier item with a value takes this share off the value's gain."""
+TAIL_SHARE = 0.8
+MOST_CHOICES = 50
+"""The variety of a user's later choices is taken from about this many, which bounds its cost."""
+
+
+def discounts(length: int) -> Array:
+    """The weight of each rank in nDCG and α-nDCG."""
+    return 1 / np.log2(np.arange(length) + 2)
+
+
+def variety_of(rows: Rows, attributes: Attributes) -> Array:
+    """(users, attributes): the mean distance between two of a user's items. NaN below two items."""
+    totals, pairs = (
+        np.zeros((rows.users, len(attributes.starts))),
+        rows.lengths * (rows.lengths - 1),
+    )
+    _summed_similarity(np.array(rows.starts), rows.items.astype(np.int32), attributes, totals)
+    return 1 - totals / np.where(pairs > 0, pairs / 2, np.nan)[:, None]
 
 
 @view
@@ -33,6 +49,35 @@ def _reset(attributes: Attributes, attribute: int, items: Array, cells: Array, t
     for item in items:
         for value in _values(attributes, attribute, item):
             cells[value] = to
+
+
+@step
+def _similarity(attributes: Attributes, attribute: int, item: int, other: int) -> float:
+    own, others = _values(attributes, attribute, item), _values(attributes, attribute, other)
+    if not len(own) * len(others):
+        return attributes.mean_similarity[attribute]
+    first, last = attributes.first_dimensions[attribute], attributes.first_dimensions[attribute + 1]
+    if first < last:
+        cosine = 0.0
+        for dimension in range(first, last):
+            cosine += attributes.vectors[item, dimension] * attributes.vectors[other, dimension]
+        return (1 + cosine) / 2
+    shared = place = 0
+    for value in own:  # both ascend
+        while place < len(others) - 1 and others[place] < value:
+            place += 1
+        shared += others[place] == value
+    return shared / (len(own) + len(others) - shared)
+
+
+@kernel
+def _summed_similarity(starts: Array, items: Array, attributes: Attributes, totals: Array) -> None:
+    for user in range(len(totals)):
+        own = items[starts[user] : starts[user + 1]]
+        for attribute in range(len(attributes.starts)):
+            for place, item in enumerate(own):
+                for other in own[:place]:
+                    totals[user, attribute] += _similarity(attributes, attribute, item, other)
 
 
 @kernel
@@ -170,9 +215,6 @@ def expected_distances(
                     weights[user, column] += discounts[place]
 
 
-TAIL_SHARE = 0.8
-
-
 @dataclass(frozen=True)
 class ItemStats:
     """The item side of the metrics, all from the training part. It is broadcast."""
@@ -251,6 +293,16 @@ class ListBatch:
     @lazy
     def cover(self) -> tuple[Array, Array]:
         return self.item_stats.cover(self.lists)
+
+    @lazy
+    def later_variety(self) -> Array:
+        """(users, attributes): the variety of the relevant items that are in the catalogue."""
+        chosen = self.relevant.where(
+            np.r_[self.item_stats.in_catalogue, False][self.relevant.items]
+        )
+        strides = np.repeat(chosen.lengths // MOST_CHOICES + 1, chosen.lengths)
+        some = chosen.where(places_of(chosen.starts) % strides == 0)
+        return variety_of(some, self.item_stats.attributes)
 
     def exposure(self) -> Array:
         """(lists, items): how many users get each item."""

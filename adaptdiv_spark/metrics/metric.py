@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal
 
-Kind = Literal["hits", "lists", "exposure"]
+Kind = Literal["hits", "lists", "exposure", "correlation"]
 
 
 @dataclass(frozen=True)
@@ -29,6 +29,8 @@ class Metric:
       (users, lists).
     - `exposure`: the number of lists that hold each item, the number of lists, and `ItemStats`.
       It gives one number for all lists together.
+    - `correlation`: a `ListBatch`. It gives (users, lists) and (users,), both in [0, 1] or NaN. The
+      metric is their rank correlation over users.
     """
     lower_is_better: bool = False
     is_share: bool = False

@@ -1,8 +1,7 @@
 """What a measurement keeps of its users, and the figures that follow from it.
 
-A *column* is one way of making lists: a model's candidates, or a re-ranking of them.
-
-Means, intervals and paired tests, from sums that blocks of users can add up.
+A *column* is one way of making lists: a model's candidates, or a re-ranking of them. Blocks of
+users give sums, from which the means, intervals and paired tests follow.
 """
 
 import math
@@ -15,10 +14,12 @@ from scipy import sparse
 
 from adaptdiv_spark import metrics
 from adaptdiv_spark.arrays import Array, totals_by_item
-from adaptdiv_spark.metrics.list_batch import ItemStats, ListBatch
+from adaptdiv_spark.metrics.list_batch import ItemStats, ListBatch, variety_of
 from adaptdiv_spark.users.profiles import Histogram
+from adaptdiv_spark.users.rows import Rows
 
 _NORMAL_QUANTILE = 1.959964
+_STEPS = 1024
 
 
 class Moments(NamedTuple):
@@ -77,6 +78,28 @@ class Paired(NamedTuple):
         return math.erfc(abs(z) / math.sqrt(2))
 
 
+class Joint(NamedTuple):
+    """How many users have each pair of two figures in [0, 1], rounded so as to bound its size."""
+
+    cells: Histogram
+
+    @classmethod
+    def of(cls, first: Array, second: Array) -> "Joint":
+        # The steps are finest near 1, where the variety of most lists lies.
+        steps = np.round(np.sqrt(np.clip(1 - np.array([first, second]), 0, 1)) * (_STEPS - 1))
+        cells = steps[0] * _STEPS + steps[1]
+        return cls(Histogram.of(cells[~np.isnan(cells)]))
+
+    def rank_correlation(self) -> float:
+        """Spearman's. NaN where either figure is the same for everybody."""
+        counts, ranks = self.cells.counts, []
+        for steps in np.divmod(self.cells.values.astype(np.int64), _STEPS):
+            tied = np.bincount(steps, counts)
+            ranks.append((tied.cumsum() - tied / 2 - counts.sum() / 2)[steps])
+        spread = math.sqrt((counts @ ranks[0] ** 2) * (counts @ ranks[1] ** 2))
+        return counts @ (ranks[0] * ranks[1]) / spread if spread else math.nan
+
+
 EVERYONE, WARM, COLD, FIRST_QUADRANT = range(4)
 """The groups. From `FIRST_QUADRANT` on, each attribute has five: no quadrant, then 1 to 4."""
 
@@ -100,6 +123,11 @@ class Sums(NamedTuple):
     """By metric, column and the column that it is compared with."""
     changed: dict[tuple[int, int], int]
     """For the same pairs of columns, the users whose two lists differ in more than order."""
+    joint: dict[tuple[str, int], Joint]
+    """By metric of correlation, and column."""
+    tastes: Moments
+    """(2, attributes, columns + 1): the variety on each attribute of narrow users' lists, and of
+    varied users'. The last column is that of their later choices."""
 
     @classmethod
     def of(
@@ -112,8 +140,12 @@ class Sums(NamedTuple):
     ) -> "Sums":
         groups, moments = group_matrix(cold, quadrants), {}
         paired: dict[tuple[str, int, int], Paired] = {}
+        joint: dict[tuple[str, int], Joint] = {}
         for name in names:
-            if (kind := metrics.find(name).of) != "exposure":
+            if (kind := metrics.find(name).of) == "correlation":
+                by_list, by_user = metrics.find(name).function(batch)
+                joint |= {(name, n): Joint.of(own, by_user) for n, own in enumerate(by_list.T)}
+            elif kind != "exposure":
                 values = metrics.per_list(name, batch)
                 # Accuracy counts few users of a click log, and the rest need not be summed.
                 few = kind == "hits"
@@ -126,7 +158,19 @@ class Sums(NamedTuple):
         held = {column: np.sort(batch.lists[:, column]) for pair in pairs for column in pair}
         changed = {(a, b): int((held[a] != held[b]).any(axis=1).sum()) for a, b in pairs}
         users, tested = groups.getnnz(axis=1), len(batch.tested)
-        return cls(users, tested, lists, exposure, ranks, moments, paired, changed)
+        tastes = _tastes(batch, quadrants)
+        return cls(users, tested, lists, exposure, ranks, moments, paired, changed, joint, tastes)
+
+
+def _tastes(batch: ListBatch, quadrants: Array) -> Moments:
+    classed, attributes = np.flatnonzero(quadrants.any(axis=1)), batch.item_stats.attributes
+    by_column = batch.lists[classed].transpose(1, 0, 2)
+    variety = [variety_of(Rows.of_padded(lists), attributes) for lists in by_column]
+    values = np.stack([*variety, batch.later_variety[classed]], axis=2)
+    is_narrow = quadrants[classed, :, None] % 2 == 1
+    return Moments.of(
+        np.stack([np.where(own, values, np.nan) for own in (is_narrow, ~is_narrow)], 1)
+    )
 
 
 class Difference(NamedTuple):
@@ -151,6 +195,8 @@ class Results:
             return _finite(self.sums.moments[metric].mean[group, column])
         if group != EVERYONE:
             return None
+        if (metric, column) in self.sums.joint:
+            return _finite(self.sums.joint[metric, column].rank_correlation())
         if (metric, column) not in self._of_exposure:
             given = (self.sums.exposure[column], self.sums.lists[column], self.item_stats)
             self._of_exposure[metric, column] = _finite(metrics.find(metric).function(*given))

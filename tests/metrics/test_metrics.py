@@ -8,11 +8,14 @@ import pyndeval
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy import stats
 
 from adaptdiv_spark import metrics
+from adaptdiv_spark.engine.interface import add
 from adaptdiv_spark.items.attributes import lay_out
 from adaptdiv_spark.metrics import aggregate
 from adaptdiv_spark.metrics.list_batch import ItemStats, ListBatch
+from adaptdiv_spark.metrics.results import Joint
 from tests import formulas
 from tests.world import attribute_of, random_attribute, rows_of
 
@@ -174,6 +177,27 @@ def test_eild_is_as_stated(seed, discount):
         return np.average(list(map(distance_from, known)), weights=[discount**r for r in known])
 
     assert_values("eild", batch, list(map(eild, lists)))
+
+
+@settings(max_examples=10)
+@given(seed=seeds)
+def test_variety_fit_is_spearmans_correlation_of_two_ilds(seed):
+    batch, _, relevant, _, attributes = random_case(seed)
+    sims = [formulas.similarities(attribute[:ITEMS]) for attribute in attributes]
+
+    def ild(items):
+        known = [item for item in items if item < ITEMS]
+        return formulas.ild(known, sims) if len(known) > 1 else math.nan
+
+    by_user = metrics.find("variety_fit").function(batch)[1]
+    np.testing.assert_allclose(by_user, list(map(ild, relevant)))
+
+    random = np.random.default_rng(seed)
+    later = random.choice([*random.random(40), math.nan], 500)
+    listed = 1 - (1 - np.nan_to_num(later)) * random.random(500) / 10
+    pooled = add(Joint.of(listed[:99], later[:99]), Joint.of(listed[99:], later[99:]))
+    stated = stats.spearmanr(listed, later, nan_policy="omit").statistic
+    assert pooled.rank_correlation() == pytest.approx(stated, abs=0.002)
 
 
 def test_exposure_of_half_the_catalogue():
