@@ -13,12 +13,11 @@ from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
 import numpy as np
-from pydantic import Field
 
 from adaptdiv_spark.arrays import Array
+from adaptdiv_spark.exposure import Exposure, depth_for
 from adaptdiv_spark.metrics.aggregate import coverage, gini_equity
 from adaptdiv_spark.rerank.settings import Rerank, SettingArrays
-from adaptdiv_spark.section import Section
 
 TOLERANCE = 0.1
 """The share of `max_share` by which an item may pass it."""
@@ -40,26 +39,6 @@ _LARGE_SHORTFALL = 0.05
 _WIDENING_NOISE = 0.06
 _TRIES_AT_FULL_VARIETY = 6
 _ROUNDING = 1e-12
-
-
-class Exposure(Section):
-    """Spreads recommendations over the catalogue, by a price on each item."""
-
-    max_share: float | None = Field(None, gt=0, le=1)
-    """No item is in more than this share of the lists, within a tenth of the share."""
-    strength: float | None = Field(None, ge=0, le=10)
-    """A push towards even exposure, which `tune` can search. Without this key the push is mild,
-    and grows with the weight on variety. Re-ranking then never narrows the catalogue. Only 0 turns
-    that off."""
-
-    @property
-    def is_learnt(self) -> bool:
-        """Whether prices take many steps to find."""
-        return bool(self.max_share or self.strength)
-
-    @property
-    def keeps_spread(self) -> bool:
-        return self.strength != 0
 
 
 class Spread(NamedTuple):
@@ -99,11 +78,6 @@ class Sample(Protocol):
         """(settings, items): the share of lists with each item."""
 
 
-def depth_for(exposure: Exposure, length: int) -> int:
-    """Enough candidates that even identical users can be spread under the cap."""
-    return int(np.ceil(1.3 * length / exposure.max_share)) if exposure.max_share else 0
-
-
 def with_prices(
     settings: SettingArrays,
     exposures: Sequence[Exposure],
@@ -117,22 +91,16 @@ def with_prices(
     if not (learnt or weights.any()):
         return settings
     base = np.log1p(sample.commonness) / np.log1p(max(sample.commonness.max(), 1))
-    settings = settings._replace(prices=np.outer(weights, base), noise=np.zeros(len(exposures)))
+    settings = settings._replace(penalties=np.outer(weights, base), noise=np.zeros(len(exposures)))
     if learnt:
         wanted = [exposures[row] for row in learnt]
         found = _learn(settings.take(learnt), wanted, sample, tolls or Tolls(wanted, len(base)))
-        settings.prices[learnt], settings.noise[learnt] = found.prices, found.noise
+        settings.penalties[learnt], settings.noise[learnt] = found.penalties, found.noise
     return settings
 
 
-def stacked(parts: Sequence[SettingArrays]) -> SettingArrays:
-    """All the parts' settings, of which only some may have prices."""
-    items = max(part.prices.shape[1] for part in parts)
-    padded = [
-        part if part.prices.size else part._replace(prices=np.zeros((len(part.prices), items)))
-        for part in parts
-    ]
-    return SettingArrays(*map(np.concatenate, zip(*padded, strict=True)))
+stacked = SettingArrays.stack
+__all__ = ["Exposure", "depth_for"]
 
 
 class Widening:
@@ -161,7 +129,7 @@ class Widening:
             steps *= 1 if self._tries or self._trims else min(shortfall / _LARGE_SHORTFALL + 0.1, 1)
             self._tries += 1
         unit, prices = _units(setting, self._sample.span), np.zeros((1, len(exposure)))
-        prices += setting.prices if setting.prices.size else 0
+        prices += setting.penalties if setting.penalties.size else 0
         noise = unit * min(_NOISE * max(self._tries - 1, 0) ** 2, _WIDENING_NOISE)
         # Where the best candidates nearly tie, a small price moves many lists.
         stride = unit * np.clip(self._sample.steepness / 2, *_WIDENING)
@@ -169,7 +137,7 @@ class Widening:
         if self._tries > _TRIES_AT_FULL_VARIETY:
             setting = setting._replace(relevance_weight=(1 + setting.relevance_weight) / 2)
             prices /= 2
-        return setting._replace(prices=prices, noise=np.maximum(setting.noise, noise))
+        return setting._replace(penalties=prices, noise=np.maximum(setting.noise, noise))
 
     def _towards(self, shown: Array, ladder: Array) -> Array:
         """An item's steps grow while they point the same way, and shrink when they turn."""
@@ -203,13 +171,13 @@ class Tolls:
         self._steps = np.where(self._tolls > 0, self._steps.clip(noise, 8 * noise), noise)
         change = np.maximum(self._steps * excess, 0 if only_up else -self._tolls)
         self._tolls, self._last = self._tolls + change, excess
-        return settings._replace(prices=settings.prices + change)
+        return settings._replace(penalties=settings.penalties + change)
 
 
 def _learn(
     settings: SettingArrays, exposures: Sequence[Exposure], sample: Sample, tolls: Tolls
 ) -> SettingArrays:
-    units, (soft, recent) = _units(settings, sample.span), np.zeros((2, *settings.prices.shape))
+    units, (soft, recent) = _units(settings, sample.span), np.zeros((2, *settings.penalties.shape))
     strengths = units * [exposure.strength or 0 for exposure in exposures]
     widest, narrowest = np.array(
         [_CAP_NOISE if e.max_share else (_NOISE,) * 2 for e in exposures]
@@ -223,7 +191,7 @@ def _learn(
             recent += (shares - recent) * 2 / (step + 2)
             slopes = np.array([_gini_slope(row, sample.in_catalogue) for row in recent])
             change = (strengths[:, None] * slopes - soft) * 2 / (step + 2)
-            soft, settings = soft + change, settings._replace(prices=settings.prices + change)
+            soft, settings = soft + change, settings._replace(penalties=settings.penalties + change)
     return settings
 
 

@@ -77,16 +77,6 @@ def gumbel(key: np.uint64, item_key: np.uint64) -> float:
 
 
 @step
-def scaling_of(pool: Pool, row: int) -> tuple[float, float, float]:
-    """`low`, `scale` and `floor`, such that relevance is `floor + (score - low) * scale`."""
-    if not (pool.scaled and pool.sizes[row]):
-        return 0.0, 1.0, 0.0
-    low = pool.scores[row, pool.sizes[row] - 1]
-    span = pool.scores[row, 0] - low
-    return (low, 1 / span, 0.0) if span > 0 else (low, 0.0, 1.0)
-
-
-@step
 def set_weights(
     space: Workspace,
     settings: SettingArrays,
@@ -112,7 +102,7 @@ def set_weights(
 @step
 def keeps_order(settings: SettingArrays, setting: int, user_side: UserSide) -> bool:
     """Whether gains without variety descend as the scores do."""
-    by_item = settings.ruled[setting] and len(user_side.item_gains) + settings.prices.size > 0
+    by_item = len(user_side.item_gains) + settings.penalties.size > 0
     return not (by_item or settings.novelty_weight[setting] != 0 or settings.noise[setting] != 0)
 
 
@@ -120,7 +110,7 @@ def keeps_order(settings: SettingArrays, setting: int, user_side: UserSide) -> b
 def is_priced(settings: SettingArrays, setting: int, pool: Pool) -> bool:
     """Without noise, a price would move all users of a popular pool together and spread nothing."""
     spreads = settings.noise[setting] != 0 or not pool.popular
-    return settings.ruled[setting] and settings.prices.size > 0 and spreads
+    return settings.penalties.size > 0 and spreads
 
 
 @step
@@ -128,6 +118,7 @@ def set_base(
     space: Workspace,
     base: Array,
     pool: Pool,
+    scaling: Array,
     row: int,
     settings: SettingArrays,
     setting: int,
@@ -136,14 +127,14 @@ def set_base(
 ) -> None:
     """Fill `base` with the gains without variety of the row's first candidates."""
     user, count, items, scores = pool.users[row], len(base), pool.items[row], pool.scores[row]
-    weight, ruled = settings.relevance_weight[setting], settings.ruled[setting]
+    weight = settings.relevance_weight[setting]
     if settings.length_discount[setting]:
         weight *= user_side.shortness[user] ** settings.length_discount[setting]
-    low, scale, floor = scaling_of(pool, row)
+    low, scale, floor = scaling[row, 0], scaling[row, 1], scaling[row, 2]
     for place in range(count):
         base[place] = weight * (floor + (scores[place] - low) * scale)
 
-    if ruled and len(space.rule_gains):
+    if len(space.rule_gains):
         first, last = user_side.gain_starts[user], user_side.gain_starts[user + 1]
         for entry in range(first, last):
             space.rule_gains[user_side.gain_items[entry]] += user_side.gain_values[entry]
@@ -155,7 +146,7 @@ def set_base(
         _add_by_item(base, count, items, novelty_weight, item_side.novelty)
     noise, key = settings.noise[setting], user_side.noise_keys[user]
     if is_priced(settings, setting, pool):
-        _add_by_item(base, count, items, -1.0, settings.prices[setting])
+        _add_by_item(base, count, items, -1.0, settings.penalties[setting])
     if noise:
         for place in range(count):
             base[place] += noise * gumbel(key, item_side.keys[np.uint32(items[place])])

@@ -15,7 +15,6 @@ from adaptdiv_spark.rerank.gains import (
     UserSide,
     is_priced,
     keeps_order,
-    scaling_of,
     set_base,
     set_weights,
 )
@@ -45,6 +44,7 @@ TIE = 1e-12
 def extend(
     lists: Lists,
     pool: Pool,
+    scaling: Array,
     source: int,
     settings: SettingArrays,
     first: int,
@@ -87,7 +87,7 @@ def extend(
                     _load(space, held, loaded, pool, row)
                     entered = 0
                 base = space.base[held:loaded]
-                set_base(space, base, pool, row, settings, setting, item_side, user_side)
+                set_base(space, base, pool, scaling, row, settings, setting, item_side, user_side)
                 if window < size and not (together or with_shares or descends):
                     window, beyond = _shortlist(space, held, size, wanted + held + 1)
                     loaded = window
@@ -110,7 +110,7 @@ def extend(
             if source < RESERVED:  # widen fast, and narrow so slowly that few lists begin again
                 changed = windows[kind] * (1.3 if wanted > windows[kind] else 0.985)
                 windows[kind] = min(max(changed, len(space.picks)), len(space.items))
-            _record(lists, settings, setting, space, pool, row, source, held, picked)
+            _record(lists, settings, setting, space, pool, scaling, row, source, held, picked)
             lists.sizes[user, setting], lists.similarity[user, setting] = picked, similarity
 
         if with_shares:
@@ -135,11 +135,11 @@ def _pick_all(
     those, or a slot outside the window, could have won.
     """
     (items, sources, source), (held, window, entered, loaded) = target, bounds
-    trade, ruled = 1 - settings.relevance_weight[setting], settings.ruled[setting]
+    trade = 1 - settings.relevance_weight[setting]
     fill(space.redundancy, loaded, 0.0)
     fill(space.variety, loaded, 0.0)
     fill(space.summed_similarity, window, 0.0)
-    for slot in range(held if ruled else 0):
+    for slot in range(held):
         _apply_caps(space, attributes, window, slot, caps)
 
     picked = passed = place = 0
@@ -169,7 +169,7 @@ def _pick_all(
         space.picks[picked], space.places[picked] = pick, place
         space.added[picked], space.base[pick] = space.variety[pick], -np.inf
         similarity += space.summed_similarity[pick]
-        if ruled and pick >= held:
+        if pick >= held:
             _apply_caps(space, attributes, window, pick, caps)
         picked, place = picked + 1, place + 1
     _clear_caps(space, attributes, held, picked, caps)
@@ -290,6 +290,7 @@ def _record(
     setting: int,
     space: Workspace,
     pool: Pool,
+    scaling: Array,
     row: int,
     source: int,
     held: int,
@@ -301,10 +302,11 @@ def _record(
         if pick >= held:
             score = pool.scores[row, space.candidates[pick]]
             lists.items[user, setting, place] = space.items[pick]
-            lists.scores[user, setting, place], lists.sources[user, setting, place] = score, source
+            lists.scores[user, setting, place] = 0.0 if pool.scaled else score
+            lists.sources[user, setting, place] = source
             if len(lists.trace):
-                low, scale, floor = scaling_of(pool, row)
+                low, scale, floor = scaling[row, 0], scaling[row, 1], scaling[row, 2]
                 lists.trace[user, setting, place, 0] = floor + (score - low) * scale
                 lists.trace[user, setting, place, 1] = space.added[number]
-                price = settings.prices[setting, space.items[pick]] if priced else 0.0
+                price = settings.penalties[setting, space.items[pick]] if priced else 0.0
                 lists.trace[user, setting, place, 2] = price

@@ -17,7 +17,7 @@ class Lists(NamedTuple):
     items: Array
     """(..., length) int32, with -1 in an empty place. A finished list has those at its end."""
     scores: Array
-    """(..., length) each item's score in the pool that it came from."""
+    """(..., length) each candidate's score. 0 for fill, and for new items in a reserve."""
     sources: Array
     """(..., length) int8. In an empty place: the reserve that is to fill it, if any."""
     sizes: Array

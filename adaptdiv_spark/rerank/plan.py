@@ -49,6 +49,8 @@ class Plan:
     """About this share of the users is in it."""
     fallback: Callable[[Rows], Source] | None = None
     """From a batch's profiles, a source to ask after the model and before popular fill."""
+    probabilities: bool = False
+    """Whether each candidate's score is the probability that the user takes it."""
 
     @property
     def all_rules(self) -> tuple[Rule, ...]:

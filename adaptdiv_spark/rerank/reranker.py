@@ -20,14 +20,14 @@ from adaptdiv_spark.rules.rule import UserBatch
 from adaptdiv_spark.users.profiles import entropies, profiles_of
 from adaptdiv_spark.users.rows import Rows
 
-__all__ = ["Plan", "Reranker", "UserBatch"]
+__all__ = ["BatchReranker", "Plan", "Reranker", "UserBatch"]
 
 _CANDIDATES_AT_ONCE = 2**20
 _FEWEST_TOGETHER = 7
 """From this many settings on, it pays to compare a user's candidates once for them all."""
 
 
-class Reranker:
+class BatchReranker:
     """Lists for one batch, under any number of settings."""
 
     def __init__(self, plan: Plan, batch: UserBatch) -> None:
@@ -66,7 +66,7 @@ class Reranker:
         """
         filler = _Filler(self, settings, trace)
         pools = self.first_pools() if pools is None else pools
-        if self.plan.reserves and settings.ruled.any():
+        if self.plan.reserves:
             for some in _in_turns(pools):
                 filler.fill_with_reserves(some)
         else:
@@ -94,12 +94,16 @@ class Reranker:
         return everybody, rows.starts, rows.items.view(np.uint32), rows.values.astype(float)
 
 
+Reranker = BatchReranker
+
+
 class _Filler:
     """One set of lists, while the greedy loop fills them from pool after pool."""
 
-    def __init__(self, reranker: Reranker, settings: SettingArrays, trace: bool) -> None:
+    def __init__(self, reranker: BatchReranker, settings: SettingArrays, trace: bool) -> None:
         plan, count = reranker.plan, len(settings.objective)
         self._supply, self._settings, length = reranker.supply, settings, plan.rerank.count
+        self._plan = plan
         self.lists = Lists.empty(reranker.profiles.users, count, length, trace)
         users = reranker.user_side(fuzzy=bool((settings.adaptation == 1).any()))
         slots = plan.depth + length
@@ -127,19 +131,18 @@ class _Filler:
         """Fill the reserved ranks, then the other places, and mend lists that lack a reserve."""
         lists, users = self.lists, np.concatenate([pool.users for pool in pools])
         self._kept = {}
-        if np.count_nonzero(self._settings.ruled) > 1:
+        if len(self._settings.objective) > 1:
             self._kept = {
                 n: list(self._reserve_pools(n, self._marked(users))) for n in self._reserves
             }
-        for setting, ruled in enumerate(self._settings.ruled):
+        for setting in range(len(self._settings.objective)):
             for number, reserve in self._reserves.items():
-                if ruled and reserve.places:
+                if reserve.places:
                     places = np.isin(np.arange(lists.items.shape[2]), reserve.places)
                     self._reserve(number, users, places, setting)
             self.fill(pools, range(setting, setting + 1))
-            if ruled:
-                self._mend(pools, users, setting)
-                lists.close_gaps(users[lists.sizes[users, setting] < lists.items.shape[2]], setting)
+            self._mend(pools, users, setting)
+            lists.close_gaps(users[lists.sizes[users, setting] < lists.items.shape[2]], setting)
 
     def _mend(self, pools: Sequence[Pool], users: Array, setting: int) -> None:
         """Where a list lacks a reserve's items, give them its last places.
@@ -190,19 +193,38 @@ class _Filler:
                 short = short[(is_open & (sources[short] == source) if source else is_open).any(1)]
                 if not (asking := has_more & self._marked(short)).any():
                     break
-                capped = self._settings.ruled[setting]
-                for pool in self._supply.further_pools(offer, asking, items, capped):
+                for pool in self._supply.further_pools(offer, asking, items, True):
                     has_more[pool.users] = pool.sizes == offer.depth
                     self._extend(pool, source, setting, setting + 1)
 
     def _extend(self, pool: Pool, source: int | None, first: int, last: int) -> None:
         source = source or (POPULAR if pool.popular else MODEL)
-        greedy.extend(self.lists, pool, source, self._settings, first, last, *self._sides)
+        scaling = scaling_of(pool, self._plan, self._settings.mean_score[first])
+        greedy.extend(self.lists, pool, scaling, source, self._settings, first, last, *self._sides)
 
     def _marked(self, users: Array) -> Array:
         marked = np.zeros(len(self.lists.sizes), bool)
         marked[users] = True
         return marked
+
+
+def scaling_of(pool: Pool, plan: Plan, mean_score: float) -> Array:
+    """(rows, 3) `low`, `scale` and `floor`: relevance is `floor + (score - low) * scale`."""
+    how, scaling = plan.rerank.scaling_for(plan.probabilities), np.zeros((len(pool.users), 3))
+    if how != "minmax" and not pool.scaled:
+        scaling[:, 1] = 1 / mean_score
+    elif how == "mean" and pool.popular:
+        # Counts are in proportion to probabilities, so fill loses no more than other lists do.
+        best = pool.scores[:, : plan.rerank.count]
+        filled = np.arange(best.shape[1]) < pool.sizes[:, None]
+        total = best.sum(axis=1, where=filled)
+        np.divide(filled.sum(axis=1), total, out=scaling[:, 1], where=total > 0)
+    else:
+        scaling[:, 0] = pool.scores[np.arange(len(pool.users)), np.maximum(pool.sizes - 1, 0)]
+        span = pool.scores[:, 0] - scaling[:, 0]
+        np.divide(1, span, out=scaling[:, 1], where=span > 0)
+        scaling[:, 2] = span <= 0
+    return scaling
 
 
 def _only(pools: Iterable[Pool], marked: Array) -> Iterator[Pool]:

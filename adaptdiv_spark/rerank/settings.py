@@ -11,6 +11,9 @@ from adaptdiv_spark.rerank.objectives import OBJECTIVES
 from adaptdiv_spark.section import Section
 
 MAX_LIST_LENGTH = 500
+DEFAULT_MAX_LOSS = 0.05
+DEFAULT_RELEVANCE_WEIGHT = 0.35
+"""For scores that are no probabilities, where no budget can choose it."""
 
 Method = Literal["none", "mmr", "xquad", "dpp", "calibrated"]
 Adaptation = Literal["quadrant", "fuzzy", "none"]
@@ -29,9 +32,13 @@ class Rerank(Section):
     fill: Literal["popular", "none"] = "popular"
     """What continues a list when the user's candidates run out. With `none` a list holds only
     candidates, even in a reserve, so it can be short, and a user without any gets none."""
-    relevance_weight: Weight = 0.35
-    """The paper's λ: 1 keeps the candidates' order, 0 looks at variety alone."""
-    quadrant_weights: tuple[Weight, Weight, Weight, Weight] = (0.22, 0.22, 0.28, 0.28)
+    max_loss: float | None = Field(None, gt=0, lt=1)
+    """The share of expected accuracy to spend on variety. The run finds the `relevance_weight`
+    that does so. It needs scores that are probabilities, and is then 0.05 by default."""
+    relevance_weight: Weight | None = None
+    """The paper's λ, in place of `max_loss`: 1 keeps the candidates' order, 0 looks at variety
+    alone. Where scores are no probabilities it is 0.35 by default."""
+    quadrant_weights: tuple[Weight, Weight, Weight, Weight] = (0.15, 0.35, 0.15, 0.35)
     """For profiles narrow and short, varied and short, narrow and long, varied and long."""
     redundancy: Literal["mean", "max", "product"] = "mean"
     """How earlier picks count against an item. `max` is for MMR, `product` for xQuAD."""
@@ -39,9 +46,11 @@ class Rerank(Section):
     """Adds this times (1 - popularity) to every item's gain."""
     length_discount: float = Field(0, ge=-2, le=2)
     """Multiplies relevance by (median length / profile length) to this power. Above 0, variety and
-    prices move long profiles' lists the most; below 0, short profiles'."""
-    scaling: Literal["minmax", "none"] = "minmax"
-    """Whether a user's scores are scaled to [0, 1] to become relevance."""
+    penalties move long profiles' lists the most; below 0, short profiles'."""
+    scaling: Literal["minmax", "mean", "none"] | None = None
+    """How scores become relevance. `minmax` scales each user's to [0, 1]. `mean` divides all by
+    the mean score of everybody's best `count`. By default `mean` for probabilities, else
+    `minmax`."""
     min_profile: int = Field(5, ge=1)
     """The shortest profile that gets a quadrant."""
     fuzzy_scale: Literal["rank", "minmax"] = "rank"
@@ -60,6 +69,29 @@ class Rerank(Section):
         if self.method not in (*owners, "none"):
             raise ValueError(f'redundancy = "{self.redundancy}" is for method = "{owners[0]}"')
         return self
+
+    @model_validator(mode="after")
+    def _budget_has_an_effect(self) -> Self:
+        if self.max_loss and self.relevance_weight is not None:
+            raise ValueError("max_loss chooses relevance_weight, which is set too; remove one")
+        if self.max_loss and self.method == "none":
+            raise ValueError('max_loss buys no variety with method = "none"; remove one')
+        return self
+
+    def budget(self, probabilities: bool) -> float | None:
+        """The `max_loss` in force, given whether the scores are probabilities."""
+        if probabilities and self.relevance_weight is None and self.method != "none":
+            return self.max_loss or DEFAULT_MAX_LOSS
+        return None
+
+    def scaling_for(self, probabilities: bool) -> str:
+        return self.scaling or ("mean" if probabilities else "minmax")
+
+    @property
+    def fixed_weight(self) -> float:
+        """λ where no budget chooses it."""
+        weight = 1 if self.method == "none" else self.relevance_weight
+        return DEFAULT_RELEVANCE_WEIGHT if weight is None else weight
 
     @property
     def objective(self) -> str:
@@ -85,16 +117,16 @@ class SettingArrays(NamedTuple):
     quadrant_weights: Array
     length_discount: Array
     novelty_weight: Array
-    ruled: Array
-    """Whether caps, reserves and the rules' gains apply. Barred items are always left out."""
+    mean_score: Array
+    """What `scaling = "mean"` divides by. The solver measures it, and all rows have the same."""
     noise: Array
     """The scale of the seeded Gumbel noise on each gain."""
-    prices: Array
-    """(settings, items) taken from each gain, or (settings, 0) for no prices."""
+    penalties: Array
+    """(settings, items) taken from each gain, or (settings, 0) for no exposure penalties."""
 
     @classmethod
     def of(cls, reranks: Sequence[Rerank | None]) -> "SettingArrays":
-        """`None` stands for the candidates' own order, with no cap, reserve, gain or price."""
+        """`None` stands for the candidates' own order. Rules apply under every setting."""
         rows = [rerank or Rerank(method="none") for rerank in reranks]
         adaptations = {"quadrant": 0, "fuzzy": 1, "none": -1}
         numbers = np.array([_number_of(row) for row in rows])
@@ -103,16 +135,26 @@ class SettingArrays(NamedTuple):
             reads_shares=np.array([known.reads == "shares" for known in OBJECTIVES])[numbers],
             most_rise=np.array([known.most_rise for known in OBJECTIVES], float)[numbers],
             adaptation=np.array([adaptations[row.adaptation] for row in rows]),
-            relevance_weight=np.array(
-                [1 if row.method == "none" else row.relevance_weight for row in rows], float
-            ),
+            relevance_weight=np.array([row.fixed_weight for row in rows], float),
             quadrant_weights=np.array([row.quadrant_weights for row in rows], float),
             length_discount=np.array([row.length_discount for row in rows], float),
             novelty_weight=np.array([row.novelty_weight for row in rows], float),
-            ruled=np.array([rerank is not None for rerank in reranks]),
+            mean_score=np.ones(len(rows)),
             noise=np.zeros(len(rows)),
-            prices=np.empty((len(rows), 0)),
+            penalties=np.empty((len(rows), 0)),
         )
+
+    @classmethod
+    def stack(cls, parts: Sequence["SettingArrays"]) -> "SettingArrays":
+        """All the parts' settings, of which only some may have penalties."""
+        items = max(part.penalties.shape[1] for part in parts)
+        padded = [
+            part
+            if part.penalties.size
+            else part._replace(penalties=np.zeros((len(part[0]), items)))
+            for part in parts
+        ]
+        return cls(*map(np.concatenate, zip(*padded, strict=True)))
 
     def take(self, rows: Array | list[int] | slice) -> "SettingArrays":
         return SettingArrays(*(column[rows] for column in self))

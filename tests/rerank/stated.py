@@ -35,7 +35,7 @@ def stated_list(world, rerank, user, sims):
     )
     classed = [len(profile) for profile in profiles if len(profile) >= rerank.min_profile]
     shortness = np.median(classed) / len(profiles[user]) if len(profiles[user]) in classed else 1
-    trade = 1 if rerank.method == "none" else rerank.relevance_weight
+    trade = 1 if rerank.method == "none" else rerank.fixed_weight
 
     def gain(item, relevance, picks):
         relevance += world.boost[item] if world.boost else 0
@@ -54,7 +54,7 @@ def stated_list(world, rerank, user, sims):
         if reserve:
             sources, allowed = ("reserve", "reserve"), allowed & reserve[0]
             depth = math.ceil(depth * reserve[1] / rerank.count)
-        scores, scaled = (offered, dict(enumerate(popularity))), (rerank.scaling == "minmax", True)
+        scores, scaled = (offered, dict(enumerate(popularity))), (rerank.scaling != "none", True)
         offers = list(zip(scores, scaled, sources, strict=True))
         formulas.greedy(places, wanted, offers, depth, gain, allowed, world.keeps_caps)
 

@@ -64,7 +64,7 @@ def test_default_lists_gain_variety_and_keep_the_spread(clicking, skew):
 def test_prices_do_not_fight_a_pinned_item():
     tables, pin = world(300, 100, 30), {"reserve": [{"where": "item = 99", "ranks": [1]}]}
     _, before, after = lists_of(tables, rules=pin)
-    assert after["max_share"] > 0.98 > before["max_share"]
+    assert after["max_share"] == before["max_share"] > 0.98
     assert after["ild"] > lists_of(tables, rules=pin, rerank={"method": "none"})[2]["ild"]
 
 
@@ -90,7 +90,7 @@ def test_the_cap_holds_when_nine_users_in_ten_have_no_click(users, cap, method):
     keys = {"rerank": {"method": method}, "exposure": {"max_share": cap, "strength": 0}}
     lists, before, after = lists_of(world(users, 400, 400, clicking=0.1), **keys)
     assert len(lists) == 5 * users
-    assert before["max_share"] > 0.7
+    assert before["max_share"] <= 1.1 * cap
     assert 0.85 * cap <= after["max_share"] <= 1.1 * cap
 
 
