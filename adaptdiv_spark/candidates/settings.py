@@ -1,5 +1,6 @@
 """Where candidates come from."""
 
+from collections.abc import Iterable
 from typing import Any, Literal, Self
 
 from pydantic import Field, ValidationError, field_validator, model_validator
@@ -9,6 +10,22 @@ from adaptdiv_spark.models import Trainers, import_trainer, is_outside
 from adaptdiv_spark.models.interface import Trainer
 
 MAX_CANDIDATES = 5_000
+Exclusion = Literal["all", "positive", "none"]
+
+
+def tables_of(model: str) -> tuple[str, ...]:
+    """The tables of `[candidates]` that are read with this model. The fill reads `trending`."""
+    own = {"ranked": ("ranked", "blend")}.get(model, ("settings" if is_outside(model) else model,))
+    return (*own, "trending")
+
+
+def recorded_keys(keys: dict[str, Any]) -> dict[str, Any]:
+    """The `[candidates]` of a run's record, of any release, as keys that are valid today."""
+    unused = Trainers.model_fields.keys() - tables_of(keys["model"])
+    keys = {key: value for key, value in keys.items() if key not in unused}
+    if keys.get("als", {}).get("trainer") == "auto":
+        keys["als"] = keys["als"] | {"trainer": "blocks"}
+    return keys
 
 
 class Candidates(Trainers):
@@ -21,7 +38,7 @@ class Candidates(Trainers):
     """The settings of your own model."""
     count: int = Field(200, ge=1, le=MAX_CANDIDATES)
     """How many candidates each list is picked from."""
-    exclude: Literal["all", "positive", "none"] | None = None
+    exclude: Exclusion | None = None
     """Which of a user's own items are left out. By default `positive` for a flag, else `all`."""
     among: Literal["catalogue", "history"] = "catalogue"
     """`history` ranks only the items that the user has met, and by default excludes none."""
@@ -75,3 +92,65 @@ class Candidates(Trainers):
         if self.half_life_days:
             return self.half_life_days, "days"
         return (self.half_life_items, "items") if self.half_life_items else None
+
+    @property
+    def needs_log(self) -> bool:
+        """Whether the model reads the log's own rows, in training and in serving."""
+        return self.model == "ranked"
+
+    @property
+    def gives_probabilities(self) -> bool:
+        """Whether a candidate's score is the probability that the user takes it next."""
+        from_file = self.model == "file" and self.file is not None and self.file.probabilities
+        return self.model == "ranked" or from_file
+
+    @property
+    def model_settings(self) -> dict[str, Any]:
+        """All that training depends on: configs with the same model and settings can share one."""
+        settings = self.trainer.model_dump(mode="json") if self.trainer else {}
+        if self.model == "ranked":
+            settings["blend"] = self.blend.model_dump(mode="json")
+        return settings
+
+    def exclude_for(self, usual: Exclusion) -> Exclusion:
+        """`exclude`, where the log's default is `usual`."""
+        return self.exclude or ("none" if self.among == "history" else usual)
+
+    def keys_for(self, model: str) -> dict[str, Any]:
+        """The keys that are set, for this model and without the tables that it does not read."""
+        unused = {*Trainers.model_fields, "file", "settings"} - set(tables_of(model))
+        if model != self.model:
+            unused.add("settings")
+        return self.model_dump(exclude_unset=True, exclude=unused) | {"model": model}
+
+    def check_tables(self, other_models: Iterable[str]) -> None:
+        """Raise a `ValueError` for a table that neither `model` nor any of the others reads."""
+        used = {table for model in (self.model, *other_models) for table in tables_of(model)}
+        for name in sorted((Trainers.model_fields.keys() & self.model_fields_set) - used):
+            table = getattr(self, name)
+            # A run's record spells out every table, and may serve as a config.
+            spelt_out = table.model_fields_set >= table.model_dump(exclude_none=True).keys()
+            if not (spelt_out and not table.model_dump(exclude_defaults=True)):
+                raise ValueError(
+                    f"[candidates.{name}] has no effect, as the model is {self.model}; set "
+                    f'candidates.model = "{name}", or remove the table'
+                )
+
+    def with_saved(self, model: str, settings: dict[str, Any]) -> "Candidates":
+        """With a saved model's name and settings. A `ValueError` names a key that differs."""
+        if "model" in self.model_fields_set and self.model != model:
+            raise ValueError(f'was trained as {model}, but candidates.model is "{self.model}"')
+        own = dict(settings)
+        saved = {"blend": own.pop("blend")} if model == "ranked" else {}
+        saved = recorded_keys(saved | {"model": model, tables_of(model)[0]: own})
+        asked = self.model_dump(mode="json", exclude_unset=True)
+        for table in tables_of(self.model)[:-1]:
+            for key, value in asked.get(table, {}).items():
+                if value != (trained := saved.get(table, {}).get(key)):
+                    had = f"as {model}" if table not in saved else f"with {trained}"
+                    raise ValueError(f"was trained {had}, but candidates.{table}.{key} is {value}")
+        try:
+            return Candidates.model_validate(self.keys_for(model) | saved)
+        except ValidationError as error:
+            problem = error.errors()[0]["msg"].removeprefix("Value error, ")
+            raise ValueError(f"does not fit [candidates] ({problem})") from None

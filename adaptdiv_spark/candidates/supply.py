@@ -9,13 +9,8 @@ from scipy import sparse
 
 from adaptdiv_spark.arrays import Array
 from adaptdiv_spark.candidates.pools import Pool
-from adaptdiv_spark.candidates.sources import (
-    ITEMS_AT_ONCE,
-    ModelSource,
-    PopularSource,
-    RowSource,
-    Source,
-)
+from adaptdiv_spark.candidates.sources import ITEMS_AT_ONCE, Source
+from adaptdiv_spark.candidates.sourcing import Sourcing
 from adaptdiv_spark.hashing import mix, uniform
 from adaptdiv_spark.lazy import lazy
 from adaptdiv_spark.rerank.plan import Plan
@@ -47,25 +42,18 @@ class Supply:
         self._plan, self._batch, self._profiles = plan, batch, profiles
         self._items = len(plan.eligible)
         self._masks: dict[int, Array] = {}
+        self._sourcing: Sourcing = getattr(plan, "sourcing", None) or _sourcing_of_fields(plan)
 
     @lazy
     def main(self) -> list[Offer]:
         """The candidates, then popular fill."""
-        plan, users = self._plan, self._batch.users
-        only = users.history if plan.only_history else None
-        first: Source
-        if plan.model is None:
-            first = RowSource(self._batch.candidates or Rows.empty(len(users.keys)), plan.eligible)
-        else:
-            first = ModelSource(plan.model, plan.decayed(users), plan.eligible, only)
-        popular: Source = (
-            RowSource(only.with_values(plan.popularity[only.items]), plan.eligible)
-            if only
-            else PopularSource(plan.popular_items, plan.popularity, len(users.keys))
-        )
+        plan, sourcing = self._plan, self._sourcing
+        sources = [sourcing.candidates(self._batch)]
+        if sourcing.fallback:
+            sources.append(sourcing.fallback(self._profiles))
+        if plan.rerank.fill != "none":
+            sources.append(sourcing.fill(self._batch))
         at_once = min(_SCORES_AT_ONCE // min(self._items, ITEMS_AT_ONCE), 1024)
-        sources = [first, *([plan.fallback(self._profiles)] if plan.fallback else []), popular]
-        sources = sources if plan.rerank.fill == "popular" else sources[:-1]
         return [Offer(one, one.serves, plan.depth, None, at_once) for one in sources]
 
     @lazy
@@ -78,7 +66,8 @@ class Supply:
             depth = max(min(-(-plan.depth * reserve.least // plan.rerank.count), members), 1)
             at_once = int(np.clip(_SCORES_AT_ONCE // max(members, 1), 16, 8192))
             # Somebody else's candidates can have a score for an item with no history.
-            masks = (known if plan.model else reserve.members, *[known] * (len(self.main) - 1))
+            modelled = known if self._sourcing.model else reserve.members
+            masks = (modelled, *[known] * (len(self.main) - 1))
             offers = [
                 offer._replace(depth=depth, among=among, at_once=max(at_once, offer.at_once))
                 for offer, among in zip(self.main, masks, strict=True)
@@ -120,7 +109,7 @@ class Supply:
         scaled = offer.source is not self.main[0].source or self._plan.rerank.scaling == "minmax"
         masks = [mask for mask in (self._mask(users[0]), offer.among) if mask is not None]
         mask = reduce(np.logical_and, masks) if masks else None
-        popular = self._plan.rerank.fill == "popular" and offer.source is self.main[-1].source
+        popular = self._plan.rerank.fill != "none" and offer.source is self.main[-1].source
         pool = offer.source.pool(users, barred, offer.depth, mask)
         return pool._replace(popular=popular, scaled=scaled)
 
@@ -164,7 +153,7 @@ class Supply:
             "all": history,
             "positive": history.where(history.positive),
             "none": Rows.empty(history.users),
-        }[self._plan.exclude]
+        }[self._sourcing.exclude]
         found = (rule.barred(self._batch) for rule in self._plan.all_rules)
         others = [rows.pattern(self._items) for rows in found if rows and len(rows.items)]
         return Rows.of_pattern(sum(others, own.pattern(self._items))) if others else own
@@ -172,3 +161,8 @@ class Supply:
     @lazy
     def _holds(self) -> sparse.csr_matrix:
         return self._plan.attributes.matrix()
+
+
+def _sourcing_of_fields(plan: Plan) -> Sourcing:
+    names = ("eligible", "popularity", "model", "exclude", "only_history", "half_life", "fallback")
+    return Sourcing(**{name: getattr(plan, name) for name in names})

@@ -1,7 +1,8 @@
 """A trained model on disk: JSON and NumPy arrays, versioned, with nothing pickled."""
 
 import json
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +34,10 @@ class TrainedModel:
     """Item2Vec's vectors, if the job that trained the model used them."""
     folder: str | None = None
     """Where it was read from, if it was saved."""
+    trained_at: str | None = field(
+        default_factory=lambda: datetime.now(UTC).isoformat(), compare=False
+    )
+    """When training ended. None in a model that an earlier version saved."""
 
     def validate(self) -> None:
         """Raise a `ValueError` unless all parts are finite and fit each other."""
@@ -52,12 +57,13 @@ class TrainedModel:
 
 
 def write_model(trained: TrainedModel, folder: Path) -> None:
-    values = {field.name: getattr(trained.model, field.name) for field in fields(trained.model)}
+    values = {one.name: getattr(trained.model, one.name) for one in fields(trained.model)}
     values[_EMBEDDINGS] = trained.embeddings
     arrays: dict[str, Any] = {k: v for k, v in values.items() if isinstance(v, np.ndarray)}
     manifest = {
         "format": FORMAT,
         "adaptdiv": __version__,
+        "trained_at": trained.trained_at,
         "model": trained.name,
         "settings": trained.settings,
         "constants": {k: v for k, v in values.items() if k not in {*arrays, _EMBEDDINGS}},
@@ -85,7 +91,8 @@ def read_model(folder: Path, shown: str) -> TrainedModel:
         embeddings = arrays.pop(_EMBEDDINGS, None)
         model = trainer.model_type(**arrays, **manifest["constants"])
         item_ids = pa.array(json.loads((folder / "items.json").read_text()), pa.string())
-        trained = TrainedModel(name, settings, item_ids, model, embeddings, shown)
+        when = manifest.get("trained_at")
+        trained = TrainedModel(name, settings, item_ids, model, embeddings, shown, when)
         trained.validate()
     except InputError:
         raise

@@ -78,9 +78,10 @@ class UserVectorModel(Model):
         return 8 * users + 4 * (factors + 1) * (users + 2 * data.items)
 
     def encode(self, users: Users) -> Array:
-        places = np.minimum(np.searchsorted(self.keys, users.keys), len(self.keys) - 1)
-        vectors = self.user_vectors[places]
-        new = np.flatnonzero(self.keys[places] != users.keys)
+        places = np.searchsorted(self.keys, users.keys)
+        trained = places < np.searchsorted(self.keys, users.keys, "right")
+        vectors = np.empty((len(places), self.fold_in.shape[1]), np.float32)
+        vectors[trained], new = self.user_vectors[places[trained]], np.flatnonzero(~trained)
         history = users.history.take(new)
         history = history.where(self.known.take(history.items))
         vectors[new] = _mean_over_likes(history, self.fold_in)
@@ -94,11 +95,6 @@ class UserVectorModel(Model):
 
     def vectors(self) -> Array:
         return self.item_vectors
-
-    def validate(self) -> None:
-        super().validate()
-        if not len(self.keys):
-            raise ValueError("keys is empty")
 
 
 def _mean_over_likes(history: Rows, vectors: Array) -> Array:
