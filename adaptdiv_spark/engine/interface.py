@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple, Self, Type
 
 import pyarrow as pa
 
+from adaptdiv_spark.engine import machine
 from adaptdiv_spark.errors import InputError
 from adaptdiv_spark.io.storage import Storage
 
@@ -124,6 +125,16 @@ class Engine(ABC):
     def sql_on(self, table: pa.Table, expression: str, key: str = "The expression") -> pa.Array:
         """The value of a Spark SQL expression for each row. `key` names it in messages."""
         return self.frames(key).evaluate(table, expression, key)
+
+    def check_memory(self, model_bytes: int) -> None:
+        """Raise if a model of this size cannot be trained. It is called before training starts."""
+        # This process holds the model, the sums of a pass, and the next model that they give.
+        if 3 * model_bytes > (memory := machine.memory()):
+            raise InputError(
+                f"Training needs more than {3 * model_bytes / 2**30:.1f} GB, and this machine or "
+                f"container has {memory / 2**30:.1f} GB. Give it more (on a cluster, with "
+                "spark.driver.memoryOverhead), or lower the model's `factors`."
+            )
 
     def tasks_see(self, path: str) -> bool:
         """Whether every task finds this file. On a cluster, a local path needs a shared disk."""
