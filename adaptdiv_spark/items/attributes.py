@@ -13,12 +13,11 @@ from scipy import sparse
 
 from adaptdiv_spark.arrays import Array, owners_of, starts_of
 from adaptdiv_spark.hashing import mix
-from adaptdiv_spark.items.clusters import sample_of
-from adaptdiv_spark.kernel import kernel
+from adaptdiv_spark.kernel import kernel, step
 
 COMMON_VALUES = 64
-EXACT_MEAN_ITEMS = 20_000
-"""Of more items, a sample of this many gives the mean similarity."""
+SAMPLED_ITEMS = 20_000
+"""Of more items, a sample of this many gives the mean similarity, the SVD and the clusters."""
 
 
 class Attribute(NamedTuple):
@@ -93,6 +92,39 @@ def lay_out(attributes: Sequence[Attribute], items: int, seed: int) -> Attribute
     )
 
 
+@step
+def similarity(attributes: Attributes, attribute: int, item: int, other: int) -> float:
+    """Of two items, in [0, 1]: (1 + cosine) / 2 where the attribute has vectors, else Jaccard.
+
+    Where either item lacks the attribute, it is the catalogue's mean, so that missing data counts
+    neither as variety nor against it.
+    """
+    size, other_size = attributes.sizes[attribute, item], attributes.sizes[attribute, other]
+    if not size * other_size:
+        return attributes.mean_similarity[attribute]
+    first, last = attributes.first_dimensions[attribute], attributes.first_dimensions[attribute + 1]
+    shared = 0.0
+    if first < last:
+        for column in range(first, last):
+            shared += attributes.vectors[item, column] * attributes.vectors[other, column]
+        return (1 + shared) / 2
+    starts, values = attributes.starts[attribute], attributes.values
+    place, other_place = starts[item], starts[other]
+    while place < starts[item + 1] and other_place < starts[other + 1]:  # both runs ascend
+        value, other_value = values[place], values[other_place]
+        shared += value == other_value
+        place += value <= other_value
+        other_place += other_value <= value
+    return shared / (size + other_size - shared)
+
+
+def sample_of(keys: Array, seed: int) -> Array:
+    """The places of the keys with the lowest hashes. A new key displaces one at most."""
+    if len(keys) <= SAMPLED_ITEMS:
+        return np.arange(len(keys))
+    return np.sort(np.argpartition(mix(keys, seed), SAMPLED_ITEMS)[:SAMPLED_ITEMS])
+
+
 def mean_similarity(attribute: Attribute, seed: int) -> float:
     """The mean over all ordered pairs of items that have the attribute, each with itself too."""
     having = np.flatnonzero(attribute.holds.getnnz(axis=1))
@@ -102,7 +134,7 @@ def mean_similarity(attribute: Attribute, seed: int) -> float:
         centre = attribute.vectors[having].mean(axis=0, dtype=np.float64)
         return float(1 + centre @ centre) / 2
     keys = having.astype(np.uint64) if attribute.keys is None else attribute.keys[having]
-    holds = attribute.holds[having[sample_of(keys, seed, EXACT_MEAN_ITEMS)]].astype(bool)
+    holds = attribute.holds[having[sample_of(keys, seed)]].astype(bool)
     sampled = holds.shape[0]
     # Items with the same values are compared once.
     of_values = mix(np.arange(holds.shape[1], dtype=np.uint64), 1)

@@ -6,17 +6,18 @@ from scipy import sparse
 
 from adaptdiv_spark.arrays import Array
 from adaptdiv_spark.config import Config
-from adaptdiv_spark.dataset.attributes import Pairs
 from adaptdiv_spark.dataset.dataset import Dataset
 from adaptdiv_spark.errors import InputError
 from adaptdiv_spark.hashing import hash_ids
 from adaptdiv_spark.items import kinds
 from adaptdiv_spark.items.attributes import Attribute
-from adaptdiv_spark.items.clusters import Count, cluster, leaders, membership, reduced, unit_rows
-from adaptdiv_spark.items.columns import AttributeSource
+from adaptdiv_spark.items.columns import AttributeSource, Pairs
+from adaptdiv_spark.items.kinds import Count, cluster, leaders, membership, reduced, unit_rows
 from adaptdiv_spark.users.grouping import numbers_of
 
 _VALUES_A_NAME = 2
+_ENOUGH_ITEMS = 20
+"""Fewer may be all alike, or all different, by chance."""
 
 
 def attributes_of(dataset: Dataset, config: Config) -> list[Attribute]:
@@ -25,6 +26,33 @@ def attributes_of(dataset: Dataset, config: Config) -> list[Attribute]:
         _attribute(dataset, name, source, config.seed)._replace(keys=dataset.item_keys)
         for name, source in config.attribute_sources.items()
     ]
+
+
+def check_attributes(dataset: Dataset, config: Config) -> None:
+    """Stop where an attribute makes all items alike or no two, as lists could not vary on it."""
+    for name, (holds, values) in dataset.attribute_values.items():
+        source, holders = config.attributes[name], holds.getnnz(axis=0)
+        having = np.count_nonzero(holds.getnnz(axis=1))
+        by_values = dataset.inputs.catalogue.attributes[name].vectors is None
+        if config.rerank.method == "none" or not (source.importance and having):
+            continue
+        if (holders == having).all() and (by_values or not source.bucket):
+            if name in config.rules.max_per_value:
+                continue
+            cause = f"every item that has a value has {values[0].as_py()[:40]!r}"
+        elif by_values and not source.clusters and holders.max() == 1:
+            cause = f"no two items share a value, such as {values[0].as_py()[:40]!r}"
+        else:
+            continue
+        message = (
+            f"Lists cannot vary on attributes.{name}: in the column {source.column!r}, {cause}. "
+            'Name another column, or say what it holds: separator = "|" for lists, kind = "text" '
+            'for prose, kind = "number" or kind = "vector".'
+        )
+        if having >= _ENOUGH_ITEMS:
+            raise InputError(message)
+        if message not in dataset.job.notes:
+            dataset.job.notes.append(message)
 
 
 def _attribute(dataset: Dataset, name: str, source: AttributeSource, seed: int) -> Attribute:

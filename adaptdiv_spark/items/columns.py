@@ -1,30 +1,45 @@
-"""The item attributes on which lists vary.
+"""An attribute's keys in the config, and how its column is read.
 
-Turns the cells of an attribute's column into its values, numbers, vectors or texts.
-
-Each reader gives the rows that have something, and what they have. `what` names the column in
-messages, and `key` is its table's key in the config.
+Each reader gives the rows that have something, and what they have: values, numbers, vectors or
+texts. `what` names the column in messages, and `key` is its table's key in the config.
 """
 
 import re
 import unicodedata
-from collections.abc import Callable
-from typing import Annotated, Literal, Self
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Annotated, Literal, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import Field, field_validator, model_validator
+from scipy import sparse
 
 from adaptdiv_spark.arrays import Array
 from adaptdiv_spark.errors import InputError
+from adaptdiv_spark.hashing import hash_ids
 from adaptdiv_spark.io import cells
 from adaptdiv_spark.io.tables import ItemTable, Table
+from adaptdiv_spark.items import kinds
 from adaptdiv_spark.section import Section
+from adaptdiv_spark.users.grouping import numbers_of
 
+if TYPE_CHECKING:
+    from adaptdiv_spark.dataset.job import Job
+    from adaptdiv_spark.io.opening import OpenTable
+
+MAX_VALUES = 2_000_000
+_ASCII_SPACES = "".join(filter(str.isspace, map(chr, range(128))))
+_LOOKS_LIKE_NUMBER = r"^[-+]?[\d.,]*\d(e[-+]?\d+)?$"
+_LOOKS_LIKE_VECTOR = r"^\s*\[\s*(-?\d+,\s*)*([-+]?\d*\.\d|-[2-9]|-1\d)[-+\d\s.,eE]*\]\s*$"
+_CELLS_LOOKED_AT = 1_000
+_LONGEST_TEXT = 5_000
+_BRACKETS = r"^(?:WrappedArray\(|\[)(.*)[\])]$"
+_WEIGHT = r"[|:=]\s*\d[\d.]*%?"
 _UNUSED_KEYS = {
     "number": ("features",),
-    "vector": ("features", "bucket", "pattern"),
+    "vector": ("features", "bucket", "pattern", "remove"),
     "text": ("features", "bucket", "separator"),
 }
 
@@ -46,10 +61,12 @@ class AttributeSource(Section):
     table: ItemTable | None = None
     """A table of its own, with any number of rows an item."""
     kind: Literal["values", "number", "vector", "text"] | None = None
-    """What the column holds. By default an array of floats is a vector, numbers with fractions and
-    no `bucket` are a number, and all else is values."""
+    """What the column holds. By default an embedding is a vector, numbers with fractions and no
+    `bucket` are a number, and all else is values."""
     embedding: bool = False
     """Use Item2Vec in place of a column: its vectors for similarity, its clusters as values."""
+    remove: str | None = None
+    """A regular expression. All that it matches is removed from the text first."""
     pattern: str | None = None
     """A regular expression. Its first group, or its whole match, replaces the text."""
     separator: str | None = Field(None, min_length=1)
@@ -66,7 +83,7 @@ class AttributeSource(Section):
     importance: float = Field(1, ge=0)
     """Its weight in re-ranking, relative to the other attributes."""
 
-    @field_validator("pattern")
+    @field_validator("pattern", "remove")
     @classmethod
     def _compiles(cls, pattern: str | None) -> str | None:
         try:
@@ -90,11 +107,79 @@ class AttributeSource(Section):
         return self
 
 
-_ASCII_SPACES = "".join(filter(str.isspace, map(chr, range(128))))
-_LOOKS_LIKE_NUMBER = r"^[-+]?[\d.,]*\d(e[-+]?\d+)?$"
-_LOOKS_LIKE_VECTOR = r"^\s*\[\s*[-+]?\d*\.\d[-+\d\s.,eE]*\]\s*$"
-_CELLS_LOOKED_AT = 1_000
-_LONGEST_TEXT = 5_000
+class Pairs(NamedTuple):
+    """Items and their values, or values and their features: one entry a pair."""
+
+    owners: pa.StringArray
+    values: pa.StringArray
+    vectors: Array | None = None
+    """(pairs, dimensions), of a number, vector or text."""
+
+    def matrix(self, owners: pa.StringArray) -> tuple[sparse.csr_matrix, pa.StringArray]:
+        """A 0/1 matrix with a row for each of `owners`, and its columns' values in text order."""
+        rows = numbers_of(self.owners, owners)
+        values = self.values.filter(rows >= 0)
+        distinct = values.unique().sort()
+        entries = (
+            np.ones(len(values), np.float32),
+            (rows[rows >= 0], numbers_of(values, distinct)),
+        )
+        return sparse.csr_matrix(entries, (len(owners), len(distinct))).sign(), distinct
+
+
+def read_attribute(
+    job: "Job",
+    name: str,
+    table: "OpenTable",
+    rows: pa.Table,
+    column: str,
+    ids: pa.StringArray,
+    titles: pa.StringArray | None,
+) -> Pairs:
+    """`ids` and `titles` are those of the rows."""
+    source, seed = job.config.attributes[name], job.config.seed
+    written, what = rows[column], f"{table.name}, column {column!r},"
+    kind = kind_of_column(written, source, table.decimal, what, table.key)
+    if kind == "values":
+        if cells.is_text(written.type) and (keys := _forgotten_keys(written, source)):
+            source = source.model_copy(update=keys)
+            job.notes.append(f"{what} holds lists, so it was read with {keys}.")
+        places, found = values_of_column(written, source, table.decimal, what, table.key)
+    elif kind == "number":
+        places, found = numbers_of_column(written, source, table.decimal, what, table.key)
+    elif kind == "vector":
+        places, found = vectors_of_column(written, source, ids, what, table.key)
+    else:
+        places, found = texts_of_column(written, source, what, table.key)
+
+    def titles_of(some: Array) -> list[str]:
+        own = ids.take(places[some])
+        return (own if titles is None else pc.coalesce(titles.take(places[some]), own)).to_pylist()
+
+    owners = ids.take(places)
+    if kind == "values" or not len(owners):
+        pairs = Pairs(owners, found if len(owners) else owners)
+    elif kind == "number":
+        pairs = _pairs(owners, kinds.of_numbers(found, source.clusters))
+        if source.bucket:
+            pairs = pairs._replace(values=buckets_of(found, source.bucket))
+    elif kind == "vector":
+        keys = hash_ids(owners)
+        pairs = _pairs(owners, kinds.of_vectors(found, keys, titles_of, source.clusters, seed))
+    else:
+        pairs = _pairs(owners, kinds.of_texts(found, hash_ids(owners), source.clusters, seed))
+    if not 0 < (count := pc.count_distinct(pairs.values).as_py()) <= MAX_VALUES:
+        raise InputError(
+            f"{what} gives attributes.{name} {count:,} values; it must have 1 to "
+            f"{MAX_VALUES:,}. Check its kind, pattern, separator and missing, or bucket it."
+        )
+    return pairs
+
+
+def _pairs(owners: pa.StringArray, described: kinds.Described) -> Pairs:
+    kept = described.labels >= 0
+    values = pa.array(described.names, pa.string()).take(described.labels[kept])
+    return Pairs(owners.filter(kept), values, described.vectors[kept])
 
 
 def spelling(value: str) -> str:
@@ -109,7 +194,7 @@ def kind_of_column(
     if source.kind or source.bucket or source.features:
         return source.kind or "values"
     if _is_array(column.type):
-        return "vector" if pa.types.is_floating(column.type.value_type) else "values"
+        return "vector" if holds_vectors(column) else "values"
     some = column.drop_null()[:_CELLS_LOOKED_AT]
     if cells.is_text(column.type) and not source.pattern and _mostly(some, _LOOKS_LIKE_VECTOR):
         return "vector"
@@ -118,6 +203,69 @@ def kind_of_column(
     numbers = _numbers(column, _values(column, source, what, key)[1], decimal, what, key)
     numbers = numbers[np.isfinite(numbers)]
     return "number" if (numbers % 1).any() else "values"
+
+
+def holds_vectors(column: pa.ChunkedArray) -> bool:
+    """Arrays of floats do, and so do equally long arrays of integers that cannot be codes."""
+    element = getattr(column.type, "value_type", pa.null())
+    if not (_is_array(column.type) and pa.types.is_integer(element)):
+        return pa.types.is_floating(element)
+    rows = [row for row in column.drop_null()[:100].to_pylist() if row and None not in row]
+    if len({len(row) for row in rows}) != 1:
+        return False
+    # Codes are not negative, and a list of them repeats nothing but its padding of 0 or -1.
+    numbers = np.sort(rows, axis=1)
+    repeats = ((numbers[:, 1:] == numbers[:, :-1]) & (numbers[:, 1:] > 0)).any(axis=1)
+    return bool(numbers.min() < -1 or repeats.mean() > 0.5)
+
+
+def list_keys(texts: Sequence[str]) -> dict[str, str]:
+    """The `remove`, `pattern` and `separator` that cut these cells into values, if they are lists.
+
+    Knows `a|b`, `a, b`, `['a', 'b']`, and values with weights, as in `a|90;b|10`.
+    """
+    if share_matching(_BRACKETS, texts) > 0.9:
+        if share_matching(r"^\[+['\"]", texts) > 0.5:  # a comma inside quotes separates nothing
+            quote = "'" if share_matching(r"^\[+'", texts) > 0.25 else '"'
+            marks = (quote + gap + quote for gap in (", ", ",", " "))
+            mark = max(marks, key=lambda one: sum(one in text for text in texts))
+            return {"pattern": r"^\[+['\"](.*)['\"]\]+$", "separator": mark}
+        return {"pattern": _BRACKETS, "separator": ","}
+    split = {mark: [[one.strip() for one in text.split(mark)] for text in texts] for mark in "|;,"}
+    lengths = {mark: np.array([*map(len, parts)] or [0]) for mark, parts in split.items()}
+    for mark, parts in split.items():
+        every = [part for own in parts for part in own]
+        if lengths[mark].max() > 1 and share_matching(rf"^[^|;]*\D{_WEIGHT}$", every) > 0.9:
+            return {"remove": rf"{_WEIGHT}(?=\s*([{mark}]|$))", "separator": mark}
+    for mark, parts in split.items():
+        if np.mean(lengths[mark] > 1) > 0.1 and (mark != "," or _is_list(parts)):
+            return {"separator": mark}
+    return {}
+
+
+def _is_list(parts: list[list[str]]) -> bool:
+    """A list's values move from place to place, or stand alone. Those of `Doe, Jane` do neither."""
+    places = Counter((part, place) for own in parts for place, part in enumerate(own))
+    usual = {part: count for (part, _), count in reversed(places.most_common())}
+    alone = {own[0] for own in parts if len(own) == 1}
+    listed = [part in alone for own in parts if len(own) > 1 for part in own]
+    return sum(usual.values()) < 0.9 * places.total() or sum(listed) > 0.25 * len(listed)
+
+
+def _forgotten_keys(column: pa.ChunkedArray, source: AttributeSource) -> dict[str, str]:
+    """Those of lists in brackets, or of lists that would leave most items like no other."""
+    if source.separator or source.pattern or source.remove:
+        return {}
+    texts = _without(column[:_CELLS_LOOKED_AT].cast(pa.string()), source.missing).drop_null()
+    keys = list_keys(texts.to_pylist())
+    if not keys or "pattern" in keys:
+        return keys
+    counts = column.drop_null().value_counts().field("counts").to_numpy()
+    return keys if 2 * np.sum(counts == 1) > counts.sum() else {}
+
+
+def share_matching(pattern: str, texts: Sequence[str]) -> float:
+    return sum(bool(re.search(pattern, text)) for text in texts) / max(len(texts), 1)
 
 
 def values_of_column(
@@ -236,6 +384,8 @@ def _numbers(
 
 
 def _extracted(texts: pa.Array, source: AttributeSource) -> pa.Array:
+    if remove := source.remove:
+        texts = _by_distinct(lambda text: re.sub(remove, "", text), texts)
     if not source.pattern:
         return texts
     pattern = re.compile(source.pattern)

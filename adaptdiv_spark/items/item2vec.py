@@ -8,10 +8,11 @@ factorised directly, which needs no more steps on a small log than on a large on
 import numpy as np
 from pydantic import Field
 from scipy import sparse
-from threadpoolctl import threadpool_limits
 
 from adaptdiv_spark.arrays import Array
-from adaptdiv_spark.items.clusters import centred, leading_subspace, random_signs
+from adaptdiv_spark.engine.machine import one_blas_thread
+from adaptdiv_spark.hashing import mix
+from adaptdiv_spark.items.kinds import centred
 from adaptdiv_spark.section import Section
 from adaptdiv_spark.users.rows import Rows
 
@@ -44,7 +45,7 @@ class Item2Vec(Section):
         known = np.flatnonzero(information.getnnz(axis=1))
         if len(known):
             # One thread, because sums over several would depend on the number of cores.
-            with threadpool_limits(1):
+            with one_blas_thread():
                 factors = self._factorise(information[known][:, known], keys[known], seed)
                 met = np.bincount(sequences.items, minlength=len(keys))[known]
                 vectors[known, : factors.shape[1]] = centred(factors, met)
@@ -58,8 +59,12 @@ class Item2Vec(Section):
             """By the matrix less what its sums alone predict, which only tells popularity."""
             return information @ basis - np.outer(sums, shares @ basis)
 
-        start = random_signs(keys, self.dimensions + _SPARE_DIMENSIONS, seed)
-        basis = leading_subspace(multiply, start, _STEPS_AN_EPOCH * self.epochs)
+        # Subspace iteration, from signs that follow the ids, so that a new item moves no other.
+        width = self.dimensions + _SPARE_DIMENSIONS
+        hashes = mix(mix(keys, seed)[:, None], np.arange(1, width // 64 + 2))
+        basis = _orthonormal(np.unpackbits(hashes.view(np.uint8), axis=1, count=width) * 2.0 - 1)
+        for _ in range(_STEPS_AN_EPOCH * self.epochs):
+            basis = _orthonormal(multiply(basis))
         strengths, directions = np.linalg.eigh(basis.T @ multiply(basis))
         # Each direction counts by its lead over the first that is left out, so that nothing jumps
         # when two of them swap places at the cut.
@@ -101,3 +106,11 @@ def positive_pmi(counts: sparse.csr_matrix) -> sparse.csr_matrix:
     information.data *= np.repeat(trust, lengths) * trust[counts.indices]
     information.eliminate_zeros()
     return information
+
+
+def _orthonormal(columns: Array) -> Array:
+    """float32, with the same span. Columns that depend on the others are dropped."""
+    columns = columns.astype(np.float64)
+    squares, directions = np.linalg.eigh(columns.T @ columns)
+    kept = squares > 1e-12 * squares.max(initial=0)
+    return (columns @ (directions[:, kept] / np.sqrt(squares[kept]))).astype(np.float32)

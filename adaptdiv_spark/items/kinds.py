@@ -1,32 +1,46 @@
-"""Numbers, vectors and texts as attributes.
+"""Numbers, embeddings and texts as attributes.
 
 Each becomes a unit vector, which gives the similarity (1 + cosine) / 2, and one named value, which
-the quadrants, caps and xQuAD count.
+the quadrants, caps and xQuAD count: a range for a number, and else a K-means cluster.
+
+Lists should not change when one row does, so samples and first centres are drawn by hashes of ids.
+BLAS runs on one thread, because sums over several would depend on the number of cores.
 """
 
+import re
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
+from scipy import sparse
+from threadpoolctl import threadpool_limits
 
 from adaptdiv_spark.arrays import Array
-from adaptdiv_spark.items.clusters import (
-    DEFAULT_COUNT,
-    Count,
-    centred,
-    cluster,
-    leaders,
-    membership,
-    reduced,
-    sample_of,
-    unit_rows,
-)
+from adaptdiv_spark.engine.machine import one_blas_thread
+from adaptdiv_spark.hashing import mix, uniform
+from adaptdiv_spark.items.attributes import sample_of
+
+Matrix = Any
+"""An array, or a sparse matrix by rows."""
+Count = int | Literal["elbow"]
 
 _RANGES = 10
 _TAIL_SHARE = 0.02
 _WORDS = 50_000
 _WORDS_A_NAME = 3
+# Thai, Lao, Burmese, Khmer, Japanese and Chinese put no spaces between words.
+_UNSPACED = re.compile("[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3005-\u30ff\u3400-\u9fff]+")
+_DIMENSIONS = 64
+_ROWS_AT_ONCE = 10_000
+_CONE = (0.3, 0.5)
+"""Between these mean cosines of two vectors, ever more of their shared direction is removed."""
+_CLUSTERS = 20
+_ELBOW_AMONG = (2, 3, 4, 6, 8, 10, 13, 16, 20, 25, 30, 40, 50)
+_STEPS = 5
+"""Of K-means. Over more of them, one new point would move many others."""
+_SAME = 1e-10
 
 
 class Described(NamedTuple):
@@ -77,10 +91,15 @@ def of_vectors(
 ) -> Described:
     """Values are clusters, each named after its heaviest row, or else its most typical one.
 
-    `keys` are the hashes of the rows' ids, and `titles` gives the titles of some rows.
+    `keys` are the hashes of the rows' ids, and `titles` gives the titles of some rows. `weights`
+    are for vectors that were learnt from the log, which are centred already.
     """
     units = reduced(lambda rows: vectors[rows].astype(np.float64), keys, seed)
-    labels = cluster(units, keys, clusters or DEFAULT_COUNT, seed, weights)
+    if weights is None:
+        # Many embeddings lie in a narrow cone, where every item would be much like every other.
+        mean = units.mean(axis=0)
+        units = centred(units, np.ones(len(keys)), np.interp(mean @ mean, _CONE, (0, 1)))
+    labels = cluster(units, keys, clusters, seed, weights)
     if weights is None:
         weights = np.einsum("ij,ij->i", units, unit_rows(membership(labels).T @ units)[labels])
     names = [f"like {''.join(titles(rows))}" for rows in leaders(labels, weights, 1)]
@@ -89,19 +108,29 @@ def of_vectors(
 
 def of_texts(texts: pa.StringArray, keys: Array, clusters: Count | None, seed: int) -> Described:
     """TF-IDF of words, reduced by a truncated SVD. Values are clusters, named by their words."""
-    from sklearn.feature_extraction.text import TfidfVectorizer
+    from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS, TfidfVectorizer
 
+    def terms(text: str) -> list[str]:
+        """Words, and pairs of characters where a script has no spaces."""
+        runs = _UNSPACED.findall(text)
+        pairs = [run[at : at + 2] for run in runs for at in range(max(len(run) - 1, 1))]
+        spaced = _UNSPACED.sub(" ", text).split()
+        return pairs + [word for word in spaced if len(word) > 1 and word not in ENGLISH_STOP_WORDS]
+
+    # Marks belong to their words: in Indian scripts they are the vowels.
+    texts = pc.utf8_lower(pc.utf8_normalize(texts, "NFKC"))
+    texts = pc.replace_substring_regex(texts, r"[^\pL\pM\pN_]+", " ")
     words = TfidfVectorizer(
-        stop_words="english", max_features=_WORDS, sublinear_tf=True, dtype=np.float32
+        analyzer=terms, max_features=_WORDS, sublinear_tf=True, dtype=np.float32
     )
     chosen = sample_of(keys, seed)
     sample = texts.take(chosen).to_pylist()
-    if not any(map(words.build_analyzer(), sample)):
+    if not any(map(terms, sample)):
         return Described(np.zeros((len(keys), 0), np.float32), np.full(len(keys), -1), [])
     weights = words.fit_transform(sample)
     units = reduced(lambda rows: words.transform(texts.take(rows).to_pylist()), keys, seed, weights)
     units = centred(units, np.ones(len(keys)))
-    labels = cluster(units, keys, clusters or DEFAULT_COUNT, seed)
+    labels = cluster(units, keys, clusters, seed)
     members, vocabulary = membership(labels)[chosen].T.tocsr(), words.get_feature_names_out()
     names, usual = [], weights.mean(axis=0).A1
     for own in members:
@@ -109,6 +138,122 @@ def of_texts(texts: pa.StringArray, keys: Array, clusters: Count | None, seed: i
         best = np.argsort(own.nnz * usual - total, kind="stable")[:_WORDS_A_NAME]
         names.append(", ".join(vocabulary[best[total[best] > 0]]))
     return Described(units, labels, _distinct(names))
+
+
+def unit_rows(rows: Matrix) -> Matrix:
+    """float32, each row of length 1. A row of zeros stays so."""
+    if sparse.issparse(rows):
+        lengths = np.sqrt(rows.multiply(rows).sum(axis=1).A1)
+        return (sparse.diags(1 / np.where(lengths > 0, lengths, 1)) @ rows).astype(np.float32)
+    lengths = np.sqrt(np.einsum("ij,ij->i", rows, rows))[:, None]
+    return (rows / np.where(lengths > 0, lengths, 1)).astype(np.float32, copy=False)
+
+
+def centred(vectors: Array, weights: Array, share: float = 1) -> Array:
+    """Unit vectors without the direction that they share, so that unrelated ones have cosine 0."""
+    vectors = unit_rows(vectors)
+    present = vectors.any(axis=1)
+    mean = (weights * present) @ vectors / (weights @ present or 1)
+    if mean @ mean > 1 - 1e-6:  # all are one vector, and only rounding would be left
+        return vectors
+    return unit_rows(vectors - (share * mean).astype(np.float32) * present[:, None])
+
+
+def reduced(
+    read: Callable[[Array], Matrix], keys: Array, seed: int, sample: Matrix | None = None
+) -> Array:
+    """Each row's direction, as a unit vector of at most 64 dimensions. A row of zeros stays so.
+
+    `read` gives the rows at some places, and `keys` are the hashes of all rows' ids. Longer rows
+    are reduced by a truncated SVD of `sample_of` them, which the caller may have at hand.
+    """
+    chosen = sample_of(keys, seed)
+    sample = unit_rows(read(chosen) if sample is None else sample)
+    basis = np.eye(sample.shape[1]) if sample.shape[1] <= _DIMENSIONS else _svd(sample, seed)
+    basis, units = basis.astype(np.float32), np.empty((len(keys), basis.shape[1]), np.float32)
+    with one_blas_thread():
+        units[chosen] = unit_rows(sample @ basis)
+        rest = np.setdiff1d(np.arange(len(keys)), chosen, assume_unique=True)
+        for first in range(0, len(rest), _ROWS_AT_ONCE):
+            rows = rest[first : first + _ROWS_AT_ONCE]
+            units[rows] = unit_rows(unit_rows(read(rows)) @ basis)
+    return units
+
+
+def _svd(rows: Matrix, seed: int) -> Array:
+    """(columns, at most 64) the leading right singular vectors."""
+    from sklearn.decomposition import TruncatedSVD
+
+    # ARPACK cannot give as many as there are rows, and for so few the other solver is exact.
+    algorithm = "arpack" if rows.shape[0] > _DIMENSIONS else "randomized"
+    svd = TruncatedSVD(
+        min(rows.shape[0], _DIMENSIONS), algorithm=algorithm, random_state=seed % 2**32
+    )
+    with one_blas_thread(), np.errstate(all="ignore"):  # equal rows have no variance to explain
+        return svd.fit(rows).components_.T
+
+
+def cluster(
+    points: Array, keys: Array, count: Count | None, seed: int, weights: Array | None = None
+) -> Array:
+    """A cluster number for each unit vector, or -1 for a row of zeros.
+
+    `keys` are the hashes of the rows' ids. `weights`, all above 0, are for points that are learnt
+    from the log. Each row shifts them all a little, so their first centres go by weight alone.
+    """
+    from sklearn.cluster import KMeans
+
+    labels, described = np.full(len(keys), -1), np.flatnonzero(points.any(axis=1))
+    if not len(described):
+        return labels
+    chosen = described[sample_of(keys[described], seed)]
+    sample, spread = points[chosen], 3 if weights is None else 0
+    weights = np.ones(len(chosen)) if weights is None else weights[chosen]
+    wanted = _ELBOW_AMONG if count == "elbow" else [count or _CLUSTERS]
+    starts = _first_centres(sample, mix(keys[chosen], seed), weights, spread, max(wanted))
+    counts = np.unique(np.minimum(wanted, len(starts)))
+    with one_blas_thread(), threadpool_limits(1, "openmp"):
+        fits = [
+            KMeans(k, init=starts[:k], max_iter=_STEPS).fit(sample, sample_weight=weights)
+            for k in counts
+        ]
+        best = fits[elbow(counts, np.array([fit.inertia_ for fit in fits]))]
+        labels[described] = best.predict(points)[described]
+    return labels
+
+
+def elbow(counts: Array, inertias: Array) -> int:
+    """The place of the point that lies furthest below the line from the first to the last."""
+    line = np.interp(counts, counts[[0, -1]], inertias[[0, -1]])
+    return int(np.argmax(line - inertias))
+
+
+def membership(labels: Array) -> sparse.csr_matrix:
+    """(rows, clusters), 1 for each row's cluster."""
+    rows = np.flatnonzero(labels >= 0)
+    cells = (np.ones(len(rows), np.float32), (rows, labels[rows]))
+    return sparse.csr_matrix(cells, (len(labels), labels.max(initial=0) + 1))
+
+
+def leaders(labels: Array, scores: Array, count: int) -> list[Array]:
+    """For each cluster, its `count` rows with the highest scores."""
+    order = np.lexsort((-scores, labels))
+    bounds = np.searchsorted(labels[order], np.arange(labels.max(initial=0) + 1))
+    return [rows[:count] for rows in np.split(order, bounds)[1:]]
+
+
+def _first_centres(points: Array, keys: Array, weights: Array, spread: int, count: int) -> Array:
+    """As k-means++, which has a `spread` of 1. Fewer than `count` if no other point is left."""
+    nearest, chosen = np.ones(len(points)), []
+    for number in range(count):
+        # The winner of this race is a draw in proportion to the odds.
+        odds = weights * nearest**spread * (nearest > _SAME)
+        chosen.append(np.argmax(odds / -np.log(uniform(keys, number + 1))))
+        distances = np.square(points - points[chosen[-1]]).sum(axis=1, dtype=np.float64)
+        nearest = np.minimum(nearest, distances) if number else distances
+        if nearest.max() <= _SAME:
+            break
+    return points[chosen]
 
 
 def _distinct(names: list[str]) -> list[str]:

@@ -21,7 +21,7 @@ def test_the_mean_is_exact(values, most):
 
 def test_the_mean_of_a_large_catalogue_is_sampled_closely_and_by_id(monkeypatch):
     sets = random_attribute(np.random.default_rng(0), 300, 10, 3, missing=0)
-    monkeypatch.setattr(attributes, "EXACT_MEAN_ITEMS", 200)
+    monkeypatch.setattr(attributes, "SAMPLED_ITEMS", 200)
     keys = np.arange(300, dtype=np.uint64)
     sampled = mean_similarity(attribute_of(sets)._replace(keys=keys), seed=0)
     assert sampled == pytest.approx(np.mean(formulas.similarities(sets)), rel=0.03)

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from adaptdiv_spark.items.clusters import cluster, elbow, leaders, reduced, unit_rows
+from adaptdiv_spark.items.kinds import cluster, elbow, leaders, reduced, unit_rows
 
 
 def planted(groups, each=25, features=12):

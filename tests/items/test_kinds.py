@@ -8,9 +8,8 @@ import pyarrow as pa
 import pytest
 
 from adaptdiv_spark.errors import InputError
-from adaptdiv_spark.items import clusters as reduction
+from adaptdiv_spark.items import attributes, kinds
 from adaptdiv_spark.items import columns as read
-from adaptdiv_spark.items import kinds
 from adaptdiv_spark.items.columns import AttributeSource
 
 WHERE = ("The column", "items")
@@ -43,6 +42,10 @@ def vectors_of(cells, **keys):
         ([[0.1, 0.2], None], {}, "vector"),
         (["[0.1, -2e-3]", "", "[0.5 1]"], {}, "vector"),
         ([[1, 2], [3]], {}, "values"),
+        ([[7, 2, 0, 0], [3, 9, -1, -1]], {}, "values"),
+        ([[100, -3], [7, 99]], {}, "vector"),
+        ([[1, 0, 1], [1, 1, 0]], {}, "vector"),
+        (["[100, -3]", "[7, -99]"], {}, "vector"),
         (["[1, 2]", "[3]"], {}, "values"),
         ([9.99, 10.0, None], {}, "number"),
         (["9,99", "10"], {}, "number"),
@@ -142,8 +145,8 @@ def test_a_broken_vector_stops(cells, message):
 
 @pytest.mark.parametrize(("width", "error"), [(8, 1e-6), (700, 0.02)])
 def test_vectors_keep_their_cosines(width, error, monkeypatch):
-    monkeypatch.setattr(reduction, "_ROWS_AT_ONCE", 70)
-    monkeypatch.setattr(reduction.sample_of, "__defaults__", (200,))
+    monkeypatch.setattr(kinds, "_ROWS_AT_ONCE", 70)
+    monkeypatch.setattr(attributes, "SAMPLED_ITEMS", 200)
     draw, group = np.random.default_rng(0), np.arange(400) % 5
     vectors = draw.normal(size=(5, width))[group] + draw.normal(size=(400, width)) / 10
     described = kinds.of_vectors(vectors * 1e-30, keys_of(400), titles, 5, seed=0)
@@ -178,3 +181,51 @@ def test_a_new_text_with_new_words_leaves_the_others_alike():
     after = kinds.of_texts(texts, keys_of(1001), None, seed=0)
     assert np.abs(similarities(after)[1:, 1:] - similarities(before)).mean() < 0.002
     assert np.mean(after.labels[1:] != before.labels) < 0.02
+
+
+def test_vectors_in_a_narrow_cone_are_as_unlike_as_those_outside_one():
+    axes = np.eye(4)[np.arange(40) % 4]
+    for shared in (3, 100):
+        described = kinds.of_vectors(np.c_[axes, np.full(40, shared)], keys_of(40), titles, 4, 0)
+        expected = np.where(axes @ axes.T, 1, 1 / 3)  # the corners of a tetrahedron
+        np.testing.assert_allclose(similarities(described), expected, atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    "topics",
+    [
+        ("किताब कहानी", "जूता मोजा"),
+        ("புத்தகம் கதை", "காலணி சாக்ஸ்"),
+        ("红色运动鞋", "无线蓝牙耳机"),
+        ("あかいくつ", "ワイヤレスイヤホン"),
+        ("รองเท้าวิ่ง", "หูฟังไร้สาย"),
+    ],
+)
+def test_texts_in_any_script_find_their_topics(topics):
+    """The last letter tells all texts apart, so whole texts would have nothing in common."""
+    texts = [topics[row % 2] + chr(0x4E00 + row) for row in range(40)]
+    described = kinds.of_texts(pa.array(texts), keys_of(40), 2, seed=0)
+    assert len(set(zip(described.labels, np.arange(40) % 2, strict=True))) == 2
+    for label, topic in zip(described.labels, topics, strict=False):
+        for term in described.names[label].split(", ")[:2]:
+            assert term in (topic.split() if " " in topic else topic)
+
+
+@pytest.mark.parametrize(
+    ("cells", "values"),
+    [
+        (["a|b", "c"], "a b c"),
+        (["a, b", "b, c", "a"], "a b b c a"),
+        (["['a', 'b,c']", "['d']"], "a b,c d"),
+        (['["a","b"]'], "a b"),
+        (["WrappedArray(a, b)"], "a b"),
+        (["a|100;b|0", "c|7"], "a b c"),
+        (["a:0.5|b:0.25", "c:1"], "a b c"),
+        (["doe,jo,1947-", "roe,jo,1960-"], "doe,jo,1947- roe,jo,1960-"),
+        (["doe,jo;roe,al", "doe,jo"], "doe,jo roe,al doe,jo"),
+    ],
+)
+def test_lists_are_split_and_names_are_not(cells, values):
+    rule = source(**read.list_keys(cells))
+    found = read.values_of_column(pa.chunked_array([cells]), rule, None, *WHERE)[1]
+    assert found.to_pylist() == values.split()
