@@ -157,7 +157,9 @@ def restored_settings(
 
 
 def check_solvable(dataset: Dataset, config: Config, share: float = 1) -> None:
-    """Refuse, before any training, a cap that no lists for this share of the users could meet."""
+    """Refuse, before any training, a budget without effect, or a cap that this share of the users
+    cannot meet."""
+    config.rerank.check_budget(config.candidates.gives_probabilities)
     cap, length, items = config.exposure.max_share, config.rerank.count, int(dataset.eligible.sum())
     users = max(round(share * _users_to_serve(dataset)), 1)
     least = max(min(length, items) / items, 1 / users)
@@ -171,6 +173,7 @@ def check_solvable(dataset: Dataset, config: Config, share: float = 1) -> None:
 
 def solve(dataset: Dataset, plan: Plan, config: Config) -> Solution:
     """The settings for one variant of a run."""
+    config.rerank.check_budget(plan.probabilities)
     check_solvable(dataset, config, plan.share)
     with dataset.job.stage("solve"), Solver(dataset, plan, config.exposure.max_share) as solver:
         return solver.solve([(config.rerank, config.exposure)])[0]
@@ -196,8 +199,6 @@ class Solver:
 
     def solve(self, wanted: Sequence[tuple[Rerank, Exposure]]) -> list[Solution]:
         """The settings share their rounds, so many take few more than one."""
-        if not self._plan.probabilities and any(rerank.max_loss for rerank, _ in wanted):
-            raise InputError(NO_PROBABILITIES)
         caps = {exposure.max_share for _, exposure in wanted}
         before = {cap: self._search(OWN_ORDER, Exposure(max_share=cap, strength=0)) for cap in caps}
         after = [self._search(*pair) for pair in wanted]
@@ -259,13 +260,6 @@ class Solver:
         counts = given.items.counts(dataset.item_ids).seen if given else dataset.counts.weighted
         counts = counts * self._plan.eligible
         return np.log1p(counts) / np.log1p(max(counts.max(), 1))
-
-
-NO_PROBABILITIES = (
-    "rerank.max_loss needs scores that are probabilities, and these candidates have none. Set "
-    'rerank.relevance_weight instead, or use candidates.model = "ranked", or a candidates.file '
-    "with probabilities = true."
-)
 
 
 class _Facts(NamedTuple):

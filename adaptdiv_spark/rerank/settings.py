@@ -7,6 +7,7 @@ import numpy as np
 from pydantic import Field, field_validator, model_validator
 
 from adaptdiv_spark.arrays import Array
+from adaptdiv_spark.errors import InputError
 from adaptdiv_spark.rerank.objectives import OBJECTIVES
 from adaptdiv_spark.section import Section
 
@@ -70,13 +71,21 @@ class Rerank(Section):
             raise ValueError(f'redundancy = "{self.redundancy}" is for method = "{owners[0]}"')
         return self
 
-    @model_validator(mode="after")
-    def _budget_has_an_effect(self) -> Self:
-        if self.max_loss and self.relevance_weight is not None:
-            raise ValueError("max_loss chooses relevance_weight, which is set too; remove one")
-        if self.max_loss and self.method == "none":
-            raise ValueError('max_loss buys no variety with method = "none"; remove one')
-        return self
+    def check_budget(self, probabilities: bool) -> None:
+        """Stop a run in which `max_loss` can have no effect. Only `tune` can always use it."""
+        if not self.max_loss or self.budget(probabilities):
+            return
+        if self.method == "none":
+            raise InputError('rerank.max_loss buys no variety with method = "none". Remove one.')
+        if self.relevance_weight is not None:
+            raise InputError(
+                "rerank.max_loss chooses rerank.relevance_weight, which is set too. Remove one."
+            )
+        raise InputError(
+            "rerank.max_loss needs scores that are probabilities, which these candidates lack. Set "
+            'rerank.relevance_weight in its place, or use candidates.model = "ranked", or a '
+            "candidates.file with probabilities = true."
+        )
 
     def budget(self, probabilities: bool) -> float | None:
         """The `max_loss` in force, given whether the scores are probabilities."""
