@@ -9,6 +9,7 @@ import numpy as np
 
 from adaptdiv_spark.arrays import Array
 from adaptdiv_spark.candidates.sources import PlacedModel, Source
+from adaptdiv_spark.candidates.sourcing import Sourcing
 from adaptdiv_spark.items.attributes import Attributes
 from adaptdiv_spark.rerank.gains import ItemSide
 from adaptdiv_spark.rerank.settings import Rerank
@@ -19,7 +20,7 @@ from adaptdiv_spark.users.profiles import Population
 from adaptdiv_spark.users.rows import Rows
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Plan:
     """It is shared with every block."""
 
@@ -27,19 +28,19 @@ class Plan:
     """Gives the list length and the scalings. The rest comes with each call, as `SettingArrays`."""
     depth: int
     """The number of candidates."""
-    exclude: Literal["all", "positive", "none"]
-    only_history: bool
+    exclude: Literal["all", "positive", "none"] = "all"
+    only_history: bool = False
     """Whether a user is offered only items of their own history."""
-    half_life: tuple[float, Literal["days", "items"]] | None
+    half_life: tuple[float, Literal["days", "items"]] | None = None
     seed: int
-    model: PlacedModel | None
+    model: PlacedModel | None = None
     """`None` where the blocks bring candidates of their own."""
     attributes: Attributes
     item_side: ItemSide
     population: Population
     in_catalogue: Array
-    eligible: Array
-    popularity: Array
+    eligible: Array = None
+    popularity: Array = None
     """(items,) the number of users with a positive row."""
     rules: tuple[Rule, ...] = ()
     reserves: tuple[Reserve, ...] = ()
@@ -51,6 +52,14 @@ class Plan:
     """From a batch's profiles, a source to ask after the model and before popular fill."""
     probabilities: bool = False
     """Whether each candidate's score is the probability that the user takes it."""
+
+    sourcing: Sourcing | None = None
+
+    def __post_init__(self) -> None:  # until the callers have moved
+        if self.sourcing:
+            for name in ("eligible", "popularity", "model", "exclude", "only_history", "half_life"):
+                object.__setattr__(self, name, getattr(self.sourcing, name))
+            object.__setattr__(self, "probabilities", self.sourcing.gives_probabilities)
 
     @property
     def all_rules(self) -> tuple[Rule, ...]:
@@ -72,6 +81,6 @@ class Plan:
         is_new = self.popularity == 0
         if self.model:
             is_new |= ~self.model.scored
-        is_new &= not self.only_history and self.rerank.fill == "popular"
+        is_new &= not self.only_history and self.rerank.fill != "none"
         described = (self.attributes, self.item_side, self.popularity)
         return [NewItems.of(np.flatnonzero(r.members & is_new), *described) for r in self.reserves]

@@ -30,9 +30,10 @@ class Rerank(Section):
     """How a user's weight on each attribute follows from their history."""
     count: int = Field(10, ge=1, le=MAX_LIST_LENGTH)
     """The length of a list."""
-    fill: Literal["popular", "none"] = "popular"
-    """What continues a list when the user's candidates run out. With `none` a list holds only
-    candidates, even in a reserve, so it can be short, and a user without any gets none."""
+    fill: Literal["trending", "popular", "none"] = "trending"
+    """What continues a list when the user's candidates run out: what is popular now, or over the
+    whole log. With `none` a list holds only candidates, even in a reserve, so it can be short, and
+    a user without any gets none."""
     max_loss: float | None = Field(None, gt=0, lt=1)
     """The share of expected accuracy to spend on variety. The run finds the `relevance_weight`
     that does so. It needs scores that are probabilities, and is then 0.05 by default."""
