@@ -14,7 +14,7 @@ from adaptdiv_spark.errors import InputError
 from adaptdiv_spark.io import cells
 from adaptdiv_spark.io.arrow_storage import whole_file
 from adaptdiv_spark.io.storage import Entry, Storage
-from adaptdiv_spark.publishing.records import Run, open_part, whole_parts
+from adaptdiv_spark.publishing.runs import Run, open_part, whole_parts
 
 Writer = Callable[[IO[bytes], Iterable[pa.RecordBatch], pa.Schema, int], None]
 """Takes the file, the rows, their schema, and the length of the longest list."""

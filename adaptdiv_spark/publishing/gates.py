@@ -1,12 +1,14 @@
 """The quality gates: what is measured of a run, and which measures stop it being published.
 
-How much lists change from run to run, on a fixed sample of users that each run keeps.
-
-A sample is (rows, 2) uint64: the hashes of a user's id and of an item's. A run samples the users
-whose draw is below a bound, so of two runs' samples the smaller lies within the larger.
+To tell how much lists change, each run keeps a sample of them. It is (rows, 2) uint64: the hashes
+of a user's id and of an item's. A run samples the users whose hash is below a bound, so of two
+runs' samples the smaller lies within the larger.
 """
 
 import io
+import math
+import time
+from contextlib import suppress
 from datetime import UTC, datetime
 from functools import partial
 from typing import Any
@@ -19,12 +21,12 @@ from adaptdiv_spark.dataset.dataset import Dataset
 from adaptdiv_spark.dataset.job import Job
 from adaptdiv_spark.errors import GateError, InputError
 from adaptdiv_spark.hashing import hash_ids, mix, uniform
-from adaptdiv_spark.io import cells
+from adaptdiv_spark.io import cells, times
 from adaptdiv_spark.io.storage import Storage
 from adaptdiv_spark.lists.making import Recommendations
 from adaptdiv_spark.lists.outputs import ServedBlock
-from adaptdiv_spark.publishing import runs
-from adaptdiv_spark.publishing.records import Run, open_part, read_if_there, whole_parts
+from adaptdiv_spark.publishing import nights, runs
+from adaptdiv_spark.publishing.runs import Run, open_part, read_if_there, whole_parts
 from adaptdiv_spark.publishing.settings import Gates
 
 SAMPLE = "sample.npy"
@@ -63,7 +65,7 @@ def stored_sample(storage: Storage, run: Run) -> Array:
     parts = [_NO_ROWS]
     for part in whole_parts(storage, run):
         with open_part(storage, part) as file:
-            for rows in file.iter_batches(columns=file.schema_arrow.names[:2]):
+            for rows in file.iter_batches(columns=list(run.id_columns)):
                 users = _keys(rows[0])
                 taken = _is_sampled(users, run.facts.served)
                 parts.append(np.column_stack([users[taken], _keys(rows[1].filter(taken))]))
@@ -93,64 +95,73 @@ def _among(keys: Array, others: Array) -> Array:
 
 
 Measures = dict[str, float]
-"""Each is named as its key in `[gates]`, less the `max_`."""
+"""Each is named as its key in `[gates]`, less the `max_`. One that is of a single table or shelf
+has that name after a colon, as in `row_drop:rules.blocked`."""
 
 _FINDINGS = {
-    "age_hours": "The log's newest row is {:,.1f} hours old",
-    "row_drop": "The log has {:.1%} fewer rows than in the last run",
-    "item_drop": "{:.1%} fewer items are eligible than in the last run",
-    "user_drop": "{:.1%} fewer {} get a list than in the last run",
-    "short_share": "{:.1%} of {} get a short list or none",
-    "popular_share": "{:.1%} of {} get popular items only",
-    "list_change": "{:.1%} of returning {}' items are new since the last run",
+    "age_hours": "The log's newest row is {value:,.1f} hours old",
+    "row_drop": "{table} has {value:.1%} fewer rows than in the last run",
+    "item_drop": "{value:.1%} fewer items are eligible than in the last run",
+    "user_drop": "{value:.1%} fewer {owners} get {lists} than in the last run",
+    "short_share": "{value:.1%} of {owners} get a short list or none",
+    "popular_share": "{value:.1%} of {owners} get popular items only",
+    "list_change": "{value:.1%} of returning {owners}' items are new since the last run",
 }
-_REFUSED = "A quality gate refused the run, so nothing was published."
+_REFUSED = "A quality gate refused the run. Nothing was published, and the last lists stay live."
 
 
 def enforce(gates: Gates, measures: Measures, owners: str = "users") -> None:
     """Raise a `GateError` that names every gate that is not passed. `owners` get the lists."""
-    refusals = [
-        f"\n  {_FINDINGS[name].format(value, owners)}; gates.max_{name} is {limit:g}."
-        for name, value in measures.items()
-        if (limit := getattr(gates, f"max_{name}")) is not None and value > limit
-    ]
+    refusals, keys = [], {}
+    for measure, value in measures.items():
+        name, _, part = measure.partition(":")
+        if (limit := getattr(gates, f"max_{name}")) is not None and value > limit:
+            lists = f"the shelf {part!r}" if part else "a list"
+            finding = _FINDINGS[name].format(
+                value=value, owners=owners, table=part or "The log", lists=lists
+            )
+            refusals.append(f"\n  {finding}; gates.max_{name} is {limit:g}.")
+            keys[name] = f"--set gates.max_{name}={math.floor(value) + 1 if value > 1 else 1}"
     if refusals:
         raise GateError(
             f"{_REFUSED}{''.join(refusals)}\nCheck the input. If this is expected, raise the limit "
-            "in the config, or for one run with --set gates.KEY=LIMIT."
+            f"in the config, or let one run through with {' '.join(keys.values())}."
         )
 
 
 def check_input(dataset: Dataset) -> None:
     """The gates that can be passed before training."""
     job = dataset.job
-    last = baseline(job, last_run(job))
-    enforce(job.config.gates, measure_input(job, last, int(dataset.eligible.sum())))
+    enforce(job.config.gates, measure_input(job, baseline(job), int(dataset.eligible.sum())))
 
 
-def last_run(job: Job) -> Run | None:
-    """The run that this one would replace."""
-    return runs.nearby(job.storage, job.config.output.path, runs.find_latest)
+def baseline(job: Job) -> Run | None:
+    """The run to compare with: that of the last night before this one.
 
-
-def baseline(job: Job, last: Run | None) -> Run | None:
-    """The run to compare with: the last or, for a backfill, the last that saw no later row."""
+    Where none is kept, it is the last published run that saw no row from `as_of` on.
+    """
     as_of = job.config.interactions.as_of
+    until = as_of.timestamp() if as_of else time.time()
 
-    def is_comparable(run: Run) -> bool:
-        return not (as_of and (seen := run.facts.newest_row) and as_of <= seen)
+    def work(storage: Storage, output: str) -> Run | None:
+        published = nights.history(storage, output, runs.find_latest(storage, output))
+        for night in [*nights.served(published, until)[-1:], *published[::-1]]:
+            with suppress(InputError):
+                run = runs.read_run(storage, output, night.run)
+                if run and not (as_of and (seen := run.facts.newest_row) and as_of <= seen):
+                    return run
+        return None
 
-    if not last or is_comparable(last):
-        return last
-    line = runs.recent_runs(job.storage, job.config.output.path, None)
-    return next(filter(is_comparable, line), None)
+    return runs.nearby(job.storage, job.config.output.path, work)
 
 
 def measure_input(job: Job, last: Run | None, eligible: int) -> Measures:
     """What is known before training."""
-    measures, as_of = {}, job.config.interactions.as_of
+    measures, log = {}, job.config.interactions
     if newest := newest_row(job):
-        measures["age_hours"] = ((as_of or job.started) - newest).total_seconds() / 3600
+        # A date alone is the whole of that day.
+        whole_day = times.resolution(np.array([newest.timestamp()]), log.time_zone)
+        measures["age_hours"] = max((job.now - newest).total_seconds() - whole_day, 0) / 3600
     elif job.config.gates.max_age_hours:
         raise GateError(
             f"{_REFUSED} No row of the log has a time that has come, so gates.max_age_hours cannot "
@@ -158,13 +169,17 @@ def measure_input(job: Job, last: Run | None, eligible: int) -> Measures:
         )
     if last:
         measures["row_drop"] = 1 - job.tallies["interactions"].kept / last.facts.rows
+        for key, tally in job.tallies.items():  # a block list that shrinks lets barred items in
+            if "blocked" in key and (before := last.record["rows"].get(key, {}).get("kept")):
+                measures[f"row_drop:{key}"] = 1 - tally.kept / before
         if last.facts.eligible:
             measures["item_drop"] = 1 - eligible / last.facts.eligible
     return measures
 
 
-def measure_lists(job: Job, last: Run | None, users: dict[str, Any], sample: Array) -> Measures:
-    """`users` are the summary's counts, and `sample` is that of the unpublished lists."""
+def measure_lists(job: Job, last: Run | None, summary: dict[str, Any], sample: Array) -> Measures:
+    """`summary` and `sample` are those of the unpublished lists."""
+    users = summary["users"]
     measures = {
         "short_share": (users["short"] + users["without_list"]) / max(users["total"], 1),
         "popular_share": users["popular"] / max(users["total"], 1),

@@ -1,11 +1,15 @@
 """Saved models, in an output folder or anywhere else."""
 
+import json
+from contextlib import suppress
+from dataclasses import replace
+from datetime import UTC, datetime
 from typing import Any
 
 from adaptdiv_spark.errors import InputError
 from adaptdiv_spark.io.storage import Storage
 from adaptdiv_spark.models.saving import MANIFEST, TrainedModel, read_model, write_model
-from adaptdiv_spark.publishing.runs import find_latest, nearby
+from adaptdiv_spark.publishing import nights, runs
 from adaptdiv_spark.redaction import redacted
 
 
@@ -25,7 +29,7 @@ def load_model(storage: Storage, folder: str) -> TrainedModel:
             "out/runs/<id>/model."
         )
     with storage.downloaded(folder) as copy:
-        return read_model(copy, folder)
+        return replace(read_model(copy, folder), trained_at=_trained_at(storage, folder))
 
 
 def describe_model(model: TrainedModel) -> dict[str, Any]:
@@ -34,17 +38,36 @@ def describe_model(model: TrainedModel) -> dict[str, Any]:
 
 
 def newest_model(storage: Storage, output: str) -> str:
-    """The folder of the newest whole model: from `train`, or from the run that `LATEST` names."""
-    return nearby(storage, output, _newest_model)
+    """The folder of the model that was trained last, by `train` or by a run not rolled back."""
+    return runs.nearby(storage, output, _newest_model)
 
 
 def _newest_model(storage: Storage, output: str) -> str:
-    folders = {name: f"{output}/models/{name}" for name in storage.names(f"{output}/models")}
-    run = find_latest(storage, output)
-    # A run of `recommend` holds a copy of an older model, which must not pass for a new one.
-    if run and (run.record["trained"] or not folders):
-        folders[run.id] = f"{run.folder}/model"
-    for name in sorted(folders, reverse=True):
-        if storage.exists(f"{folders[name]}/{MANIFEST}"):
-            return folders[name]
-    raise InputError(f"{output} holds no saved model. Run `adaptdiv train` first, or pass --model.")
+    folders = [f"{output}/models/{name}" for name in storage.names(f"{output}/models")]
+    copies = []
+    for night in nights.history(storage, output, runs.find_latest(storage, output))[::-1]:
+        with suppress(InputError):
+            if run := runs.read_run(storage, output, night.run):
+                if run.facts.trained:
+                    folders.append(f"{run.folder}/model")
+                    break
+                # Clean-up may have left only a copy. Before format 3, a copy did not tell its age.
+                if run.record["format"] >= 3 or not folders:
+                    copies.append(f"{run.folder}/model")
+    whole = [folder for folder in folders + copies if storage.exists(f"{folder}/{MANIFEST}")]
+    if not whole:
+        raise InputError(
+            f"{output} holds no saved model. Run `adaptdiv train` first, or pass --model."
+        )
+    return max(whole, key=lambda folder: datetime.fromisoformat(_trained_at(storage, folder)))
+
+
+def _trained_at(storage: Storage, folder: str) -> str:
+    """By the model's own record; for an older one, by the id in its path, or else by its file."""
+    path = f"{folder}/{MANIFEST}"
+    with suppress(ValueError, KeyError, TypeError):
+        return datetime.fromisoformat(json.loads(storage.read(path))["trained_at"]).isoformat()
+    if ids := runs.RUN_ID.findall(folder):
+        return datetime.strptime(ids[-1].partition("-")[0], "%Y%m%dT%H%M%S%f%z").isoformat()
+    file = storage.entry(path)
+    return datetime.fromtimestamp(file.modified / 1e9 if file else 0, UTC).isoformat()

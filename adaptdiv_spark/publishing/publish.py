@@ -1,7 +1,6 @@
 """Writes a run's folder, and only then points `LATEST` at it."""
 
 import contextlib
-import json
 import logging
 from collections.abc import Callable
 from datetime import UTC, datetime
@@ -14,11 +13,10 @@ from adaptdiv_spark.engine.interface import BlockTable, Engine
 from adaptdiv_spark.errors import AdaptdivError, InputError
 from adaptdiv_spark.io.storage import Storage
 from adaptdiv_spark.lists.making import Recommendations
-from adaptdiv_spark.publishing import gates, runs
+from adaptdiv_spark.publishing import gates, nights, runs
 from adaptdiv_spark.publishing.gates import SAMPLE, sample_of, to_bytes
 from adaptdiv_spark.publishing.models import describe_model, save_model
-from adaptdiv_spark.publishing.records import RECORD, RUN_FORMAT, Run, parts_of
-from adaptdiv_spark.publishing.retention import delete_old_runs
+from adaptdiv_spark.publishing.runs import RECORD, RUN_FORMAT, Run, parts_of
 from adaptdiv_spark.publishing.settings import Output
 from adaptdiv_spark.report.run_page import run_report
 
@@ -46,18 +44,23 @@ def publish_folder(
     runs.nearby(storage, folder, _begin)
     try:
         run = Run(name, folder, write(folder))
-        storage.replace(f"{folder}/{RECORD}", f"{json.dumps(run.record, indent=2)}\n".encode())
+        previous = run.record["previous"]
+        runs.nearby(storage, output.path, lambda *at: nights.save_history(*at, name, previous))
+        runs.write_record(storage, folder, run.record)
     except BaseException:
         with contextlib.suppress(AdaptdivError):
             # A write that reports a failure may have happened, and a rollback may take the run.
             if not storage.exists(f"{folder}/{RECORD}"):
                 storage.delete(folder)
         raise
+    if not storage.exists(f"{folder}/{runs.IN_PROGRESS}"):
+        storage.delete(folder)
+        raise AdaptdivError(f"`adaptdiv forget` deleted {folder} while it was written. Run again.")
     runs.point_latest(storage, output.path, name)
 
     def tidy(storage: Storage, path: str) -> list[str]:
         storage.delete(f"{path}/runs/{name}/{runs.IN_PROGRESS}")
-        return delete_old_runs(storage, path, keep, fatigue_runs) if keep else []
+        return nights.delete_old_runs(storage, path, keep, fatigue_runs) if keep else []
 
     runs.show_latest(engine, output, run)
     try:
@@ -74,7 +77,8 @@ def check_destination(job: Job) -> None:
     if job.config.gates.max_age_hours and not job.config.interactions.time:
         raise InputError("gates.max_age_hours needs a time column. Set interactions.time.")
     check_writable(job.engine, output.path, "runs")
-    gates.last_run(job)
+    runs.nearby(job.storage, output.path, runs.find_latest)
+    nights.check_experiment(job)
     if output.catalog_table:
         table = runs.output_table(job.engine, output.catalog_table)
         table.check()
@@ -106,6 +110,7 @@ def check_writable(engine: Engine, output: str, below: str) -> None:
         raise InputError(
             f"{str(error).rstrip('.')}. Set output.path to a folder that the job can write to."
         ) from None
+    runs.nearby(storage, output, Storage.check_can_publish)
 
 
 def _begin(storage: Storage, folder: str) -> None:
@@ -130,6 +135,7 @@ def _write_run(result: Recommendations, similar: BlockTable | None, folder: str)
         files |= result.files()
     for name, data in files.items():
         job.storage.write(f"{folder}/{name}", data)
+    nights.save_experiment(job)
     return record
 
 
@@ -138,11 +144,12 @@ def _checked_record(
 ) -> dict[str, Any]:
     """The record of a written run. Raises if the run must not be published."""
     job, summary = result.dataset.job, result.summary
-    last, newest = gates.last_run(job), gates.newest_row(job)
-    baseline = gates.baseline(job, last)
+    last = runs.nearby(job.storage, job.config.output.path, runs.find_latest)
+    baseline, newest = gates.baseline(job), gates.newest_row(job)
     measures = gates.measure_input(job, baseline, summary["items"]["eligible"])
-    measures |= gates.measure_lists(job, baseline, summary["users"], sample)
+    measures |= gates.measure_lists(job, baseline, summary, sample)
     job.check_inputs_unchanged()
+    nights.check_experiment(job)
     gates.enforce(job.config.gates, measures, owners)
     if table := job.config.output.catalog_table:
         runs.output_table(job.engine, table).check(lists)

@@ -1,74 +1,251 @@
-"""The runs of an output folder: which one `LATEST` names, those before it, and going back.
+"""The runs of an output folder: each one's record, which one `LATEST` names, and going back.
 
 A run is finished once it has its record. It holds the file `_IN_PROGRESS` from its start until
 `LATEST` has moved, so that another run's clean-up leaves it alone.
-
-Keeps a rollback and a clean-up from both taking one run, on storage that has no locks.
-
-Each first writes a mark of its own, and only then looks for the other's. So at least one of them
-sees the other, and gives way. A mark is an empty file beside `LATEST`.
 """
 
+import json
 import re
 import time
 import uuid
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from itertools import islice
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
+from pydantic import AliasPath, AwareDatetime, BaseModel, Field, ValidationError
+
+from adaptdiv_spark.config import Config, load_config
 from adaptdiv_spark.errors import AdaptdivError, InputError
-from adaptdiv_spark.io.storage import Result, Storage
-from adaptdiv_spark.publishing.records import RECORD, RUN_ID, read_if_there, read_run, whole_parts
-from adaptdiv_spark.publishing.records import Run as Run
+from adaptdiv_spark.io.storage import Entry, Result, Storage
+from adaptdiv_spark.redaction import restored
+from adaptdiv_spark.report.display import Displayed
+from adaptdiv_spark.report.page import Table, Verdict
+from adaptdiv_spark.section import Tree
 
 if TYPE_CHECKING:
+    from pyarrow.parquet import ParquetFile
+
     from adaptdiv_spark.engine.interface import Engine
     from adaptdiv_spark.publishing.settings import Output
 
+RUN_FORMAT = 3
+"""Format 2 has no shelves, one model and no list of earlier nights. Format 1 also keeps no sample
+of its lists, and its record lacks `parts` and `model`, among others."""
+RECORD = "run.json"
+IN_PROGRESS = "_IN_PROGRESS"
+RUN_ID = re.compile(r"\d{8}T\d{9}Z-[0-9a-f]{6}")
+
+_NOT_FOR_LISTS = ("evaluate", "tune", "readout", "gates", "output")
+_PAUSES = (0, 0.05, 0.25)
+"""Seconds before each further look at `LATEST`. Azure replaces a file by deleting it first."""
+_RUNS_SUGGESTED = 5
+_ABANDONED_AFTER = timedelta(days=7)
+_LOCK = re.compile(r"_(restoring|deleting)_([^_]+)_(\d{8}T\d{6})-[0-9a-f]+")
+
 Purpose = Literal["restoring", "deleting"]
 
-_ABANDONED_AFTER = timedelta(days=7)
-_NAME = re.compile(r"_(restoring|deleting)_([^_]+)_(\d{8}T\d{6})-[0-9a-f]+")
+
+class Facts(BaseModel, defer_build=True):
+    """What later jobs need of a record. One that lacks any of it is damaged."""
+
+    id: str
+    previous: str | None
+    trained: bool
+    started: AwareDatetime
+    published: AwareDatetime | None = None
+    newest_row: AwareDatetime | None
+    recommendations: int
+    parts: dict[str, int] | None = None
+    """The size of each file of its lists."""
+    forgetting: bool = False
+    """True while `forget` rewrites those files, so that their sizes may be the old or the new."""
+    config: dict[str, Any]
+    as_of: AwareDatetime | None = Field(
+        None, validation_alias=AliasPath("config", "interactions", "as_of")
+    )
+    experiment: str | None = Field(None, validation_alias=AliasPath("config", "experiment", "name"))
+    rows: int = Field(gt=0, validation_alias=AliasPath("rows", "interactions", "kept"))
+    eligible: int = Field(ge=0, validation_alias=AliasPath("items", "eligible"))
+    served: int = Field(ge=0, validation_alias=AliasPath("users", "served"))
 
 
-class Mark(NamedTuple):
+@dataclass(frozen=True, repr=False)
+class Run(Displayed):
+    """A finished run."""
+
+    id: str
+    folder: str
+    record: dict[str, Any]
+    """What `run.json` holds."""
+
+    @property
+    def lists(self) -> str:
+        """The folder of its lists."""
+        return f"{self.folder}/recommendations"
+
+    @property
+    def id_columns(self) -> tuple[str, str]:
+        """The columns of its lists that say whose list a row is in, and which item it is."""
+        return ("item", "similar") if self.record.get("lists_for") == "items" else ("user", "item")
+
+    @property
+    def facts(self) -> Facts:
+        return Facts.model_validate(self.record)
+
+    @property
+    def live_from(self) -> datetime:
+        """From when users can have seen its lists: its `as_of`, or else its publication."""
+        facts = self.facts
+        return facts.as_of or facts.published or facts.started
+
+    def config(self, today: Config) -> Config:
+        """The config that made its lists, as this version spells it.
+
+        `today` supplies the secrets that a record hides, and the output, which may have moved.
+        """
+        tree = restored(self.record["config"], today.model_dump(mode="json"))
+        tree = {key: value for key, value in tree.items() if key not in _NOT_FOR_LISTS}
+        if self.record["format"] < 3:
+            tree["rerank"].setdefault("fill", "popular")
+        config = load_config(_without_defaults(tree, Config))
+        return config.model_copy(update={"output": today.output})
+
+    def overview(self) -> tuple[Verdict, list[Table]]:
+        from adaptdiv_spark.report.runs import run_overview
+
+        if self.record.get("lists_for") == "items":
+            return Verdict(f"Published similar items for {self.facts.served:,} items."), []
+        return run_overview(self.record)
+
+
+def _without_defaults(tree: Tree, section: type[BaseModel]) -> Tree:
+    """A record spells out every key, also those that had no effect, which a config may not set.
+
+    Keys that this version no longer has are dropped too.
+    """
+    kept = {}
+    for key in filter(section.model_fields.__contains__, tree):
+        default, value = section.model_fields[key].get_default(), tree[key]
+        if isinstance(default, BaseModel):
+            if inner := _without_defaults(value, type(default)):
+                kept[key] = inner
+        elif value != (list(default) if isinstance(default, tuple) else default):
+            kept[key] = value
+    return kept
+
+
+def read_run(storage: Storage, output: str, name: str | None) -> Run | None:
+    """None if there is no such record. Raises if it is damaged, or of a later format."""
+    folder = f"{output}/runs/{name}"
+    path = f"{folder}/{RECORD}"
+    if not (name and RUN_ID.fullmatch(name)) or (stored := read_if_there(storage, path)) is None:
+        return None
+    try:
+        run = Run(name, folder, json.loads(stored))
+        if run.record["format"] > RUN_FORMAT:
+            raise InputError(
+                f"{path} is of a later format, {run.record['format']}. Upgrade adaptdiv."
+            )
+        if run.facts.id == name:
+            return run
+        cause = "it is another run's"
+    except ValidationError as error:
+        cause = f"{'.'.join(map(str, error.errors()[0]['loc']))} is missing or wrong"
+    except (ValueError, KeyError, TypeError):
+        cause = "it is cut short, or no record"
+    raise InputError(f"{path} is damaged: {cause}.")
+
+
+def write_record(storage: Storage, folder: str, record: dict[str, Any]) -> None:
+    storage.replace(f"{folder}/{RECORD}", f"{json.dumps(record, indent=2)}\n".encode())
+
+
+def read_if_there(storage: Storage, path: str) -> bytes | None:
+    """Another job may delete the file between two calls."""
+    try:
+        return storage.read(path) if storage.exists(path) else None
+    except InputError:
+        if storage.exists(path):
+            raise
+        return None
+
+
+def parts_of(storage: Storage, folder: str) -> list[Entry]:
+    """The files that a reader of a Parquet folder takes, by name."""
+    return [file for file in storage.entries(folder) if not file.name.startswith(("_", "."))]
+
+
+def whole_parts(storage: Storage, run: Run) -> list[Entry]:
+    """The files of a run's lists. Raises if any has gone, been cut or been added."""
+    parts, facts = parts_of(storage, run.lists), run.facts
+    if facts.parts is not None:
+        sizes = {part.name: part.size for part in parts}
+        differing = facts.parts.keys() ^ sizes.keys()
+        if not facts.forgetting:
+            differing |= {name for name, _ in facts.parts.items() ^ sizes.items()}
+        problem = f"{min(differing)} is not as it was written" if differing else None
+    else:
+        rows = 0
+        for part in parts:
+            with open_part(storage, part) as file:
+                rows += file.metadata.num_rows
+        expected = facts.recommendations
+        problem = f"it has {rows:,} of {expected:,} rows" if rows != expected else None
+    if problem:
+        raise InputError(f"{run.lists} is damaged: {problem}.")
+    return parts
+
+
+@contextmanager
+def open_part(storage: Storage, part: Entry, **options: Any) -> Iterator["ParquetFile"]:
+    import pyarrow as pa
+    from pyarrow.parquet import ParquetFile
+
+    with storage.open(part) as stored:
+        try:
+            yield ParquetFile(stored, **options)
+        except (pa.ArrowInvalid, OSError):  # what storage raises is neither
+            raise InputError(f"{part.path} is damaged: it is no whole Parquet file.") from None
+
+
+class Lock(NamedTuple):
+    """An empty file beside `LATEST` that keeps a rollback and a clean-up from taking one run.
+
+    Object stores have no locks of their own. So each job first writes its file, and only then
+    looks for the other's: at least one of them sees the other, and gives way.
+    """
+
     path: str
     purpose: str
     run: str
     made: str
 
 
-def put_mark(storage: Storage, output: str, purpose: Purpose, run: str) -> str:
-    """Returns the mark's path."""
+def put_lock(storage: Storage, output: str, purpose: Purpose, run: str) -> str:
+    """Returns the lock's path."""
     path = f"{output}/_{purpose}_{run}_{datetime.now(UTC):%Y%m%dT%H%M%S}-{uuid.uuid4().hex[:12]}"
     storage.write(path, b"")
     return path
 
 
-def all_marks(storage: Storage, output: str) -> list[Mark]:
-    found = filter(None, map(_NAME.fullmatch, storage.names(output)))
-    return [Mark(f"{output}/{name[0]}", name[1], name[2], name[3]) for name in found]
+def all_locks(storage: Storage, output: str) -> list[Lock]:
+    found = filter(None, map(_LOCK.fullmatch, storage.names(output)))
+    return [Lock(f"{output}/{name[0]}", name[1], name[2], name[3]) for name in found]
 
 
-def is_marked(storage: Storage, output: str, purpose: Purpose, run: str) -> bool:
+def is_locked(storage: Storage, output: str, purpose: Purpose, run: str) -> bool:
     return any(
-        (mark.purpose, mark.run) == (purpose, run) and not is_abandoned(mark.made)
-        for mark in all_marks(storage, output)
+        (lock.purpose, lock.run) == (purpose, run) and not is_abandoned(lock.made)
+        for lock in all_locks(storage, output)
     )
 
 
 def is_abandoned(began: str) -> bool:
-    """Whether a job that began then must be dead. `began` is a run's id, or a mark's time."""
+    """Whether a job that began then must be dead. `began` is a run's id, or a lock's time."""
     return began < f"{datetime.now(UTC) - _ABANDONED_AFTER:%Y%m%dT%H%M%S}"
-
-
-IN_PROGRESS = "_IN_PROGRESS"
-
-_PAUSES = (0, 0.05, 0.25)
-"""Seconds before each further look at `LATEST`. Azure replaces a file by deleting it first."""
-_RUNS_OFFERED = 5
 
 
 def nearby(storage: Storage, output: str, work: Callable[[Storage, str], Result]) -> Result:
@@ -109,7 +286,7 @@ def run_ids(storage: Storage, output: str) -> list[str]:
     return [name for name in storage.names(f"{output}/runs")[::-1] if RUN_ID.fullmatch(name)]
 
 
-def line_from(storage: Storage, output: str, run: Run | None) -> Iterator[Run]:
+def back_from(storage: Storage, output: str, run: Run | None) -> Iterator[Run]:
     """The run, the one that it replaced, and so on, as far as they are kept."""
     met = set()
     while run and run.id not in met:
@@ -119,35 +296,16 @@ def line_from(storage: Storage, output: str, run: Run | None) -> Iterator[Run]:
 
 
 def recent_runs(storage: Storage, output: str, most: int | None) -> list[Run]:
-    """The line from `LATEST`, up to a record that cannot be read."""
+    """The run that `LATEST` names and those before it, up to a record that cannot be read."""
 
     def work(storage: Storage, output: str) -> list[Run]:
         latest, found = find_latest(storage, output), []
         with suppress(InputError):
-            for run in islice(line_from(storage, output, latest), most):
+            for run in islice(back_from(storage, output, latest), most):
                 found.append(run)  # noqa: PERF402
         return found
 
     return nearby(storage, output, work)
-
-
-def shown_runs(storage: Storage, output: str, count: int, before: datetime) -> list[Run]:
-    """The last runs of the line from `LATEST` that stand for a time before the given one."""
-
-    def work(storage: Storage, output: str) -> list[Run]:
-        line = line_from(storage, output, find_latest(storage, output))
-        try:
-            shown = list(islice((run for run in line if run.moment < before), count))
-            for run in shown:
-                whole_parts(storage, run)
-        except InputError as error:
-            raise InputError(
-                f"{error} Fatigue reads that run. Restore it, or publish with --set fatigue.runs=N "
-                "for fewer runs until it is out of reach."
-            ) from None
-        return shown
-
-    return nearby(storage, output, work) if count else []
 
 
 def point_latest(storage: Storage, output: str, name: str) -> None:
@@ -188,15 +346,15 @@ def show_latest(engine: "Engine", output: "Output", run: Run) -> None:
 
 def _restore(storage: Storage, output: str, name: str | None) -> Run:
     name = _whole_run(storage, output, name).id
-    mark = put_mark(storage, output, "restoring", name)
+    lock = put_lock(storage, output, "restoring", name)
     try:
-        if is_marked(storage, output, "deleting", name):
+        if is_locked(storage, output, "deleting", name):
             raise AdaptdivError(f"Another job is deleting {name}. Try again, or name another run.")
         run = _whole_run(storage, output, name)  # a clean-up may have come and gone
         point_latest(storage, output, name)
     finally:
-        with suppress(AdaptdivError):  # a mark that stays only keeps the run for longer
-            storage.delete(mark)
+        with suppress(AdaptdivError):  # a lock that stays only keeps the run for longer
+            storage.delete(lock)
     return run
 
 
@@ -216,7 +374,7 @@ def _whole_ids(storage: Storage, output: str) -> list[str]:
     found: list[str] = []
     for name in run_ids(storage, output):
         with suppress(InputError):
-            if len(found) < _RUNS_OFFERED and (run := read_run(storage, output, name)):
+            if len(found) < _RUNS_SUGGESTED and (run := read_run(storage, output, name)):
                 whole_parts(storage, run)
                 found.append(name)
     return found

@@ -17,7 +17,7 @@ from adaptdiv_spark.experiments.activity import Periods, cut_at_start, sum_arms
 from adaptdiv_spark.experiments.settings import Experiment
 from adaptdiv_spark.publishing import runs
 from adaptdiv_spark.publishing.publish import check_writable
-from adaptdiv_spark.publishing.records import Run, whole_parts
+from adaptdiv_spark.publishing.runs import Run, whole_parts
 from adaptdiv_spark.report.display import Displayed
 from adaptdiv_spark.report.html import page_html
 from adaptdiv_spark.report.page import Table, Verdict

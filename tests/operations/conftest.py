@@ -49,9 +49,10 @@ def publish_to(finished):
     """Publish the finished lists as a new run, with these keys of `[output]` and `[gates]`."""
 
     def again(path, gates=None, **output):
-        job = finished.result.dataset.job
+        dataset = finished.result.dataset
         sections = {"output": {"path": str(path), **output}, "gates": gates or {}}
-        job.id, job.config = new_id(), load_config(finished.config | sections)
+        dataset.job = dataset.job.with_config(load_config(finished.config | sections))
+        dataset.job.id = new_id()
         return publish(finished.result)
 
     return again

@@ -115,7 +115,7 @@ def test_a_sample_is_small_and_the_same_from_blocks_and_files(publish_to, tmp_pa
         ("run.json", lambda data: data[:200], "cut short"),
         ("run.json", lambda _: b"[]", "no record"),
         ("run.json", lambda data: data.replace(b'"kept"', b'"k"'), "rows.interactions.kept"),
-        ("run.json", lambda data: data.replace(b'"format": 2', b'"format": 9'), "Upgrade"),
+        ("run.json", lambda data: data.replace(b'"format": 3', b'"format": 9'), "Upgrade"),
     ],
 )
 def test_damage_never_turns_the_gates_off(publish_to, finished, tmp_path, file, damage, cause):

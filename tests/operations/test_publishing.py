@@ -23,7 +23,7 @@ def test_a_run_is_a_whole_folder_that_latest_names(publish_to, finished, place):
 
     assert (place.folder / "LATEST").read_text() == run.id + "\n"
     names = {path.name for path in latest_run(place.folder).glob("[!.]*")}
-    files = {"run.json", "report.html", "sample.npy", "counts.arrow"}
+    files = {"run.json", "report.html", "sample.npy", "counts.arrow", "earlier.json"}
     assert names - {"prices.json"} == {"recommendations", "profiles", "model", *files}
     assert run.id in (latest_run(place.folder) / "report.html").read_text()
     assert record_of(place.folder) == json.loads(json.dumps(run.record))
@@ -76,17 +76,13 @@ def test_input_that_changes_during_a_run_stops_the_publish(publish_to, finished,
 
 
 @pytest.mark.parametrize("moment", [".run.json", ".LATEST"])
-def test_of_two_runs_at_once_the_last_to_publish_wins(
-    publish_to, finished, tmp_path, monkeypatch, moment
-):
-    write, job, overtakers = ArrowStorage.write, finished.result.dataset.job, []
+def test_of_two_runs_at_once_the_last_to_publish_wins(publish_to, tmp_path, monkeypatch, moment):
+    write, overtakers = ArrowStorage.write, []
 
     def overtaken(files, path, text):
         if Path(path).name.startswith(moment):
             monkeypatch.undo()
-            own_id = job.id
             overtakers.append(publish_to(tmp_path, keep_runs=1))
-            job.id = own_id
         write(files, path, text)
 
     monkeypatch.setattr(ArrowStorage, "write", overtaken)

@@ -13,8 +13,8 @@ from adaptdiv_spark.dataset.job import new_id
 from adaptdiv_spark.engine.process import ProcessEngine
 from adaptdiv_spark.io.arrow_storage import ArrowStorage
 from adaptdiv_spark.publishing import runs
+from adaptdiv_spark.publishing.nights import delete_old_runs
 from adaptdiv_spark.publishing.publish import publish_folder
-from adaptdiv_spark.publishing.retention import delete_old_runs
 from adaptdiv_spark.publishing.settings import Output
 from tests.operations.test_runs import PART, add_line, record_for
 

@@ -2,16 +2,16 @@
 
 import json
 import threading
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
 from adaptdiv_spark import AdaptdivError, InputError, rollback
 from adaptdiv_spark.dataset.job import new_id
 from adaptdiv_spark.io.arrow_storage import ArrowStorage
-from adaptdiv_spark.publishing import runs
-from adaptdiv_spark.publishing.retention import delete_old_runs
-from adaptdiv_spark.publishing.runs import put_mark
+from adaptdiv_spark.publishing import nights, runs
+from adaptdiv_spark.publishing.nights import delete_old_runs
+from adaptdiv_spark.publishing.runs import put_lock
 from tests.shop import latest_run
 
 PART = "recommendations/part-00000.parquet"
@@ -43,6 +43,7 @@ def add_run(output, day, previous=None, whole=True, marked=False, latest=True, *
     if marked:
         (folder / runs.IN_PROGRESS).touch()
     if whole:
+        nights.save_history(ArrowStorage(), str(output), name, previous)
         (folder / "run.json").write_text(json.dumps(record_for(name, previous, **config)))
     if whole and latest:
         (output / "LATEST").write_text(name + "\n")
@@ -123,28 +124,31 @@ def test_retention_spares_runs_in_progress_and_folders_of_others(storage, place)
     assert names(place.folder) == before - {old, abandoned}
 
 
-def on_day(day):
-    return {"interactions": {"as_of": f"2019-01-{day:02}T00:00:00Z"}}
+def on_day(day, experiment=None):
+    as_of = datetime(2019, 1, 1, tzinfo=UTC) + timedelta(day)
+    return {"interactions": {"as_of": as_of.isoformat()}, "experiment": {"name": experiment}}
 
 
 @pytest.mark.parametrize(
     ("configs", "keep", "fatigue_runs", "kept"),
     [
-        ([{}] * 6, 1, 3, 4),
-        ([{}] * 6, 2, 2, 4),
-        ([on_day(day) for day in (1, 2, 3, 4, 4, 4)], 1, 2, 5),
-        ([{"experiment": {"name": name}} for name in "aabbbb"], 2, 0, 4),
+        ([{}] * 6, 1, 3, [2, 3, 4, 5]),
+        ([{}] * 6, 2, 2, [2, 3, 4, 5]),
+        ([on_day(day) for day in (1, 2, 3, 4, 4, 4)], 1, 2, [1, 2, 5]),
+        ([{"experiment": {"name": name}} for name in "aabbbb"], 2, 0, range(6)),
+        ([on_day(1, "a"), on_day(2, "a"), on_day(3), on_day(4), on_day(32)], 1, 0, [0, 1, 4]),
+        ([on_day(1, "a"), on_day(2, "a"), on_day(3), on_day(4), on_day(33)], 1, 0, [4]),
     ],
 )
 def test_retention_starves_neither_fatigue_nor_readout(tmp_path, configs, keep, fatigue_runs, kept):
     made, storage = add_line(tmp_path, configs), ArrowStorage()
-    moment = runs.latest_run(storage, str(tmp_path)).moment
-    shown = runs.shown_runs(storage, str(tmp_path), fatigue_runs, moment)
+    moment = runs.latest_run(storage, str(tmp_path)).live_from.timestamp()
+    shown = nights.shown_runs(storage, str(tmp_path), fatigue_runs, moment)
 
     delete_old_runs(storage, str(tmp_path), keep, fatigue_runs)
 
-    assert names(tmp_path) == set(made[-kept:])
-    assert runs.shown_runs(storage, str(tmp_path), fatigue_runs, moment) == shown
+    assert names(tmp_path) == {made[place] for place in kept}
+    assert nights.shown_runs(storage, str(tmp_path), fatigue_runs, moment) == shown
     assert len(shown) == fatigue_runs
 
 
@@ -153,8 +157,8 @@ def test_shown_runs_follow_rollback_and_time_and_are_whole(tmp_path):
     (tmp_path / "LATEST").write_text(made[3])
 
     def shown(day):
-        before = datetime(2020, 1, day, tzinfo=UTC)
-        return [run.id for run in runs.shown_runs(storage, str(tmp_path), 2, before)]
+        before = datetime(2020, 1, day, tzinfo=UTC).timestamp()
+        return [run.id for run in nights.shown_runs(storage, str(tmp_path), 2, before)]
 
     assert (shown(9), shown(3), shown(1)) == ([made[3], made[2]], [made[1], made[0]], [])
     (tmp_path / "runs" / made[2] / PART).unlink()
@@ -166,7 +170,7 @@ def test_what_a_killed_clean_up_left_is_never_served_and_goes_next_time(tmp_path
     half, marked, present = add_line(tmp_path, [{}] * 3)
     storage, config = ArrowStorage(), {"interactions": {}, "output": {"path": str(tmp_path)}}
     for name in (half, marked):
-        put_mark(storage, str(tmp_path), "deleting", name)
+        put_lock(storage, str(tmp_path), "deleting", name)
     (tmp_path / "runs" / half / "run.json").unlink()
     (tmp_path / f"_restoring_{marked}_20200101T000000-0").touch()
 
