@@ -92,6 +92,14 @@ class Run(Displayed):
         return ("item", "similar") if self.record.get("lists_for") == "items" else ("user", "item")
 
     @property
+    def shelves(self) -> list[str]:
+        """Those that any arm has, in the order in which they were filled."""
+        config = self.record["config"]
+        arms = (config.get("experiment") or {}).get("arms", {}).values()
+        tables = [config.get("shelves", {}), *(arm.get("shelves", {}) for arm in arms)]
+        return list({name: 0 for one in tables for name in one if one[name] is not False})
+
+    @property
     def facts(self) -> Facts:
         return Facts.model_validate(self.record)
 

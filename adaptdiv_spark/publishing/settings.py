@@ -1,4 +1,4 @@
-"""Where a run is published, and what it must pass first."""
+"""Where a run is published, what it must pass first, and how its lists are judged afterwards."""
 
 from typing import Self
 
@@ -53,3 +53,11 @@ class Gates(Section):
     """The largest share of users who get popular items only."""
     max_list_change: float | None = Field(None, ge=0, le=1)
     """The largest share of returning users' items that may be new since the last run."""
+
+
+class ReadoutSettings(Section):
+    """How `readout` compares the arms of an experiment."""
+
+    value: str | None = Field(None, min_length=1)
+    """A SQL number on the log's columns, summed for each user: `"Quantity * UnitPrice"`. The
+    verdict then rests on it, and else on the number of positive rows."""
