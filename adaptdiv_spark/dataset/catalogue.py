@@ -1,6 +1,6 @@
 """Reads the catalogue and the attributes' tables to the driver."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -8,52 +8,64 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from adaptdiv_spark.arrays import Array
-from adaptdiv_spark.dataset.attributes import Pairs, read_attribute
 from adaptdiv_spark.dataset.job import Job
 from adaptdiv_spark.errors import InputError
 from adaptdiv_spark.io import cells, expressions
 from adaptdiv_spark.io.cells import folded
 from adaptdiv_spark.io.opening import OpenTable
-from adaptdiv_spark.items.columns import AttributeSource, FeatureTable, values_of_column
-from adaptdiv_spark.users.grouping import numbers_of
+from adaptdiv_spark.items.columns import (
+    AttributeSource,
+    FeatureTable,
+    Pairs,
+    read_attribute,
+    values_of_column,
+)
+from adaptdiv_spark.rules.registry import RULES
+from adaptdiv_spark.users.grouping import Products
 
 MAX_ITEMS = 5_000_000
-_MATCH_SEPARATORS = "|;,"
 
 
 @dataclass(frozen=True)
 class Catalogue:
-    """What the config's tables say of items. Without `[items]`, `ids` is None."""
+    """What the config's tables say of items. Without `[items]`, `ids` is None.
+
+    The arrays have an entry for each row of the table, so an item may repeat.
+    """
 
     ids: pa.StringArray | None = None
-    """One entry for each row of the table, so an item may repeat."""
+    """With `items.product`, these are the products."""
     titles: pa.StringArray | None = None
-    ineligible: pa.StringArray = field(default_factory=lambda: pa.array([], pa.string()))
-    boost: Array | None = None
-    """`rules.boost` for each row."""
-    reserved: list[pa.StringArray] = field(default_factory=list)
-    """For each of `rules.reserve`, the items that meet its condition in all their rows."""
-    matched: dict[str, Pairs] = field(default_factory=dict)
-    """By the users' column of `rules.match`, the items' values in their `spelling`."""
+    products: Products | None = None
+    product_type: pa.DataType | None = None
+    columns: dict[str, pa.ChunkedArray] = field(default_factory=dict)
+    """Those that rules or the caller asked for, by the name that they used."""
+    computed: dict[tuple[str, expressions.Result], pa.Array] = field(default_factory=dict)
+    """The value of each expression of the rules of any arm or shelf."""
     attributes: dict[str, Pairs] = field(default_factory=dict)
     features: dict[str, Pairs] = field(default_factory=dict)
 
-    def boosts(self, item_ids: pa.StringArray) -> Array:
-        """(items,) `rules.boost`, the least of an item's rows. 0 where there is none."""
-        least = np.full(len(item_ids) + 1, np.inf)
-        if self.boost is not None:
-            np.minimum.at(least, numbers_of(self.ids, item_ids), self.boost)
-        return np.where(least < np.inf, least, 0)[:-1]
+    @property
+    def listed_ids(self) -> pa.StringArray:
+        """Each row's own id, which with `items.product` is that of a variant."""
+        return self.products.variants if self.products else self.ids
+
+    @property
+    def ineligible(self) -> pa.StringArray:  # OLD
+        return self.old_ineligible or pa.array([], pa.string())
+
+    old_ineligible: pa.StringArray | None = None
 
 
-def read_catalogue(job: Job) -> Catalogue:
-    catalogue = _read_items(job) if job.config.items else Catalogue()
+def read_catalogue(job: Job, columns: Sequence[str] = ()) -> Catalogue:
+    """`columns` are read beside those that the config names."""
+    catalogue = _read_items(job, columns) if job.config.items else Catalogue()
     for name, source in job.config.attribute_sources.items():
         if source.table and source.column:
             table = job.open(f"attributes.{name}.table", source.table, [source.column])
             [column] = table.find({f"attributes.{name}.column": source.column}).values()
             ids, rows = _collect(job, table, [column])
+            ids = catalogue.products.of(ids) if catalogue.products else ids
             known = catalogue.titles and catalogue.titles.take(pc.index_in(ids, catalogue.ids))
             catalogue.attributes[name] = read_attribute(job, name, table, rows, column, ids, known)
         if source.features:
@@ -62,43 +74,70 @@ def read_catalogue(job: Job) -> Catalogue:
     return catalogue
 
 
-def _read_items(job: Job) -> Catalogue:
-    items, rules, sources = job.config.items, job.config.rules, job.config.attribute_sources
+def _read_items(job: Job, further: Sequence[str]) -> Catalogue:
+    config, items = job.config, job.config.items
     assert items is not None
-    own = {name: source.column for name, source in sources.items() if not source.table}
+    needs = [rule.columns(one) for one in (config, *config.variants.values()) for rule in RULES]
+    sql = {expression: key for need in needs for key, expression in need.expressions.items()}
+    asked = {name: key for need in needs for key, name in need.of_items.items()}
+    asked |= {name: f"--columns {name}" for name in further}
+    own = {name: one.column for name, one in config.attribute_sources.items() if not one.table}
     wanted = {f"attributes.{name}.column": column for name, column in own.items() if column}
-    wanted |= {f"rules.match.{name}": column for name, column in rules.match.items()}
-    table = job.open("items", items, list(wanted.values()))
+    wanted |= {"items.product": items.product} if items.product else {}
+
+    table = job.open("items", items, [*wanted.values(), *asked])
     present = table.scan.schema.names
     title = items.title or next((n for n in present if folded(n) in ("title", "name")), None)
     columns = table.find(wanted | ({"items.title": title} if title else {}))
-    tested = expressions.columns_in("\n".join(rules.expressions.values()), present)
-    ids, rows = _collect(job, table, [*columns.values(), *tested])
+    spelt = {name: table.find({key: name})[key] for name, key in asked.items()}
+    tested = expressions.columns_in("\n".join(text for text, _ in sql), present)
+    ids, rows = _collect(job, table, [*columns.values(), *spelt.values(), *tested])
+
+    products = product_type = None
+    if items.product:
+        products = _products(table, ids, rows[columns["items.product"]])
+        product_type = rows[columns["items.product"]].type
+        # Whoever takes a product's title from its first row gets that of its own row, if any.
+        order = np.argsort(np.asarray(pc.not_equal(*products)), kind="stable")
+        products, rows = Products(*(one.take(order) for one in products)), rows.take(order)
+        ids = products.products
     titles = rows[columns["items.title"]].cast(pa.string()).combine_chunks() if title else None
-    compute = partial(_compute, job, table, rows)
-
-    def failing(key: str, condition: str) -> pa.StringArray:
-        return ids.filter(pc.invert(compute(key, condition, "flag").fill_null(False)))
-
+    computed = {one: _compute(job, table, rows, key, *one) for one, key in sql.items()}
+    old = config.rules.eligible and ids.filter(
+        pc.invert(pc.is_in(ids, ids.filter(computed[config.rules.eligible, "flag"])))
+    )  # OLD
     return Catalogue(
         ids,
         titles,
-        ineligible=failing("rules.eligible", rules.eligible) if rules.eligible else ids[:0],
-        boost=_finite(compute("rules.boost", rules.boost, "number"), ids) if rules.boost else None,
-        reserved=[
-            ids.filter(numbers_of(ids, failing("rules.reserve.where", one.where)) < 0).unique()
-            for one in rules.reserve
-        ],
-        matched={
-            name: _read_match(table, rows, columns[f"rules.match.{name}"], ids, sources.values())
-            for name in rules.match
-        },
+        products,
+        product_type,
+        old_ineligible=old,
+        columns={name: rows[column] for name, column in spelt.items()},
+        computed=computed,
         attributes={
             name: read_attribute(job, name, table, rows, column, ids, titles)
             for name in own
             if (column := columns.get(f"attributes.{name}.column"))
         },
     )
+
+
+def _products(table: OpenTable, ids: pa.StringArray, column: pa.ChunkedArray) -> Products:
+    """An item that names no product in any of its rows is a product itself."""
+    if not (cells.is_id(column.type) or column.null_count == len(column)):
+        raise InputError(
+            f"{table.name}: the column of items.product holds {column.type}, and ids are text or "
+            "integers. Cast it with items.query."
+        )
+    named = cells.ids(column.cast(pa.string()), table.table.missing)
+    products = Products(ids.filter(named.is_valid()), named.drop_null()).of(ids)
+    if len(odd := pc.indices_nonzero(pc.not_equal(named, products))):
+        item, first, second = (one[odd[0].as_py()].as_py() for one in (ids, products, named))
+        raise InputError(
+            f"{table.name} puts the item {item!r} in two products, {first!r} and {second!r}. "
+            "Check items.product, or keep one row with items.query."
+        )
+    return Products(ids, products)
 
 
 def _collect(job: Job, table: OpenTable, columns: list[str]) -> tuple[pa.StringArray, pa.Table]:
@@ -150,35 +189,6 @@ def _compute(
     except InputError as error:
         present = ", ".join(table.scan.schema.names[:30])
         raise InputError(f"{key}, on {table.name} with the columns {present}: {error}") from None
-
-
-def _finite(boosts: pa.Array, ids: pa.StringArray) -> Array:
-    numbers = boosts.fill_null(0).to_numpy()
-    if len(odd := np.flatnonzero(~np.isfinite(numbers))):
-        raise InputError(
-            f"rules.boost is {numbers[odd[0]]} for the item {ids[odd[0]].as_py()!r}. Make it a "
-            "number, or null for no boost."
-        )
-    return numbers
-
-
-def _read_match(
-    table: OpenTable,
-    rows: pa.Table,
-    column: str,
-    ids: pa.StringArray,
-    sources: Iterable[AttributeSource],
-) -> Pairs:
-    """Each cell, and its parts: by the separator of an attribute on the column, or a usual one."""
-    same = [one for one in sources if not one.table and folded(one.column or "") == folded(column)]
-    what, whole = f"{table.name}, column {column!r},", AttributeSource(column=column)
-    places, values = values_of_column(rows[column], whole, None, what, table.key)
-    usual = [mark for mark in _MATCH_SEPARATORS if pc.match_substring(values, mark).true_count]
-    if separators := [one.separator for one in same if one.separator] + usual:
-        split = AttributeSource(column=column, separator=separators[0])
-        more_places, parts = values_of_column(rows[column], split, None, what, table.key)
-        places, values = np.r_[places, more_places], pa.concat_arrays([values, parts])
-    return Pairs(ids.take(places), values)
 
 
 def _read_features(job: Job, key: str, features: FeatureTable) -> Pairs:

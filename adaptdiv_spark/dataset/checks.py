@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from adaptdiv_spark.arrays import Array
-from adaptdiv_spark.dataset.block import Block
+from adaptdiv_spark.dataset.block import CANDIDATES, Block
 from adaptdiv_spark.dataset.catalogue import MAX_ITEMS
 from adaptdiv_spark.dataset.counts import ItemTotals
 from adaptdiv_spark.errors import InputError
@@ -21,18 +21,12 @@ from adaptdiv_spark.users.grouping import numbers_of
 if TYPE_CHECKING:
     from adaptdiv_spark.dataset.dataset import Dataset
 
-_LOG, _BLOCKED, _CANDIDATES = "interactions", "rules.blocked", "candidates.file"
+_LOG, _BLOCKED = "interactions", "rules.blocked"
 _TEST, _LISTS = "split.test_path", "evaluate.lists"
-_KEYS = {
-    "history": _LOG,
-    "candidates": _CANDIDATES,
-    "blocked": _BLOCKED,
-    "users": "users",
-    "lists": _LISTS,
-    "test": _TEST,
-    "shown": "fatigue.shown",
-}
-"""The config's key for each field of a block."""
+_KEYS = {"history": _LOG, "lists": _LISTS, "test": _TEST}
+"""The config's key for these fields of a block."""
+_USER_FIELDS = ("ids", "history", "test", "users", "tables")
+_IDS_A_PASS = 1_000_000
 _RESPELT_SHARE = 0.01
 _PLACEHOLDER_SHARE = 0.05
 _SURE_TO_MEET = 100  # items of a log and of a table beside it, where there is no catalogue
@@ -70,9 +64,6 @@ def check_dataset(dataset: "Dataset") -> None:
         for match in matches:
             _check_match(match, tables[match.key].name)
     _check_items_are_shared(dataset)
-    if not dataset.eligible.any():
-        catalogue = tables.get("items", tables[_LOG]).name
-        raise InputError(f"No item of {catalogue} meets rules.eligible. Check the condition.")
 
 
 def _check_match(match: _Match, name: str) -> None:
@@ -87,7 +78,7 @@ def _check_match(match: _Match, name: str) -> None:
             f"{ours}. Check both {kind} columns. {fix}"
         )
     # One blocked pair that fails to match is an item served against the rules.
-    if match.pair and (match.respelt_share >= _RESPELT_SHARE or match.key == _BLOCKED):
+    if match.pair and (match.respelt_share >= _RESPELT_SHARE or match.key.endswith(_BLOCKED)):
         where = "it also has" if other == name else f"{other} has"
         raise InputError(
             f"{name} spells {kind} ids in a way that does not match: it has {match.pair[0]!r} "
@@ -98,21 +89,25 @@ def _check_match(match: _Match, name: str) -> None:
 def _user_matches(dataset: "Dataset") -> Iterator[_Match]:
     """Spellings of one user lie in different blocks, so a pass looks for those of a sample."""
     job = dataset.job
-    counted = {key: job.tallies[key].users for key in _KEYS.values() if key in job.tallies}
+    counted = {
+        key: tally.users for key, tally in job.tallies.items() if key == _LOG or tally.users.total
+    }
     if not counted[_LOG].total:  # there is no log to match, but blocked users must have candidates
-        counted = {key: users for key, users in counted.items() if key in (_LOG, _BLOCKED)}
+        counted = {key: users for key, users in counted.items() if key.endswith((_LOG, _BLOCKED))}
     if counted[_LOG].odd == counted[_LOG].total:
         del counted[_LOG]
     samples = {key: pa.array(users.sample) for key, users in counted.items() if users.odd}
     if not samples:
         return
     loose = loosened(pa.concat_arrays(list(samples.values())))
-    near = pa.array(dataset.blocks.only("ids", "history").sum(_users_alike, loose), pa.string())
+    near = _users_alike(dataset, loose)
     for key, sample in samples.items():
         users = counted[key]
         if key != _LOG:
             job.tallies[key].unmatched["users"] = users.odd
         found, pair = respelt(sample, _without_floats(near) if key == _LOG else near)
+        if key.endswith(_BLOCKED) and users.odd > len(sample):
+            pair = pair or _any_respelt_user(dataset, key, users.odd)
         yield _Match(
             "user",
             key,
@@ -125,29 +120,42 @@ def _user_matches(dataset: "Dataset") -> Iterator[_Match]:
         )
 
 
+def _any_respelt_user(dataset: "Dataset", key: str, unmatched: int) -> tuple[str, str] | None:
+    """Look through all of a table's unmatched users, a bounded number at a time."""
+    blocks, passes = dataset.blocks.only(*_USER_FIELDS, "keys"), unmatched // _IDS_A_PASS + 1
+    for number in range(passes):
+        ids = pa.concat_arrays(blocks.sum(_unmatched_users, (key, number, passes)))
+        if pair := respelt(ids, _users_alike(dataset, loosened(ids))).pair:
+            return pair
+    return None
+
+
 def _item_matches(dataset: "Dataset") -> Iterator[_Match]:
     job = dataset.job
     has_catalogue = "items" in job.tables
     catalogue = job.tables["items" if has_catalogue else _LOG].name
     listed = dataset.item_ids.filter(dataset.in_catalogue)
+    if products := dataset.inputs.catalogue.products:  # a variant's id can be misspelt too
+        listed = pa.concat_arrays([listed, products.variants]).unique()
     logged = dataset.item_ids.filter(dataset.counts.seen > 0)
     for key, ids, rows in _items_of_tables(dataset):
         outside = numbers_of(ids, listed) < 0
-        if key == _CANDIDATES:
+        is_file = key.endswith(CANDIDATES)
+        if is_file:
             reason, tally = "outside the catalogue", job.tallies[key]
             tally.take_back(reason, rows[outside].sum() - tally.left_out[reason])
         # Without a catalogue, the log and the candidates supply the items, so they are compared.
         standard = listed
-        if not has_catalogue and key in (_LOG, _CANDIDATES):
+        if not has_catalogue and (key == _LOG or is_file):
             standard = _without_floats(logged) if key == _LOG else logged
         odd = outside if standard is listed else numbers_of(ids, standard) < 0
         found, pair = respelt(ids.filter(odd), standard)
-        may_differ = not has_catalogue and key in (_CANDIDATES, _TEST, _LISTS)
+        may_differ = not has_catalogue and (is_file or key in (_TEST, _LISTS))
         if may_differ and min(len(ids), len(logged)) >= _SURE_TO_MEET:
             may_differ, outside = False, odd
         if outside.any():
             job.tallies[key].unmatched["items"] = int(outside.sum())
-        if key == _BLOCKED:  # an item that has left the catalogue may stay on the list
+        if key.endswith(_BLOCKED):  # an item that has left the catalogue may stay on the list
             outside = numbers_of(ids, dataset.item_ids) < 0
         yield _Match(
             "item",
@@ -167,9 +175,9 @@ def _items_of_tables(dataset: "Dataset") -> Iterator[tuple[str, pa.StringArray, 
     totals = {field: counted.items for field, counted in dataset.table_counts.items()}
     if _TEST in job.tables:
         totals["test"] = dataset.inputs.blocks.only("test").sum(_test_items, None)
-    for field, key in _KEYS.items():
-        if field != "users" and field in totals and key in job.tallies and len(totals[field].ids):
-            yield key, totals[field].ids, totals[field].table["seen"].to_numpy()
+    for name, own in totals.items():
+        if name != "users" and (key := _KEYS.get(name, name)) in job.tallies and len(own.ids):
+            yield key, own.ids, own.table["seen"].to_numpy()
     for name, pairs in dataset.inputs.catalogue.attributes.items():
         if (key := f"attributes.{name}.table") in job.tables:
             ids, rows = pairs.owners.value_counts().flatten()
@@ -178,7 +186,8 @@ def _items_of_tables(dataset: "Dataset") -> Iterator[tuple[str, pa.StringArray, 
 
 def _check_times(dataset: "Dataset") -> None:
     config, tally = dataset.job.config, dataset.job.tallies[_LOG]
-    needs_dates = config.interactions.as_of or config.candidates.half_life_days
+    half_lives = (one.candidates.half_life_days for one in config.variants.values())
+    needs_dates = config.interactions.as_of or any(half_lives)
     if needs_dates and tally.latest is not None and tally.latest < _YEAR_1973:
         raise InputError(
             f"The times of {dataset.job.tables[_LOG].name} end at {tally.latest:,.0f}, so are not "
@@ -211,7 +220,8 @@ def _check_items_are_shared(dataset: "Dataset") -> None:
     """Invoice numbers or dates, taken for items, have one user each. So may a tiny log's items."""
     job, seen = dataset.job, dataset.counts.seen
     rows, least = job.tallies[_LOG].kept, 100 if "items" in job.tables else 12
-    judged = job.config.candidates.trainer and rows >= least and dataset.users > 2
+    trains = any(one.candidates.trainer for one in job.config.variants.values())
+    judged = trains and rows >= least and dataset.users > 2
     if judged and seen[seen > 1].sum() < _SHARED_SHARE * seen.sum():
         raise InputError(
             f"{job.tables[_LOG].name}: of {np.count_nonzero(seen):,} items, such as "
@@ -221,8 +231,21 @@ def _check_items_are_shared(dataset: "Dataset") -> None:
         )
 
 
-def _users_alike(block: Block, loose: pa.StringArray) -> list[str]:
-    return alike(block.ids.filter(block.history.rows.lengths > 0), loose).to_pylist()
+def _users_alike(dataset: "Dataset", loose: pa.StringArray) -> pa.StringArray:
+    """The users of the log who have one of these loosened spellings."""
+
+    def of_block(block: Block, loose: pa.StringArray) -> list[pa.StringArray]:
+        return [alike(block.ids.filter(block.history.rows.lengths > 0), loose)]
+
+    return pa.concat_arrays(dataset.blocks.only("ids", "history").sum(of_block, loose))
+
+
+def _unmatched_users(block: Block, shared: tuple[str, int, int]) -> list[pa.StringArray]:
+    key, number, passes = shared
+    odd = (block.parts[key].rows.lengths > 0) & (block.keys % passes == number)
+    for part in filter(None, (block.history, block.test, block.users, *block.candidate_files)):
+        odd &= part.rows.lengths == 0
+    return [block.ids.filter(odd)]
 
 
 def _test_items(block: Block, _: None) -> ItemTotals:

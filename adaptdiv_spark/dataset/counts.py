@@ -13,7 +13,7 @@ from adaptdiv_spark.users.grouping import Part, numbers_of
 from adaptdiv_spark.users.profiles import LogStatistics
 
 _COUNTS = ("seen", "weighted", "positive")
-_TABLES = ("history", "candidates", "blocked", "users", "lists", "ignored")
+_FIELDS = ("history", "users", "segments", "lists")
 
 
 @dataclass(frozen=True)
@@ -59,18 +59,18 @@ class TableCounts(NamedTuple):
 
 
 def count_tables(blocks: Blocks[Block]) -> dict[str, TableCounts]:
-    """By field: `history`, and those of the other tables that the job has."""
-    return blocks.only("ids", "statistics", *_TABLES).sum(_count_block, None)
+    """By a block's field or its key in `tables`: `history`, and the others that the job has."""
+    return blocks.only("ids", "statistics", "tables", *_FIELDS).sum(_count_block, None)
 
 
 def _count_block(block: Block, _: None) -> dict[str, TableCounts]:
     has_history, found = block.history.rows.lengths > 0, {}
-    for name in _TABLES:
-        if part := getattr(block, name):
+    for name, part in ({name: getattr(block, name) for name in _FIELDS} | block.parts).items():
+        if part:
             present = part.rows.lengths > 0
             example = block.ids.take(np.flatnonzero(present)[:1]).to_pylist()
             counts = int(present.sum()), int((present & has_history).sum())
-            found["shown" if name == "ignored" else name] = TableCounts(
-                ItemTotals.of(part), *counts, example
-            )
+            found[name] = TableCounts(ItemTotals.of(part), *counts, example)
+    if "candidates.file" in found:  # OLD
+        found["candidates"] = found["candidates.file"]
     return found | {"history": found["history"]._replace(statistics=block.statistics)}

@@ -1,34 +1,32 @@
-"""Histories and catalogue under one numbering of items: what models learn from.
+"""Histories and catalogue under one numbering of items: what models learn from."""
 
-Learns item vectors from the log alone.
-"""
-
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Generic
+from typing import Generic, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from scipy import sparse
 
 from adaptdiv_spark.arrays import Array, starts_of
-from adaptdiv_spark.dataset.block import Block
+from adaptdiv_spark.config import Config
+from adaptdiv_spark.dataset.block import CANDIDATES, BatchReader, Block, users_of
+from adaptdiv_spark.dataset.catalogue import Catalogue
 from adaptdiv_spark.dataset.checks import check_dataset
-from adaptdiv_spark.dataset.counts import count_tables
+from adaptdiv_spark.dataset.counts import TableCounts, count_tables
 from adaptdiv_spark.dataset.inputs import Inputs
 from adaptdiv_spark.dataset.job import Job
 from adaptdiv_spark.engine.interface import Blocks, BlockTable
 from adaptdiv_spark.hashing import hash_ids, mix, uniform
 from adaptdiv_spark.io.tally import is_placeholder
 from adaptdiv_spark.models.feedback import bounded
-from adaptdiv_spark.models.interface import Kept, Shared, Total, Value
+from adaptdiv_spark.models.interface import ItemCounts, Kept, Shared, Total, Value
+from adaptdiv_spark.rules.eligible import eligible_items
 from adaptdiv_spark.users.grouping import numbers_of
 from adaptdiv_spark.users.history import Users
 from adaptdiv_spark.users.rows import Rows
-
-if TYPE_CHECKING:
-    pass
 
 
 def learn_embeddings(dataset: "Dataset") -> Array:
@@ -76,32 +74,82 @@ class KeptValues(Kept[Value]):
         self.blocks.release()
 
 
-class Dataset:
-    """The `TrainingData` of a job. Building one checks that the ids of its tables match."""
+class Counted(NamedTuple):
+    """What a dataset knows of all users together."""
 
-    def __init__(self, job: Job, inputs: Inputs, blocks: Blocks[Block] | None = None) -> None:
-        """`blocks`, where given, stand in for those of the inputs: the training part of a split."""
+    item_ids: pa.StringArray
+    """In text order, which is the order that breaks ties."""
+    counts: ItemCounts
+    users: int = 0
+    """Those with a history."""
+    segments: pa.StringArray | None = None
+    """The values of `users.segment`, in text order."""
+    tables: Mapping[str, TableCounts] = {}
+
+    @classmethod
+    def of(cls, blocks: Blocks[Block], catalogue: Catalogue) -> "Counted":
+        tables = count_tables(blocks)
+        history, segments = tables["history"], tables.get("segments")
+        files = [counted.items.ids for key, counted in tables.items() if key.endswith(CANDIDATES)]
+        listed = [] if catalogue.ids is None else [catalogue.ids]
+        item_ids = pa.concat_arrays([history.items.ids, *files, *listed]).unique().sort()
+        names = segments and segments.items.ids.sort()
+        return cls(item_ids, history.items.counts(item_ids), history.users, names, tables)
+
+
+class Dataset:
+    """The `TrainingData` of a job."""
+
+    def __init__(
+        self,
+        job: Job,
+        inputs: Inputs,
+        blocks: Blocks[Block] | None = None,
+        counted: Counted | None = None,
+        embeddings: Array | None = None,
+    ) -> None:
+        """`blocks` stand in for those of the inputs, as the training part of a split does.
+
+        Without `counted`, the blocks are counted now, and the tables' ids are checked to match.
+        """
         self.job, self.inputs, self.blocks = job, inputs, blocks or inputs.blocks
-        self.seed = job.config.seed
-        with job.stage("count"):
-            self.table_counts = count_tables(self.blocks)
-        met = [
-            self.table_counts[name].items.ids
-            for name in ("history", "candidates")
-            if name in self.table_counts
-        ]
+        if counted:
+            self.counted = counted
+        else:
+            with job.stage("count"):
+                self.counted = Counted.of(self.blocks, inputs.catalogue)
+        self.item_ids, self.counts, self.users, self.segment_names, self.table_counts = self.counted
+        self.seed, self.items, self._embeddings = job.config.seed, len(self.item_ids), embeddings
+        self.segments = len(self.segment_names or ())
         listed = inputs.catalogue.ids
-        self.item_ids = pa.concat_arrays(met if listed is None else [*met, listed]).unique().sort()
-        """In text order, which is the order that breaks ties."""
-        self.items = len(self.item_ids)
-        self.users = self.table_counts["history"].users
-        self.counts = self.table_counts["history"].items.counts(self.item_ids)
         self.in_catalogue = (
             ~is_placeholder(self.item_ids) if listed is None else self._among(listed)
         )
-        self.eligible = self.in_catalogue & ~self._among(inputs.catalogue.ineligible)
-        self._embeddings: Array | None = None
-        check_dataset(self)
+        self.kept_totals: dict[str, dict[str, Array]] = {}
+        if not counted:
+            check_dataset(self)
+
+    @cached_property
+    def eligible(self) -> Array:
+        """(items,) bool, under the job's own config. See `eligible_items` for an arm or a shelf."""
+        return eligible_items(self, self.job.config)
+
+    def batch_reader(self, config: Config) -> BatchReader:
+        """`config` is the job's, or that of any of its arms and shelves."""
+        candidates = config.candidates
+        return BatchReader(
+            self.item_ids,
+            self.inputs.tables_of(config),
+            candidates.exclude_for(self.inputs.exclude),
+            self.segment_names,
+            candidates.needs_log,
+        )
+
+    def totals(self, name: str, count: Callable[[], dict[str, Array]]) -> dict[str, Array]:
+        """Sums over all users, counted once. A run saves them, so that `explain` needs no pass."""
+        if name not in self.kept_totals:
+            self.kept_totals[name] = count()
+        return self.kept_totals[name]
 
     @cached_property
     def attribute_values(self) -> dict[str, tuple[sparse.csr_matrix, pa.StringArray]]:
@@ -118,10 +166,9 @@ class Dataset:
         catalogue, ids = self.inputs.catalogue, self.item_ids.take(items)
         if catalogue.titles is None or catalogue.ids is None:
             return ids.to_pylist()
-        rows = np.flatnonzero(numbers_of(catalogue.ids, ids.unique()) >= 0)
-        listed = (catalogue.ids.take(rows).to_pylist(), catalogue.titles.take(rows).to_pylist())
-        titles = dict(zip(*listed, strict=True))
-        return [titles.get(id_) or id_ for id_ in ids.to_pylist()]
+        titled = pc.and_(pc.is_in(catalogue.ids, ids), pc.not_equal(catalogue.titles, ""))
+        rows = pc.index_in(ids, catalogue.ids.filter(titled))
+        return pc.coalesce(catalogue.titles.filter(titled).take(rows), ids).to_pylist()
 
     @cached_property
     def item_keys(self) -> Array:
@@ -185,10 +232,6 @@ class Dataset:
 
     def _among(self, ids: pa.StringArray) -> Array:
         return numbers_of(self.item_ids, ids) >= 0
-
-
-def users_of(block: Block, item_ids: pa.StringArray) -> Users:
-    return Users(block.keys, block.history.numbered_as(item_ids))
 
 
 def _bounded_users(block: Block, item_ids: pa.StringArray) -> Users:

@@ -1,7 +1,4 @@
-"""The one shuffle: from tables that have a user column to blocks of users.
-
-What can be said of a table only once a user's rows are together. It goes into the tally.
-"""
+"""The one shuffle: from tables that have a user column to blocks of users."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -15,78 +12,24 @@ import pyarrow.compute as pc
 
 from adaptdiv_spark.arrays import Array
 from adaptdiv_spark.dataset import published
-from adaptdiv_spark.dataset.block import Block
-from adaptdiv_spark.dataset.histories import minus_one_dislikes
-from adaptdiv_spark.dataset.job import Job
+from adaptdiv_spark.dataset.block import CANDIDATES, Block
 from adaptdiv_spark.engine.interface import Blocks, Engine, Feed, add
 from adaptdiv_spark.errors import AdaptdivError
 from adaptdiv_spark.io import scores
 from adaptdiv_spark.io.opening import OpenTable
 from adaptdiv_spark.io.records import LogReader, Reader
-from adaptdiv_spark.io.scores import check_direction
-from adaptdiv_spark.io.tables import CandidateTable, Interactions
+from adaptdiv_spark.io.tables import CandidateTable
 from adaptdiv_spark.io.tally import Tally, UserIds, is_placeholder, rounded_id
 from adaptdiv_spark.users import grouping
-from adaptdiv_spark.users.grouping import Part
-from adaptdiv_spark.users.history import SECONDS_A_DAY
-from adaptdiv_spark.users.profiles import LogStatistics
+from adaptdiv_spark.users.grouping import Part, Products
 from adaptdiv_spark.users.rows import Rows
 
-_SERVED = {"log", "test", "candidates", "users"}
-_MATCHED_TO = {"test": {"log"}, "blocked": _SERVED, "shown": _SERVED}
+Message = tuple[str, pa.Table | published.Showings | Tally | AdaptdivError]
+"""What a reading task sends to a block, with the name of its input."""
 
-
-def screened(part: Part, ids: pa.StringArray, reader: Reader, tally: Tally) -> Part:
-    """The part without masked scores, and with a time for each row if the table has times."""
-    rows = part.rows
-    for own in (ids.filter(rows.lengths > 0), part.item_ids):
-        tally.error = tally.error or rounded_id(own, reader.name)
-    if isinstance(reader.table, CandidateTable) and len(rows.items):
-        scores.doubt_direction(rows, reader.name, reader.key, reader.table, tally)
-        masked = scores.masked(rows)
-        tally.take_back("masked score", masked.sum())
-        rows = rows.where(~masked)
-    if rows.times is not None and (untimed := np.isnan(rows.times)).any():
-        rows = replace(rows, times=np.where(untimed, _stand_in_times(rows), rows.times))
-    return replace(part, rows=rows)
-
-
-def user_ids(ids: pa.StringArray, field: str, rows: Rows, present: Mapping[str, Array]) -> UserIds:
-    """`present` has, for the block's fields, which users have rows there.
-
-    The odd ids of the log end in `.0`, as another file of it may have them bare. Those of any
-    other table are the ones that the tables which it is matched to lack.
-    """
-    odd, placeholders = present[field].copy(), Counter[str]()
-    if field == "log":
-        odd &= np.asarray(pc.ends_with(ids, ".0"))
-        found = np.flatnonzero(is_placeholder(ids) | np.asarray(pc.equal(ids, "0")))
-        placeholders.update({ids[user].as_py(): int(rows.lengths[user]) for user in found})
-    else:
-        for other in present.keys() & _MATCHED_TO.get(field, {"log", "test"}):
-            odd &= ~present[other]
-    sample = ids.take(np.flatnonzero(odd)[: UserIds.SAMPLE]).to_pylist()
-    return UserIds(int(present[field].sum()), int(odd.sum()), sample, placeholders)
-
-
-def _stand_in_times(log: Rows) -> Array:
-    """A row without a time is as old as the user's oldest; a dislike, as new as their newest."""
-    assert log.times is not None
-    present = log.lengths > 0
-    oldest, newest = (
-        np.repeat(combine.reduceat(log.times, log.starts[:-1][present]), log.lengths[present])
-        for combine in (np.fmin, np.fmax)
-    )
-    times = oldest if log.disliked is None else np.where(log.disliked, newest, oldest)
-    return np.nan_to_num(times, nan=np.nan_to_num(np.fmin.reduce(log.times)))
-
-
-Piece = tuple[str, pa.Table | published.Showings | Tally | AdaptdivError]
-"""With the name of the block's field that it is for."""
-
+_FIELDS = ("log", "test", "users", "lists")
+"""Inputs of these names fill a block's fields. Any other name is a key of its `tables`."""
 _NOTHING: tuple[dict[str, Tally], list[AdaptdivError]] = ({}, [])
-_ALWAYS = ("log", "history", "disliked", "test")
-_OPTIONAL = ("candidates", "blocked", "users", "lists")
 
 
 class Input(NamedTuple):
@@ -97,40 +40,25 @@ class Input(NamedTuple):
     read: Reader
 
 
-def input_of(job: Job, opened: OpenTable) -> Input:
-    table, given = opened.table, (opened.name, opened.key)
-    if isinstance(table, CandidateTable):
-        check_direction(*given, table)
-    if not isinstance(table, Interactions):
-        return Input(opened, opened.roles(), Reader(*given, table, opened.decimal))
-    end = table.as_of.timestamp() if table.as_of else np.inf
-    days = table.window_days or np.inf
-    start = (table.as_of or job.started).timestamp() - days * SECONDS_A_DAY
-    candidates = job.config.candidates
-    needs_times = table.repeats == "last" or candidates.half_life is not None
-    dislikes = minus_one_dislikes(candidates)
-    reader = LogReader(*given, table, opened.decimal, needs_times, (start, end), dislikes)
-    return Input(opened, opened.roles(), reader)
-
-
 def shuffle(
     engine: Engine,
     inputs: Mapping[str, Input],
+    products: Products | None,
     finish: Callable[[Block], Block],
     runs: Sequence[published.Published] = (),
     weight: float = 1,
 ) -> tuple[Blocks[Block], dict[str, Tally]]:
-    """Read each input into the blocks' field of its name, and raise if any of them is bad.
+    """Read the inputs into blocks, and raise if any of them is bad.
 
     The lists of `runs` go to `shown`. A row counts `weight` times towards the number of blocks.
     """
     rows = sum(source.table.scan.rows for source in inputs.values())
-    readers = {name: source.read for name, source in inputs.items()}
+    build = partial(_build, {name: one.read for name, one in inputs.items()}, products, finish)
     while True:
         count = grouping.block_count(int(rows * weight))
         feeds = [feed for item in inputs.items() for feed in _feeds(engine, *item, count)]
         feeds += published.feeds_of(engine, runs, count)
-        blocks = engine.shuffle(feeds, count, partial(_build, readers, finish), Block)
+        blocks = engine.shuffle(feeds, count, build, Block)
         tallies, errors = blocks.only("tallies", "errors").sum(_findings, None) or _NOTHING
         tallies = {name: tallies.get(name, Tally()) for name in inputs}
         torn = [inputs[name].table for name, tally in tallies.items() if tally.torn]
@@ -152,13 +80,13 @@ def shuffle(
 def _feeds(engine: Engine, name: str, source: Input, count: int) -> list[Feed]:
     table, roles, read = source
 
-    def deal(tables: Iterator[pa.Table], tally: Tally) -> Iterator[tuple[int, Piece]]:
+    def deal(tables: Iterator[pa.Table], tally: Tally) -> Iterator[tuple[int, Message]]:
         by_role = (
             pa.table({role: raw[column] for role, column in roles.items()}) for raw in tables
         )
         try:
-            for number, piece in grouping.deal((read(raw, tally) for raw in by_role), count):
-                yield number, (name, piece)
+            for number, records in grouping.deal((read(raw, tally) for raw in by_role), count):
+                yield number, (name, records)
         except AdaptdivError as error:  # raising would make Spark try again, and log a trace
             yield 0, (name, error)
         yield 0, (name, tally)
@@ -168,43 +96,97 @@ def _feeds(engine: Engine, name: str, source: Input, count: int) -> list[Feed]:
 
 
 def _build(
-    readers: Mapping[str, Reader], finish: Callable[[Block], Block], pieces: list[Piece]
+    readers: Mapping[str, Reader],
+    products: Products | None,
+    finish: Callable[[Block], Block],
+    messages: list[Message],
 ) -> Block:
     records, errors, showings = defaultdict(list), [], []
     tallies: dict[str, Tally] = {}
-    for name, piece in pieces:
-        if isinstance(piece, Tally):
-            tallies = add(tallies, {name: piece})
-        elif isinstance(piece, AdaptdivError):
-            errors.append(piece)
-        elif isinstance(piece, published.Showings):
-            showings.append(piece)
+    for name, message in messages:
+        if isinstance(message, Tally):
+            tallies = add(tallies, {name: message})
+        elif isinstance(message, AdaptdivError):
+            errors.append(message)
+        elif isinstance(message, published.Showings):
+            showings.append(message)
         else:
-            records[name].append(piece)
-    tables = {name: pa.concat_tables(pieces) for name, pieces in records.items()}
+            records[name].append(message)
+    tables = {name: pa.concat_tables(own) for name, own in records.items()}
     ids, keys, found = grouping.group(tables | published.added_users(showings))
-    found = {name: found[name] for name in tables}
-    parts: dict[str, Any] = dict.fromkeys(_OPTIONAL)
-    parts |= dict.fromkeys([*_ALWAYS, *readers], grouping.empty_part(len(ids))) | found
-    present = {name: part.rows.lengths > 0 for name, part in found.items()}
-    for name, part in found.items():
-        tally = Tally(users=user_ids(ids, name, part.rows, present))
-        parts[name] = screened(part, ids, readers[name], tally)
+    present = {name: found[name].rows.lengths > 0 for name in tables}
+
+    parts = dict.fromkeys(readers, grouping.empty_part(len(ids)))
+    fields: dict[str, Any] = {"shown": published.joined(showings, keys) if showings else None}
+    for name in tables:
+        tally = Tally(users=_user_ids(ids, name, found[name].rows, present))
+        part = _screened(found[name], ids, readers[name], tally)
+        part = products.of_part(part) if products and name != "users" else part
+        parts[name], unlearnt = _by_time(part, readers[name], tally)
+        fields |= {"earlier": unlearnt} if name == "log" else {}
         tallies = add(tallies, {name: tally})
-    if showings:
-        parts["shown"] = published.joined(showings, keys)
-    statistics = LogStatistics.of(parts["log"].rows)
-    return finish(
-        Block(
-            ids,
-            keys,
-            **parts,
-            statistics=statistics,
-            split_rows=(0, 0),
-            tallies=tallies,
-            errors=errors,
-        )
+    fields |= {name: parts.pop(name) for name in _FIELDS if name in parts}
+    return finish(Block.of(ids, keys, **fields, tables=parts, tallies=tallies, errors=errors))
+
+
+def _screened(part: Part, ids: pa.StringArray, reader: Reader, tally: Tally) -> Part:
+    """The part without masked scores, which show only once a user's rows are together."""
+    rows = part.rows
+    for own in (ids.filter(rows.lengths > 0), part.item_ids):
+        tally.error = tally.error or rounded_id(own, reader.name)
+    if isinstance(reader.table, CandidateTable) and len(rows.items):
+        scores.doubt_direction(rows, reader.name, reader.key, reader.table, tally)
+        masked = scores.masked(rows)
+        tally.take_back("masked score", masked.sum())
+        rows = rows.where(~masked)
+    return replace(part, rows=rows)
+
+
+def _by_time(part: Part, reader: Reader, tally: Tally) -> tuple[Part, Part | None]:
+    """The rows to learn from, and those that only bar items. All get a time, if any have one."""
+    rows, times = part.rows, part.rows.times
+    if times is None or not isinstance(reader, LogReader):
+        return part, None
+    if (untimed := np.isnan(times)).any():
+        rows = replace(rows, times=np.where(untimed, _stand_in_times(rows), times))
+    aside = np.zeros(len(times), bool)
+    for reason, marked in reader.unlearnt(times).items():
+        tally.take_back(reason, marked.sum())
+        aside |= marked
+    unlearnt = Part(part.item_ids, rows.where(aside)) if aside.any() else None
+    return Part(part.item_ids, rows.where(~aside)), unlearnt
+
+
+def _stand_in_times(log: Rows) -> Array:
+    """A row without a time is as old as the user's oldest; a dislike, as new as their newest."""
+    assert log.times is not None
+    present = log.lengths > 0
+    oldest, newest = (
+        np.repeat(combine.reduceat(log.times, log.starts[:-1][present]), log.lengths[present])
+        for combine in (np.fmin, np.fmax)
     )
+    times = oldest if log.disliked is None else np.where(log.disliked, newest, oldest)
+    return np.nan_to_num(times, nan=np.nan_to_num(np.fmin.reduce(log.times)))
+
+
+def _user_ids(ids: pa.StringArray, name: str, rows: Rows, present: Mapping[str, Array]) -> UserIds:
+    """Find the users of one input that may be misspelt. `present` marks each input's users.
+
+    In the log, these are ids such as `12.0`, since another file of it may say `12`. In any other
+    table they are those that the log lacks. A rule's table may also name any user who is served.
+    """
+    odd, placeholders = present[name].copy(), Counter[str]()
+    if name == "log":
+        odd &= np.asarray(pc.ends_with(ids, ".0"))
+        found = np.flatnonzero(is_placeholder(ids) | np.asarray(pc.equal(ids, "0")))
+        placeholders.update({ids[user].as_py(): int(rows.lengths[user]) for user in found})
+    else:
+        served = [other for other in present if other == "users" or other.endswith(CANDIDATES)]
+        is_rule = name not in (*_FIELDS, *served)
+        for other in present.keys() & {"log", "test", *served * is_rule} - {name}:
+            odd &= ~present[other]
+    sample = ids.take(np.flatnonzero(odd)[: UserIds.SAMPLE]).to_pylist()
+    return UserIds(int(present[name].sum()), int(odd.sum()), sample, placeholders)
 
 
 def _findings(block: Block, _: None) -> tuple[dict[str, Tally], list[AdaptdivError]]:

@@ -21,6 +21,10 @@ from adaptdiv_spark.io.tally import Tally
 _MASK = 1e30  # recommenders bar an item by a score of -inf, or of the lowest float
 _HEAVIEST = 1e30  # sums of weights must fit a float32
 _CLOCK_SKEW_SECONDS = 300
+_ZONES_SECONDS = 14 * 3600
+"""Local times that are read as UTC can be this far ahead. A row beyond it has not happened."""
+FUTURE = "in the future"
+CELL_SEPARATOR = "\x1f"
 
 
 @dataclass(frozen=True)
@@ -77,6 +81,16 @@ class Reader:
 
 
 @dataclass(frozen=True)
+class UserColumnsReader(Reader):
+    """For `[users]` with further columns. A record's `item` is the user's cells, joined."""
+
+    def measures(self, raw: pa.Table, _sieve: object) -> dict[str, Array]:
+        columns = (raw[role].cast(pa.string()) for role in raw.column_names if role != "user")
+        joined = pc.binary_join_element_wise(*columns, CELL_SEPARATOR, null_handling="replace")
+        return {"item": joined}
+
+
+@dataclass(frozen=True)
 class LogReader(Reader):
     """For the log. A record's value is the row's weight."""
 
@@ -87,6 +101,8 @@ class LogReader(Reader):
     """Rows are kept from the first time to before the second."""
     minus_one_dislikes: bool = True
     """False where the -1 of a flag is an impression."""
+    keeps_bars: bool = False
+    """Whether the rows of `unlearnt` are kept here, to be set aside once they are in blocks."""
     now: float = field(default_factory=time.time)
 
     def measures(self, raw: pa.Table, sieve: "_Sieve") -> dict[str, Array]:
@@ -102,12 +118,10 @@ class LogReader(Reader):
         return found
 
     def _times(self, raw: pa.Table, sieve: "_Sieve") -> Array:
-        instants = times.seconds(raw["time"], self.table.time_format, self.column("time"), self.key)
+        log, what = self.table, self.column("time")
+        instants = times.seconds(raw["time"], log.time_format, what, self.key, log.time_zone)
         unread = np.isnan(instants)
-        windowed = np.isfinite(self.window).any()
-        if self.needs_times or windowed:
-            sieve.drop_nulls("no time", raw["time"])
-        elif raw["time"].null_count:
+        if raw["time"].null_count:
             unread &= raw["time"].is_valid().to_numpy()
         problem = (
             "The time must be ISO 8601, or an epoch number that does not read as a date. For other "
@@ -117,10 +131,20 @@ class LogReader(Reader):
         if self.table.time_format:
             problem = f"The time must fit {self.key}.time_format, {self.table.time_format!r}"
         sieve.reject(problem, unread, "time")
-        if windowed:
-            sieve.drop("before the window", instants < self.window[0])
+        if not self.keeps_bars:
+            for reason, rows in self.unlearnt(instants).items():
+                sieve.drop(reason, rows)
+        if self.window[1] < np.inf:
             sieve.drop("after as_of", instants >= self.window[1])
+        elif (ahead := instants > self.now + _ZONES_SECONDS).any():
+            sieve.drop(FUTURE, ahead)
         return instants
+
+    def unlearnt(self, instants: Array) -> dict[str, Array]:
+        """By reason, the rows that nothing is learnt from, though they may bar an item."""
+        if not (self.needs_times or np.isfinite(self.window).any()):
+            return {}
+        return {"no time": np.isnan(instants), "before the window": instants < self.window[0]}
 
     def _weights(self, raw: pa.Table, sieve: "_Sieve") -> dict[str, Array]:
         log = self.table

@@ -1,23 +1,59 @@
-"""Reserves: which places of a list they claim, and how an item with no history finds its users."""
+"""`rules.reserve`: places kept for some items, and how an item with no history finds its users."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
+from pydantic import Field, PositiveInt, model_validator
 from scipy import sparse
 
 from adaptdiv_spark.arrays import Array
 from adaptdiv_spark.candidates.pools import Pool, best_of_scores
 from adaptdiv_spark.candidates.sources import Source
+from adaptdiv_spark.errors import InputError
 from adaptdiv_spark.items.attributes import Attributes
 from adaptdiv_spark.kernel import kernel
 from adaptdiv_spark.rerank.gains import ItemSide, gumbel
-from adaptdiv_spark.rerank.workspace import larger
+from adaptdiv_spark.rerank.lists import RESERVED
+from adaptdiv_spark.rules.eligible import eligible_items, items_meeting
+from adaptdiv_spark.rules.rule import Columns, Rule, UserBatch
+from adaptdiv_spark.section import Section
 from adaptdiv_spark.users.rows import Rows
 
+if TYPE_CHECKING:
+    from adaptdiv_spark.config import Config
+    from adaptdiv_spark.dataset.dataset import Dataset
+    from adaptdiv_spark.rerank.plan import Plan
+
+MAX_RESERVES = 16
 NOISE = 0.1
 """On a new item's fit, which spans 0 to 1. It shares the users out among items that fit alike."""
 _KEPT_PRODUCTS = 2**20
+
+
+class ReserveSettings(Section):
+    """Places in each list for certain items: pins, new items, or "at least one of these"."""
+
+    where: str = Field(min_length=1)
+    """A Spark SQL condition on the catalogue's columns: `"age_days < 30"`."""
+    count: PositiveInt = 1
+    """The least number of such items in a list, where the user may have that many. With `ranks`,
+    the default is their number."""
+    ranks: list[PositiveInt] = []
+    """The ranks that such items take. Without any, a list that lacks them ends with them."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _count_follows_ranks(cls, keys: Any) -> Any:
+        ranks = keys.get("ranks") if isinstance(keys, dict) else None
+        return {"count": len(ranks), **keys} if ranks and isinstance(ranks, list) else keys
+
+    @model_validator(mode="after")
+    def _ranks_fit_the_count(self) -> Self:
+        if len(self.ranks) > self.count:
+            raise ValueError(f"{len(self.ranks)} ranks need a count of as many; raise count")
+        return self
 
 
 class Reserve(NamedTuple):
@@ -40,6 +76,105 @@ class Reserve(NamedTuple):
     def lacking(self, lists: Array) -> Array:
         """(users,) how many more of its items each list needs."""
         return np.maximum(self.least - self.holds(lists).sum(axis=1), 0)
+
+
+@dataclass(frozen=True)
+class Reserves(Rule):
+    """The re-ranker fills the places of the plan's `reserves`. This counts how that went."""
+
+    name = "reserve"
+    conditions: tuple[str, ...]
+    reserves: tuple[Reserve, ...]
+
+    class Settings(Section):
+        reserve: list[ReserveSettings] = Field([], max_length=MAX_RESERVES)
+        """Write `[[rules.reserve]]` above each reserve."""
+
+    @classmethod
+    def check_config(cls, config: "Config") -> None:
+        wanted, length = config.rules.reserve, config.rerank.count
+        ranks = [rank for one in wanted for rank in one.ranks]
+        if twice := [rank for rank in ranks if ranks.count(rank) > 1]:
+            raise ValueError(
+                f"rules.reserve names rank {twice[0]} twice; give each rank to one reserve"
+            )
+        if (needed := max([sum(one.count for one in wanted), *ranks])) > length:
+            raise ValueError(
+                f"rules.reserve needs lists of {needed}, but rerank.count is {length}; reserve "
+                "fewer or earlier places, or raise rerank.count"
+            )
+
+    @classmethod
+    def columns(cls, config: "Config") -> Columns:
+        numbered = enumerate(config.rules.reserve)
+        return Columns({f"rules.reserve.{n}.where": (one.where, "flag") for n, one in numbered})
+
+    @classmethod
+    def check(cls, dataset: "Dataset", config: "Config") -> None:
+        cap = config.exposure.max_share
+        if not cap or config.rules.match:  # with `match`, a reserve may be for few users
+            return
+        for wanted, reserve in zip(config.rules.reserve, reserves_of(dataset, config), strict=True):
+            items = int(reserve.members.sum())
+            if items and (share := min(reserve.least / items, 1)) > cap:
+                raise InputError(
+                    f"exposure.max_share = {cap:g} and the reserve for {wanted.where!r} cannot "
+                    f"both hold: its {items:,} items would each be in {share:.3g} of the lists. "
+                    "Raise the cap, or widen the reserve."
+                )
+
+    @classmethod
+    def of(cls, dataset: "Dataset", config: "Config") -> Self | None:
+        conditions = tuple(one.where for one in config.rules.reserve)
+        return cls(conditions, reserves_of(dataset, config)) if conditions else None
+
+    def counts(self, batch: UserBatch, lists: Array, sources: Array = None) -> dict[str, Array]:
+        if sources is None:  # OLD
+            return {}
+        served, items = (lists >= 0).any(axis=1), len(self.reserves[0].members)
+        return {
+            "exposure": np.bincount(lists[lists >= 0], minlength=items),
+            "unmet": np.array([np.sum(served & ~one.is_met(lists)) for one in self.reserves]),
+            "reserved": np.array(
+                [np.sum(sources == RESERVED + n) for n in range(len(self.reserves))]
+            ),
+        }
+
+    def summary(self, counts: dict[str, Array], plan: "Plan", notes: list[str]) -> Any:
+        entries = []
+        for number, condition in enumerate(self.conditions):
+            exposure = counts["exposure"][self.reserves[number].members]
+            unmet = int(counts["unmet"][number])
+            entries.append(
+                {
+                    "where": condition,
+                    "items": len(exposure),
+                    "new_items": len(plan.new_items[number].items),
+                    "items_served": int(np.count_nonzero(exposure)),
+                    "places": int(exposure.sum()),
+                    "places_reserved": int(counts["reserved"][number]),
+                    "top_item_share": float(exposure.max(initial=0) / max(exposure.sum(), 1)),
+                    "lists_unmet": unmet,
+                }
+            )
+            if unmet:
+                notes.append(
+                    f"{unmet:,} lists do not meet the reserve for {condition!r}: their users may "
+                    f"get too few of its {len(exposure):,} items."
+                )
+        return entries
+
+
+def reserves_of(dataset: "Dataset", config: "Config") -> tuple[Reserve, ...]:
+    return tuple(
+        Reserve(
+            eligible_items(dataset, config)
+            & items_meeting(dataset, config, "rules.reserve.where", one.where),
+            one.count,
+            tuple(rank - 1 for rank in one.ranks),
+        )
+        for one in config.rules.reserve
+    )
 
 
 def last_places(among: Array, counts: Array) -> Array:
@@ -96,7 +231,7 @@ class NewItems(NamedTuple):
 
 
 class NewItemSource(Source):
-    """Offers each user the new items that fit their profile better than they fit everybody's.
+    """Gives each user the new items that fit their profile better than they fit everybody's.
 
     An item that suits all users alike so has no advantage, and cannot take every place.
     """
@@ -125,12 +260,11 @@ def _fit(
 ) -> None:
     """Each profile's mean similarity less the usual one, min-max scaled, with seeded noise."""
     for row in range(len(sums)):
-        fit, minus_low, high = sums[row], -np.inf, -np.inf
+        fit, low, high = sums[row], np.inf, -np.inf
         each, has_profile = 1 / max(lengths[row], 1), lengths[row] > 0
         for column in range(len(fit)):
             value = fit[column] = fit[column] * each - usual[column] * has_profile
-            minus_low, high = larger(minus_low, -value), larger(high, value)
-        low = -minus_low
+            low, high = min(low, value), max(high, value)
         scale = 1 / (high - low) if high - low > 1e-9 else 0.0
         for column in range(len(fit)):
             noise = NOISE * gumbel(keys[row], item_keys[column])

@@ -1,59 +1,136 @@
-"""Rules: small pieces that bar items or add to their relevance.
+"""What a rule is, and what it is told of users.
 
-To add one, subclass `Rule`, override what it does, and build it from the config in
-`recommendation/rules.py`. The re-ranker, `explain` and the run's summary need no change.
-
-Some users, with all that the re-ranker is told of each.
+To add a rule, subclass `Rule` in a file of its own, override the hooks that it needs, and name it
+in `registry.RULES`. Reading, the re-ranker, `explain` and the run's summary need no change.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass, fields
-from typing import ClassVar
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
-from scipy import sparse
 
 from adaptdiv_spark.arrays import Array
-from adaptdiv_spark.hashing import mix
+from adaptdiv_spark.section import Section
+from adaptdiv_spark.users.grouping import Part
 from adaptdiv_spark.users.history import Users
 from adaptdiv_spark.users.rows import Rows
+
+if TYPE_CHECKING:
+    from adaptdiv_spark.config import Config
+    from adaptdiv_spark.dataset.block import Block
+    from adaptdiv_spark.dataset.catalogue import Catalogue
+    from adaptdiv_spark.dataset.dataset import Dataset
+    from adaptdiv_spark.dataset.job import Job
+    from adaptdiv_spark.io.expressions import Result
+    from adaptdiv_spark.rerank.plan import Plan
+
+BlockStep = Callable[["Block", Part | None], Part | Rows | None]
 
 
 @dataclass(frozen=True)
 class UserBatch:
-    """A table that the job lacks is `None`."""
+    """Some users, with all that the re-ranker is told of each. What the job lacks is None."""
 
     users: Users
     candidates: Rows | None = None
-    blocked: Rows | None = None
-    disliked: Rows | None = None
-    ignored: Rows | None = None
-    """For fatigue: by item, the number of showings that drew no positive row."""
-    traits: Rows | None = None
-    """For `rules.match`: each user's values. Its `items` are rows of `Match.holders`."""
+    blocked: Rows | None = None  # OLD
+    disliked: Rows | None = None  # OLD
+    ignored: Rows | None = None  # OLD
+    traits: Rows | None = None  # OLD
+    tables: Mapping[str, Rows] = field(default_factory=dict)
+    """Each rule's rows for these users, by the rule's name."""
+    taken: Rows | None = None
+    """The items on each user's earlier shelves. They are always barred."""
+    segments: Array | None = None
+    """(users,) each user's place in `Dataset.segments`, or -1."""
+    log: Rows | None = None
+    """The log's own rows, with repeats and times, where the model needs them."""
+
+    def __post_init__(self) -> None:  # OLD
+        old = {"blocked": self.blocked, "disliked": self.disliked}
+        old |= {"fatigue": self.ignored, "match": self.traits}
+        object.__setattr__(self, "tables", {**self.tables, **{n: r for n, r in old.items() if r}})
 
     @classmethod
     def stack(cls, parts: Sequence["UserBatch"]) -> "UserBatch":
-        tables = zip(*(part._tables() for part in parts), strict=True)
-        stacked = (Rows.stack(rows) if rows[0] else None for rows in tables)
-        return cls(Users.stack([part.users for part in parts]), *stacked)
+        first = parts[0]
+        tables = {name: Rows.stack([one.tables[name] for one in parts]) for name in first.tables}
+        rows: dict[str, Any] = {
+            name: Rows.stack([getattr(one, name) for one in parts]) for name in first._own_rows()
+        }
+        if first.segments is not None:
+            rows["segments"] = np.concatenate([one.segments for one in parts])
+        return cls(Users.stack([one.users for one in parts]), tables=tables, **rows)
 
     def take(self, users: Array) -> "UserBatch":
-        taken = (rows and rows.take(users) for rows in self._tables())
-        return UserBatch(self.users.take(users), *taken)
+        tables = {name: rows.take(users) for name, rows in self.tables.items()}
+        rows: dict[str, Any] = {name: own.take(users) for name, own in self._own_rows().items()}
+        if self.segments is not None:
+            rows["segments"] = self.segments[users]
+        return UserBatch(self.users.take(users), tables=tables, **rows)
 
-    def _tables(self) -> list[Rows | None]:
-        return [getattr(self, field.name) for field in fields(self)[1:]]
+    def _own_rows(self) -> dict[str, Rows]:
+        return {name: rows for name, rows in vars(self).items() if isinstance(rows, Rows)}
+
+
+class Columns(NamedTuple):
+    """What a rule reads of the catalogue and of `[users]`, each by the config key that asks."""
+
+    expressions: Mapping[str, tuple[str, "Result"]] = {}
+    """SQL on the catalogue. `Catalogue.computed` then has its value for each row."""
+    of_items: Mapping[str, str] = {}
+    """These go into `Catalogue.columns`."""
+    of_users: Mapping[str, str] = {}
+    """These go into `Block.user_columns`, for the rule's `step`."""
 
 
 class Rule:
-    """Bars apply before the candidate cut, and gains after it. Each hook is optional."""
+    """The class methods say what to read and check. An instance is the rule at work.
+
+    Every hook is optional. `config` is that of one shelf of one arm.
+    """
 
     name: ClassVar[str]
     """Its heading in `explain` and in `run.json`."""
+    Settings: ClassVar[type[Section]] = Section
+    """Its keys in `[rules]`."""
+
+    @classmethod
+    def check_config(cls, config: "Config") -> None:
+        """Raise `ValueError` if its keys do not agree with other sections."""
+
+    @classmethod
+    def columns(cls, config: "Config") -> Columns:
+        return Columns()
+
+    @classmethod
+    def source(cls, config: "Config") -> tuple[str, Any] | None:
+        """For a rule with rows for each user: the config key that they come from, and its value.
+
+        A `Table` is read into the blocks. Arms and shelves with equal values share the rows.
+        """
+        return None
+
+    @classmethod
+    def step(cls, job: "Job", config: "Config", catalogue: "Catalogue") -> BlockStep:
+        """What makes those rows, from a block that still has its log and the table as read.
+
+        They come back as `batch.tables[name]`, a `Part` with the dataset's numbers for its items.
+        """
+        return lambda _block, table: table
+
+    @classmethod
+    def check(cls, dataset: "Dataset", config: "Config") -> None:
+        """Raise `InputError`, before any training, if the rule cannot hold on this data."""
+
+    @classmethod
+    def of(cls, dataset: "Dataset", config: "Config") -> Self | None:
+        """The rule at work, or None where the config does not ask for it."""
+        return None
 
     def barred(self, batch: UserBatch) -> Rows | None:
-        """Items that single users must not get."""
+        """Items that single users must not get. Bars apply before the candidate cut."""
         return None
 
     def group_keys(self, batch: UserBatch) -> Array | None:
@@ -68,95 +145,112 @@ class Rule:
         raise NotImplementedError
 
     def item_gains(self) -> Array | None:
-        """(items,) added to relevance for everybody."""
+        """(items,) added to relevance for everybody, after the candidate cut."""
         return None
 
     def user_gains(self, batch: UserBatch) -> Rows | None:
         """Values added to relevance for single users."""
         return None
 
-    def counts(self, batch: UserBatch, lists: Array) -> dict[str, int]:
-        """What the rule did to these (users, length) lists. The summary adds the batches up."""
+    def counts(self, batch: UserBatch, lists: Array, sources: Array) -> dict[str, Any]:
+        """What the rule did to these (users, length) lists. The batches' counts are added up."""
         return {}
 
+    def summary(self, counts: dict[str, Any], plan: "Plan", notes: list[str]) -> Any:
+        """Its entry in `run.json`, from everybody's counts. It may add to the run's notes."""
+        return counts
 
+
+class Bar(Rule):
+    """Bars the items of the table that has its name."""
+
+    def barred(self, batch: UserBatch) -> Rows | None:
+        return batch.tables.get(self.name)
+
+
+class Disliked(Bar):
+    name = "disliked"
+
+
+class MetEarlier(Bar):
+    """What `candidates.exclude` leaves out of the rows that are too old to learn from."""
+
+    name = "history before the window"
+
+
+class OnEarlierShelf(Rule):
+    name = "earlier shelves"
+
+    def barred(self, batch: UserBatch) -> Rows | None:
+        return batch.taken
+
+
+# OLD from here on
 class Blocked(Rule):
     name = "blocked"
 
     def barred(self, batch: UserBatch) -> Rows | None:
-        return batch.blocked
-
-
-class Disliked(Rule):
-    name = "disliked"
-
-    def barred(self, batch: UserBatch) -> Rows | None:
-        return batch.disliked
-
-
-@dataclass(frozen=True)
-class Match(Rule):
-    """A user gets only items that have every one of the user's values."""
-
-    name = "match"
-    holders: sparse.csr_matrix
-    """(values + 1, items), over all matched columns. No item has the last value, which stands for
-    a missing one and for any that the catalogue lacks."""
-
-    def group_keys(self, batch: UserBatch) -> Array:
-        assert batch.traits
-        sums = np.cumsum(mix(batch.traits.items.astype(np.uint64), 1))
-        return np.diff(np.r_[np.uint64(0), sums][batch.traits.starts])
-
-    def allowed(self, batch: UserBatch, user: int) -> Array:
-        assert batch.traits
-        values = batch.traits.items[batch.traits.starts[user] : batch.traits.starts[user + 1]]
-        starts, items = self.holders.indptr, self.holders.indices
-        shared = np.zeros(self.holders.shape[1], np.int32)
-        for value in values:
-            shared[items[starts[value] : starts[value + 1]]] += 1
-        return shared == max(len(values), 1)
-
-    def counts(self, batch: UserBatch, lists: Array) -> dict[str, int]:
-        assert batch.traits
-        unknown = batch.traits.where(batch.traits.items == self.holders.shape[0] - 1)
-        return {"users_with_unknown_value": int(np.count_nonzero(unknown.lengths))}
-
-
-@dataclass(frozen=True)
-class Boost(Rule):
-    name = "boost"
-    gains: Array
-
-    def item_gains(self) -> Array:
-        return self.gains
-
-    def counts(self, batch: UserBatch, lists: Array) -> dict[str, int]:
-        signs = np.append(np.sign(self.gains), 0).astype(np.int8).take(lists)
-        return {"raised": int(np.sum(signs > 0)), "lowered": int(np.sum(signs < 0))}
+        names = ("blocked", MetEarlier.name)
+        found = [rows for rows in (*map(batch.tables.get, names), batch.taken) if rows]
+        items = max((int(rows.items.max(initial=0)) for rows in found), default=0) + 1
+        return Rows.of_pattern(sum(rows.pattern(items) for rows in found)) if found else None
 
 
 @dataclass(frozen=True)
 class Fatigue(Rule):
-    """Each ignored showing costs an item `penalty`, and `max_shown` of them bar it."""
-
     name = "fatigue"
     penalty: float
     max_shown: int | None
 
+    @classmethod
+    def source(cls, config: "Config") -> tuple[str, Any] | None:
+        from adaptdiv_spark.io.tables import Interactions
+
+        if shown := config.fatigue.shown:
+            keys = shown.model_dump()
+            return "fatigue.shown", Interactions(**keys, as_of=config.interactions.as_of)
+        return ("fatigue.runs", None) if config.fatigue.is_on else None
+
+    @classmethod
+    def step(cls, job: "Job", config: "Config", catalogue: "Catalogue") -> BlockStep:
+        from dataclasses import replace
+
+        from adaptdiv_spark.rules.fatigue import with_ignored
+
+        whole = job.config
+        return lambda b, table: with_ignored(replace(b, shown=table or b.shown), whole).ignored
+
+    @classmethod
+    def of(cls, dataset: "Dataset", config: "Config") -> Self | None:
+        own = config.fatigue
+        return cls(own.penalty, own.max_shown) if own.is_on else None
+
     def barred(self, batch: UserBatch) -> Rows | None:
-        if not (self.max_shown and (ignored := batch.ignored)):
+        if not (self.max_shown and (ignored := batch.tables.get(self.name))):
             return None
         return ignored.where(ignored.values >= self.max_shown)
 
     def user_gains(self, batch: UserBatch) -> Rows | None:
-        ignored = batch.ignored
+        ignored = batch.tables.get(self.name)
         return ignored and ignored.with_values(-self.penalty * ignored.values.astype(float))
 
-    def counts(self, batch: UserBatch, lists: Array) -> dict[str, int]:
-        ignored = batch.ignored or Rows.empty(len(lists))
+    def counts(self, batch: UserBatch, lists: Array, sources: Array = None) -> dict[str, int]:
+        ignored = batch.tables.get(self.name) or Rows.empty(len(lists))
         return {
             "users_with_ignored": int(np.count_nonzero(ignored.lengths)),
             "ignored_pairs": len(ignored.items),
             "barred_pairs": int(np.sum(ignored.values >= (self.max_shown or np.inf))),
         }
+
+
+if TYPE_CHECKING:
+    from adaptdiv_spark.rules.boost import Boost  # noqa: F401
+    from adaptdiv_spark.rules.match import Match  # noqa: F401
+
+
+def __getattr__(name: str) -> Any:
+    from adaptdiv_spark.rules import registry
+
+    if name in ("Boost", "Match"):
+        return getattr(registry, name)
+    raise AttributeError(name)

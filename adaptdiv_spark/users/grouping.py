@@ -36,6 +36,24 @@ class Part:
         return self.rows.renumbered(numbers_of(self.item_ids, item_ids))
 
 
+class Products(NamedTuple):
+    """`items.product`: the product of each size or colour."""
+
+    variants: pa.StringArray
+    products: pa.StringArray
+
+    def of(self, ids: pa.StringArray) -> pa.StringArray:
+        """Any id that is no variant's stays as it is, so a table may name products too."""
+        return pc.coalesce(self.products.take(pc.index_in(ids, self.variants)), ids)
+
+    def of_part(self, part: Part) -> Part:
+        """The same rows, with products for items."""
+        products = self.of(part.item_ids)
+        distinct = products.unique().sort()
+        rows = part.rows.renumbered(numbers_of(products, distinct))
+        return Part(distinct, rows.sorted_by(rows.items))
+
+
 def numbers_of(ids: pa.StringArray, among: pa.StringArray) -> Array:
     """Each id's place in `among`, or -1."""
     return pc.index_in(ids, among).fill_null(-1).to_numpy().copy()
