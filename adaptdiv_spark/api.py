@@ -28,6 +28,7 @@ from adaptdiv_spark.lists.making import Recommendations
 from adaptdiv_spark.models.saving import TrainedModel
 from adaptdiv_spark.publishing import models, runs
 from adaptdiv_spark.publishing.publish import publish as publish_lists
+from adaptdiv_spark.report.explanation import Explanation
 from adaptdiv_spark.workflows import check as checking
 from adaptdiv_spark.workflows import diversify as diversifying
 from adaptdiv_spark.workflows import evaluate as evaluating
@@ -181,9 +182,7 @@ def tune(spark: Session, config: ConfigSource, **tables: Any) -> tuning.Tuning:
         return tuning.tune(job)
 
 
-def explain(
-    spark: Session, config: ConfigSource, user: str | int, **tables: Any
-) -> explaining.Explanation:
+def explain(spark: Session, config: ConfigSource, user: str | int, **tables: Any) -> Explanation:
     """Say why a user's list in the run that `LATEST` names is what it is.
 
     Returns:

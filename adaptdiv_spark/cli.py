@@ -84,6 +84,9 @@ def parser() -> argparse.ArgumentParser:
 
     for role in ("user", "item", "time", "value"):
         init.add_argument(f"--{role}", metavar="COLUMN", help=f"the log's {role} column")
+    init.add_argument(
+        "--time-format", metavar="PATTERN", help="where days could be months, as in %%d/%%m/%%Y"
+    )
     init.add_argument("--encoding", metavar="NAME", help="of text files; default: utf-8")
     init.add_argument(
         "--weights", metavar="KIND=WEIGHT,...", help="what each kind of event weighs, as in 1=1,4=5"

@@ -22,8 +22,6 @@ MAX_SHOWINGS = 1_000
 
 
 MAX_SHELVES = 16
-_FOR_ANY_MODEL = ("count", "exclude", "among")
-"""The keys of `[candidates]` that still hold where an arm or a shelf names another model."""
 
 
 class Variant(NamedTuple):
@@ -109,6 +107,10 @@ class Config(Section):
             raise ValueError("an arm or a shelf has an empty name; give it one")
         if info.context:  # this is a variant, of a config that is being checked as a whole
             return self
+        tried = [*self.evaluate.models, *self.evaluate.grids, *(self.tune.models or [])]
+        self.candidates.check_tables(
+            [*tried, *(v.candidates.model for v in self.variants.values())]
+        )
         counted = any(one.fatigue.runs or one.fatigue.shown for one in self.variants.values())
         keys = self.fatigue.model_fields_set
         if keys and "runs" not in keys and not counted:
@@ -147,10 +149,10 @@ class Config(Section):
         if "shown" in overrides.fatigue:
             raise ValueError(f"{table} sets fatigue.shown; move it to [fatigue]")
         tree = self.model_dump(exclude_unset=True, exclude={"experiment", "attributes"})
-        if (model := overrides.candidates.get("model")) not in (None, self.candidates.model):
-            keys = tree.get("candidates", {})
-            tree["candidates"] = {k: keys[k] for k in keys if k in (*_FOR_ANY_MODEL, model)}
+        if model := overrides.candidates.get("model"):
+            tree["candidates"] = self.candidates.keys_for(str(model))
         tree |= {name: laid_over(tree.get(name), keys) for name, keys in overrides.sections.items()}
+        _drop_overruled(tree, overrides)
         # All have the same attributes, so that their diversity can be compared.
         own = {"attributes": self.attribute_sources, "shelves": shelves}
         try:
@@ -161,6 +163,12 @@ class Config(Section):
             message = problem["msg"].removeprefix("Value error, ")
             unknown = problem["type"] == "extra_forbidden"
             raise ValueError(f"{key}: {'unknown key' if unknown else message}") from None
+
+    @property
+    def page_length(self) -> int:
+        """The most items that a user gets, over all their shelves."""
+        arms = self.arms.values()
+        return max(sum(one.rerank.count for one in arm.variants.values()) for arm in arms)
 
     @property
     def fatigue_runs(self) -> int:
@@ -187,3 +195,20 @@ class Config(Section):
         lone = lone and columns[0].kind in (None, "values")
         by_model = any(trainer and trainer.needs_embeddings for trainer in trainers)
         return bool(lone or by_model or len(columns) < len(sources))
+
+
+def _drop_overruled(tree: Tree, overrides: Overrides) -> None:
+    """Remove the inherited keys that cannot hold beside those of an arm or a shelf."""
+    rerank, candidates = tree.get("rerank", {}), tree.get("candidates", {})
+    if "max_loss" in overrides.rerank:
+        overruled = ["relevance_weight"]
+    else:
+        has_weight = "relevance_weight" in overrides.rerank or rerank.get("method") == "none"
+        has_other_scores = overrides.candidates.get("model", "ranked") != "ranked"
+        has_other_scores &= not (candidates.get("file") or {}).get("probabilities")
+        overruled = ["max_loss"] * (has_weight or has_other_scores)
+    overruled += ["half_life_days", "half_life_items"] * ("model" in overrides.candidates)
+    overruled += ["redundancy"] * ("method" in overrides.rerank)
+    for key in set(overruled) - {*overrides.rerank, *overrides.candidates}:
+        rerank.pop(key, None)
+        candidates.pop(key, None)

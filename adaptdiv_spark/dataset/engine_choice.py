@@ -45,11 +45,8 @@ def why_spark(config: Config, session: Any, given: Mapping[str, Any], reads: boo
 
 def why_too_large(config: Config, rows: Mapping[str, int]) -> str | None:
     """`rows` has the estimated size of each table that is still to be read, by its key."""
-    places = max(
-        sum(one.rerank.count for one in arm.variants.values()) for arm in config.arms.values()
-    )
     users, total = rows.get("interactions", 0) // _ROWS_A_USER, sum(rows.values())
-    lists = users * places * (1 + config.fatigue_runs) * _BYTES_A_PLACE
+    lists = users * config.page_length * (1 + config.fatigue_runs) * _BYTES_A_PLACE
     if total * BYTES_A_ROW + lists <= (memory := machine.memory()):
         return None
     return f"An input of about {total:,} rows, in {memory / 2**30:.1f} GB of memory,"

@@ -8,20 +8,24 @@ import numpy as np
 import pyarrow as pa
 
 from adaptdiv_spark.arrays import Array
+from adaptdiv_spark.config.schema import Config, Variant
 from adaptdiv_spark.dataset.block import Block
 from adaptdiv_spark.dataset.dataset import Dataset
 from adaptdiv_spark.items.attributes import Attribute
 from adaptdiv_spark.items.building import attributes_of
-from adaptdiv_spark.lists.planning import USER_BATCH_PARTS, rerankers_of
+from adaptdiv_spark.lists.making import shelves_by_arm
+from adaptdiv_spark.lists.planning import USER_BATCH_PARTS, Shelf, batches_of, fill_shelves
 from adaptdiv_spark.report.explanation import Explanation, Pick, Taste
 from adaptdiv_spark.rerank.lists import MODEL, RESERVED, SOURCE_NAMES, Lists
-from adaptdiv_spark.rerank.reranker import Plan, Reranker, UserBatch
-from adaptdiv_spark.rerank.settings import SettingArrays
-from adaptdiv_spark.rules.rule import Rule
+from adaptdiv_spark.rerank.plan import Plan
+from adaptdiv_spark.rerank.reranker import BatchReranker
+from adaptdiv_spark.rules.rule import Rule, UserBatch
 
 
 class _Trace(NamedTuple):
-    arm: str
+    """How one user's list on one shelf was made."""
+
+    variant: Variant
     batch: UserBatch
     """Of the user alone."""
     candidates: Array
@@ -30,55 +34,60 @@ class _Trace(NamedTuple):
 
 
 def explanation_of(
-    dataset: Dataset,
-    plans: Mapping[str, Plan],
-    settings: Mapping[str, SettingArrays],
-    user: str,
-    run: str,
+    dataset: Dataset, shelves: Mapping[Variant, Shelf], user: str, run: str
 ) -> Explanation | None:
-    """`plans` and `settings` are by arm. None if the dataset does not serve the user."""
-    shared = (plans, settings, dataset.item_ids, user)
-    if not (trace := dataset.blocks.only("ids", *USER_BATCH_PARTS).sum(_trace, shared)):
+    """None if the dataset does not serve the user."""
+    shared = (shelves_by_arm(shelves), dataset.item_ids, user)
+    if not (traces := dataset.blocks.only("ids", *USER_BATCH_PARTS).sum(_trace, shared)):
         return None
-    config, plan = dataset.job.config, plans[trace.arm]
+    config, first = dataset.job.config, traces[0]
     attributes = dict(zip(config.attribute_sources, attributes_of(dataset, config), strict=True))
-    reranker = Reranker(plan, trace.batch)
+    reranker = BatchReranker(shelves[first.variant].plan, first.batch)
     profile = reranker.profiles.sorted_by(-reranker.profiles.values).items
-    barred = {rule.name: _barred(rule, plan, trace.batch) for rule in plan.all_rules}
-    reserves = zip(config.rules.reserve, plan.reserves, strict=True)
+    picks, barred, unmet = [], Counter[str](), []
+    for trace in traces:
+        plan, own = shelves[trace.variant].plan, config.variants[trace.variant]
+        picks += _picks(dataset, own, plan, attributes, trace)
+        barred |= Counter({rule.name: _barred(rule, plan, trace.batch) for rule in plan.all_rules})
+        reserves = zip(own.rules.reserve, plan.reserves, strict=True)
+        unmet += [
+            keys.where for keys, one in reserves if not one.is_met(trace.lists.items[None])[0]
+        ]
     return Explanation(
         user=user,
         run=run,
         profile=dataset.titles(profile),
-        median_length=plan.population.lengths.median(),
+        median_length=reranker.plan.population.lengths.median(),
         tastes=_tastes(reranker, attributes, profile),
-        picks=_picks(dataset, plan, attributes, trace),
-        arm=trace.arm or None,
-        barred={name: count for name, count in barred.items() if count},
-        unmet=[keys.where for keys, one in reserves if not one.is_met(trace.lists.items[None])[0]],
+        picks=picks,
+        arm=first.variant.arm or None,
+        barred=dict(barred),
+        unmet=unmet,
     )
 
 
 def _trace(
-    block: Block,
-    shared: tuple[Mapping[str, Plan], Mapping[str, SettingArrays], pa.StringArray, str],
-) -> _Trace | None:
-    plans, settings, item_ids, user = shared
-    if (place := block.ids.index(user).as_py()) < 0:
-        return None
-    for number, users, reranker in rerankers_of(block, plans.values(), item_ids):
-        if place in users:
-            arm, row = list(plans)[number], np.searchsorted(users, [place])
-            # Scored among the block's other users, as in the run, so that rounding is the same.
-            pool = next(pool for pool in reranker.first_pools() if row in pool.users)
-            pool = pool.take(pool.users == row)
-            lists = reranker.lists(settings[arm], [pool], trace=True)
-            own = Lists(*(column[row[0], 0] for column in lists))
-            return _Trace(arm, reranker.batch.take(row), pool.items[0, : pool.sizes[0]], own)
-    return None
+    block: Block, shared: tuple[dict[str, dict[Variant, Shelf]], pa.StringArray, str]
+) -> list[_Trace]:
+    """The user is scored among the same others as in the run, so that rounding is the same."""
+    arms, item_ids, user = shared
+    place, traces = block.ids.index(user).as_py(), []
+    for shelves in arms.values() if place >= 0 else ():
+        for users in batches_of(block, [shelf.plan for shelf in shelves.values()]):
+            if len(row := np.flatnonzero(users == place)):
+                filled = fill_shelves(block, item_ids, users, list(shelves.values()), trace=True)
+                for variant, (reranker, lists) in zip(shelves, filled, strict=True):
+                    pools = (pool.take(pool.users == row) for pool in reranker.first_pools())
+                    found = [p.items[0, : p.sizes[0]] for p in pools if len(p.users)]
+                    own = Lists(*(column[row[0], 0] for column in lists))
+                    candidates = found[0] if found else row[:0]
+                    traces.append(_Trace(variant, reranker.batch.take(row), candidates, own))
+    return traces
 
 
-def _tastes(reranker: Reranker, attributes: Mapping[str, Attribute], profile: Array) -> list[Taste]:
+def _tastes(
+    reranker: BatchReranker, attributes: Mapping[str, Attribute], profile: Array
+) -> list[Taste]:
     plan = reranker.plan
     return [
         Taste(
@@ -95,6 +104,7 @@ def _tastes(reranker: Reranker, attributes: Mapping[str, Attribute], profile: Ar
 
 def _picks(
     dataset: Dataset,
+    config: Config,
     plan: Plan,
     attributes: Mapping[str, Attribute],
     trace: _Trace,
@@ -102,27 +112,30 @@ def _picks(
     items, picks = trace.lists.items[: trace.lists.sizes], []
     ranks = {item: rank for rank, item in enumerate(trace.candidates, 1)}
     gains = {rule.name: _gains(rule, plan, trace.batch) for rule in plan.rules}
-    reasons = plan.model.reasons(plan.decayed(trace.batch.users), items) if plan.model else None
-    conditions = [reserve.where for reserve in dataset.job.config.rules.reserve]
+    reasons = plan.sourcing.reasons(trace.batch, items)
+    conditions = [reserve.where for reserve in config.rules.reserve]
     for place, (item, title) in enumerate(zip(items, dataset.titles(items), strict=True)):
         new_values = {
             name: sorted({*_values(attribute, item[None])} - {*_values(attribute, items[:place])})
             for name, attribute in attributes.items()
         }
-        source, (relevance, variety, price) = trace.lists.sources[place], trace.lists.trace[place]
+        source, (relevance, variety, penalty) = trace.lists.sources[place], trace.lists.trace[place]
         picks.append(
             Pick(
                 item=dataset.item_ids[item].as_py(),
                 title=title,
+                shelf=trace.variant.shelf or None,
+                rank=place + 1,
                 source=SOURCE_NAMES[min(source, RESERVED)],
                 rank_before=ranks.get(item),
                 relevance=float(relevance),
                 variety=float(variety),
-                price=float(price),
+                penalty=float(penalty),
                 new_values={name: values for name, values in new_values.items() if values},
                 gains={name: float(own[item]) for name, own in gains.items() if own[item]},
                 reserve=conditions[source - RESERVED] if source >= RESERVED else None,
-                because=dataset.titles(reasons[place]) if reasons and source == MODEL else [],
+                because=dataset.titles(reasons[place].items) if source == MODEL else [],
+                odds=reasons[place].odds if source == MODEL else {},
             )
         )
     return picks

@@ -3,29 +3,34 @@
 import json
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import reduce
 from typing import Any, Self
 
 import pyarrow as pa
 
-from adaptdiv_spark.arrays import Array
+from adaptdiv_spark.candidates.training import fit
+from adaptdiv_spark.config.schema import Variant
 from adaptdiv_spark.dataset import saved_counts
 from adaptdiv_spark.dataset.block import Block
 from adaptdiv_spark.dataset.dataset import Dataset
 from adaptdiv_spark.engine.interface import Blocks, BlockTable, add
-from adaptdiv_spark.exposure import solver as exposure
-from adaptdiv_spark.exposure.solver import AFTER
+from adaptdiv_spark.exposure.solver import Solution, solve
 from adaptdiv_spark.lists import outputs
-from adaptdiv_spark.lists.arms import plans_of
 from adaptdiv_spark.lists.outputs import BlockLists, ServedBlock
-from adaptdiv_spark.lists.planning import USER_BATCH_PARTS, make_plan, rerankers_of
-from adaptdiv_spark.lists.summary import Totals, summarise, totals_of
+from adaptdiv_spark.lists.planning import (
+    USER_BATCH_PARTS,
+    Models,
+    Shelf,
+    batches_of,
+    fill_shelves,
+    make_plans,
+    model_names,
+)
+from adaptdiv_spark.lists.summary import RunTotals, Totals, UserCounts, summarise
 from adaptdiv_spark.models.saving import TrainedModel
 from adaptdiv_spark.report.display import Displayed
 from adaptdiv_spark.report.page import Table, Verdict
 from adaptdiv_spark.report.runs import run_overview
-from adaptdiv_spark.rerank.reranker import Plan
-from adaptdiv_spark.rerank.settings import SettingArrays
+from adaptdiv_spark.rerank.plan import Plan
 
 PRICES = "prices.json"
 
@@ -35,20 +40,26 @@ class Recommendations(Displayed):
     """Finished lists, held by the engine until `release` or the end of a `with` block."""
 
     dataset: Dataset
-    model: TrainedModel | None
-    plan: Plan
-    """Of the config without its experiment."""
-    arms: dict[str, Plan]
-    settings: dict[str, SettingArrays]
-    """By arm. Without an experiment there is one, named ""."""
+    models: Models
+    plans: dict[Variant, Plan]
+    solutions: dict[Variant, Solution]
     blocks: Blocks[ServedBlock]
-    totals: Totals
+    counted: RunTotals
     summary: dict[str, Any]
-    """Users served, medians, quadrant sizes, and diversity before and after re-ranking."""
+    """Users served, medians, quadrant sizes, the expected cost, and diversity before and after."""
+
+    @property
+    def model(self) -> TrainedModel | None:
+        """The config's own. None where candidates come from a file."""
+        return self.models.get("model")
+
+    @property
+    def totals(self) -> Totals:
+        return self.counted.pooled()
 
     @property
     def lists(self) -> Any:
-        """`user`, `item`, `rank`, `score`, `source` and, in an experiment, `arm`."""
+        """`user`, `item`, `rank`, `score` and `source`; `arm` and `shelf` where there are any."""
         return self._for_caller(self.list_table())
 
     @property
@@ -63,23 +74,23 @@ class Recommendations(Displayed):
         return outputs.list_table(self.dataset, self.blocks, self._user_type)
 
     def profile_table(self) -> BlockTable:
-        return outputs.profile_table(self.dataset, self.arms, self._user_type)
+        return outputs.profile_table(self.dataset, self.plans, self._user_type)
 
     def files(self) -> dict[str, bytes]:
         """By name, what a run's folder needs for `explain`."""
         dataset, config = self.dataset, self.dataset.job.config
-        populations = [plan.population for plan in (self.plan, *self.arms.values())]
+        populations = [plan.population for plan in self.plans.values()]
         unsaved = config.needs_embeddings and (not self.model or self.model.embeddings is None)
-        files = {saved_counts.FILE: saved_counts.to_bytes(dataset, populations, unsaved)}
-        prices = {
-            name: exposure.saved_prices(settings, dataset.item_ids)
-            for name, settings in self.settings.items()
+        prices: dict[str, Any] = {}
+        for variant, solution in self.solutions.items():
+            own = prices
+            for key in price_path(variant):
+                own = own.setdefault(key, {})
+            own |= solution.saved(dataset.item_ids)
+        return {
+            saved_counts.FILE: saved_counts.to_bytes(dataset, populations, unsaved),
+            PRICES: json.dumps(prices).encode(),
         }
-        if any(prices.values()):
-            files[PRICES] = json.dumps(
-                {"arms": prices} if config.experiment else prices[""]
-            ).encode()
-        return files
 
     def release(self) -> None:
         """Free the engine's memory. The lists cannot be asked for after this."""
@@ -102,70 +113,83 @@ class Recommendations(Displayed):
     @property
     def _user_type(self) -> pa.DataType:
         assert self.dataset.job.engine  # which raises once the lists have been released
-        return outputs.id_type(self.dataset.inputs.id_types["user"], not self.totals.untyped_ids)
+        return outputs.id_type(self.dataset.inputs.id_types["user"], not self.counted.untyped_ids)
 
 
-def serve(
-    dataset: Dataset, model: TrainedModel | None, adjust: Callable[[Plan], Plan] = lambda plan: plan
-) -> Recommendations:
-    """Profile, price and re-rank, for every arm in the same pass."""
-    plan = adjust(make_plan(dataset, model))
-    passes = _Passes(dataset, plans_of(dataset, plan))
-    with dataset.job.stage("rerank"):
-        passes.settle(list(passes.plans))
-    assert passes.blocks
-    totals = reduce(add, passes.totals.values())
-    summary = summarise(dataset, plan, totals, passes.totals)
-    return Recommendations(
-        dataset, model, plan, passes.plans, passes.settings, passes.blocks, totals, summary
+def price_path(variant: Variant) -> list[str]:
+    """The keys under which `prices.json` has a variant's solution."""
+    return ["arms", variant.arm] * bool(variant.arm) + ["shelves", variant.shelf] * bool(
+        variant.shelf
     )
 
 
-class _Passes:
-    """Makes everybody's lists, again whenever exposure control changes an arm's prices."""
+def shelves_by_arm(shelves: Mapping[Variant, Shelf]) -> dict[str, dict[Variant, Shelf]]:
+    arms: dict[str, dict[Variant, Shelf]] = {}
+    for variant, shelf in shelves.items():
+        arms.setdefault(variant.arm, {})[variant] = shelf
+    return arms
 
-    def __init__(self, dataset: Dataset, plans: dict[str, Plan]) -> None:
-        self._dataset, self.plans = dataset, plans
-        self.settings: dict[str, SettingArrays] = {}
-        self.blocks: Blocks[ServedBlock] | None = None
-        self.totals: dict[str, Totals] = {}
 
-    def settle(self, arms: list[str]) -> None:
-        """The later arms are settled within the first arm's first try, so they share its pass."""
-        name, *later = arms
+def serve(
+    dataset: Dataset, given: TrainedModel | None, adjust: Callable[[Plan], Plan] = lambda plan: plan
+) -> Recommendations:
+    """Solve each shelf of each arm on a sample, and then make everybody's lists in one pass.
 
-        def make(settings: SettingArrays) -> tuple[None, Array, int]:
-            self.settings[name] = settings
-            if later and later[0] not in self.settings:
-                self.settle(later)
-            else:
-                self._serve()
-            totals = self.totals[name]
-            return None, totals.exposure, totals.users - totals.without_list
+    Only a cap that everybody's lists break costs another pass. A model that is `given` stands for
+    the config's own; any other that is needed is trained first.
+    """
+    models = _models_for(dataset, given)
+    plans = {variant: adjust(plan) for variant, plan in make_plans(dataset, models).items()}
+    solutions: dict[Variant, Solution] = {}
+    for variant, config in dataset.job.config.variants.items():
+        solutions[variant] = solve(dataset, plans[variant], config)
+    with dataset.job.stage("rerank"):
+        while True:
+            blocks, totals = _make_lists(dataset, plans, solutions)
+            corrected = {
+                variant: again
+                for variant, solution in solutions.items()
+                if (again := solution.corrected(totals.variants[variant].outcome, dataset))
+            }
+            if not corrected:
+                break
+            blocks.release()
+            solutions |= corrected
+    summary = summarise(dataset, plans, solutions, totals)
+    return Recommendations(dataset, models, plans, solutions, blocks, totals, summary)
 
-        exposure.settle(self._dataset, self.plans[name], self._dataset.job.config.arms[name], make)
 
-    def _serve(self) -> None:
-        dataset = self._dataset
-        if self.blocks:
-            self.blocks.release()
-        shared = (self.plans, self.settings, dataset.item_ids, dataset.inputs.id_types["user"])
-        users = dataset.blocks.only("ids", *USER_BATCH_PARTS)
-        self.blocks = users.derive(_serve_block, shared, ServedBlock)
-        self.totals = self.blocks.only("totals").sum(lambda block, _: block.totals, None)
+def _models_for(dataset: Dataset, given: TrainedModel | None) -> Models:
+    """Each is trained once, however many arms and shelves share it."""
+    config, models = dataset.job.config, {"model": given} if given else {}
+    for variant, name in model_names(config).items():
+        if name not in models and (model := fit(dataset, config.variants[variant])):
+            models[name] = model
+    return models
+
+
+def _make_lists(
+    dataset: Dataset, plans: Mapping[Variant, Plan], solutions: Mapping[Variant, Solution]
+) -> tuple[Blocks[ServedBlock], RunTotals]:
+    shelves = {variant: Shelf(plan, solutions[variant].settings) for variant, plan in plans.items()}
+    user_type, length = dataset.inputs.id_types["user"], dataset.job.config.page_length
+    shared = (shelves_by_arm(shelves), dataset.item_ids, user_type, length)
+    blocks = dataset.blocks.only("ids", *USER_BATCH_PARTS).derive(_serve_block, shared, ServedBlock)
+    return blocks, blocks.only("totals").sum(lambda block, _: block.totals, None)
 
 
 def _serve_block(
-    block: Block,
-    shared: tuple[Mapping[str, Plan], Mapping[str, SettingArrays], pa.StringArray, pa.DataType],
+    block: Block, shared: tuple[dict[str, dict[Variant, Shelf]], pa.StringArray, pa.DataType, int]
 ) -> ServedBlock:
-    plans, settings, item_ids, user_type = shared
-    names, shape = list(plans), (max(plan.rerank.count for plan in plans.values()), len(item_ids))
-    parts, totals = [], dict[str, Totals]()
-    for arm, users, reranker in rerankers_of(block, plans.values(), item_ids):
-        lists, ids = reranker.lists(settings[names[arm]]), block.ids.take(users)
-        untyped = int(not outputs.fits(ids, user_type))
-        own = totals_of(reranker, lists, ids)._replace(untyped_ids=untyped)
-        totals = add(totals, {names[arm]: own})
-        parts.append(BlockLists.of(ids, lists, AFTER, arm, shape))
+    arms, item_ids, user_type, length = shared
+    parts, totals = [], RunTotals({}, {}, 0)
+    for number, (arm, shelves) in enumerate(arms.items()):
+        for users in batches_of(block, [shelf.plan for shelf in shelves.values()]):
+            ids = block.ids.take(users)
+            filled = fill_shelves(block, item_ids, users, list(shelves.values()))
+            page = [lists for _, lists in filled]
+            own = {v: Totals.of(*made, ids) for v, made in zip(shelves, filled, strict=True)}
+            untyped = int(not outputs.fits(ids, user_type))
+            totals = add(totals, RunTotals(own, {arm: UserCounts.of(page)}, untyped))
+            parts.append(BlockLists.of(ids, page, number, length, len(item_ids)))
     return ServedBlock(BlockLists.stack(parts), totals)

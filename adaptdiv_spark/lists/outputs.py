@@ -1,6 +1,6 @@
 """The published tables, `recommendations` and `profiles`: their columns and their rows."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -8,18 +8,23 @@ import numpy as np
 import pyarrow as pa
 
 from adaptdiv_spark.arrays import Array
+from adaptdiv_spark.config.schema import Config, Variant
 from adaptdiv_spark.dataset.block import Block
 from adaptdiv_spark.dataset.dataset import Dataset
 from adaptdiv_spark.engine.interface import Blocks, BlockTable
 from adaptdiv_spark.io import cells
-from adaptdiv_spark.lists.planning import USER_BATCH_PARTS, rerankers_of
-from adaptdiv_spark.lists.summary import Totals
+from adaptdiv_spark.lists.planning import USER_BATCH_PARTS, batches_of, user_batch_of
+from adaptdiv_spark.lists.summary import RunTotals
 from adaptdiv_spark.rerank.lists import MODEL, RESERVED, SOURCE_NAMES, Lists
-from adaptdiv_spark.rerank.reranker import Plan, Reranker
+from adaptdiv_spark.rerank.plan import Plan
+from adaptdiv_spark.rerank.reranker import BatchReranker
 
 
 class BlockLists(NamedTuple):
-    """The published lists of one block, each array in the smallest type that holds it exactly."""
+    """The published lists of one block, each array in the smallest type that holds it exactly.
+
+    A user's shelves stand side by side in one row.
+    """
 
     ids: pa.StringArray
     items: Array
@@ -33,15 +38,16 @@ class BlockLists(NamedTuple):
 
     @classmethod
     def of(
-        cls, ids: pa.StringArray, lists: Lists, setting: int, arm: int, shape: tuple[int, int]
+        cls, ids: pa.StringArray, shelves: Sequence[Lists], arm: int, length: int, catalogue: int
     ) -> "BlockLists":
-        """`shape` is the length to pad the lists to, and the number of the dataset's items."""
-        sources = np.minimum(lists.sources[:, setting], RESERVED)
-        scores = np.where(sources == MODEL, lists.scores[:, setting], 0)
+        """Rows are padded to `length`. `catalogue` is the number of the dataset's items."""
+        sources = np.minimum(np.hstack([lists.sources[:, -1] for lists in shelves]), RESERVED)
+        scores = np.hstack([lists.scores[:, -1] for lists in shelves]) * (sources == MODEL)
         short = scores.astype(np.float32)
         scores = short if (short == scores).all() else scores
-        items = lists.items[:, setting].astype(np.int16 if shape[1] < 2**15 else np.int32)
-        if missing := shape[0] - items.shape[1]:
+        items = np.hstack([lists.items[:, -1] for lists in shelves])
+        items = items.astype(np.int16 if catalogue < 2**15 else np.int32)
+        if missing := length - items.shape[1]:
             items, scores, sources = (
                 np.pad(part, ((0, 0), (0, missing)), constant_values=-1)
                 for part in (items, scores, sources)
@@ -61,8 +67,31 @@ class BlockLists(NamedTuple):
 @dataclass(frozen=True, slots=True)
 class ServedBlock:
     lists: BlockLists
-    totals: dict[str, Totals]
-    """By arm."""
+    totals: RunTotals
+
+
+class _Layout(NamedTuple):
+    """What each place of a row of `BlockLists` stands for, in each arm: (arms, length)."""
+
+    ranks: Array
+    shelves: Array
+    """Places in `names["shelf"]`."""
+    names: dict[str, pa.StringArray]
+    """The values of the columns `arm` and `shelf`, where the lists have them."""
+
+    @classmethod
+    def of(cls, config: Config) -> "_Layout":
+        variants, arms = config.variants, list(config.arms)
+        shelves = list(dict.fromkeys(variant.shelf for variant in variants))
+        ranks, numbers = np.zeros((2, len(arms), config.page_length), np.int32)
+        for (arm, shelf), own in variants.items():
+            row, count = arms.index(arm), own.rerank.count
+            places = np.count_nonzero(ranks[row]) + np.arange(count)
+            ranks[row, places], numbers[row, places] = np.arange(count) + 1, shelves.index(shelf)
+        columns = {"arm": arms, "shelf": shelves}
+        return cls(
+            ranks, numbers, {key: pa.array(all_) for key, all_ in columns.items() if any(all_)}
+        )
 
 
 def list_table(dataset: Dataset, blocks: Blocks[ServedBlock], user_type: pa.DataType) -> BlockTable:
@@ -75,16 +104,17 @@ def list_table(dataset: Dataset, blocks: Blocks[ServedBlock], user_type: pa.Data
         "score": pa.float64(),
         "source": pa.string(),
     }
-    arms = None
-    if experiment := dataset.job.config.experiment:
-        columns["arm"], arms = pa.string(), pa.array(list(experiment.shares))
-    shared = (user_type, item_ids, np.cumsum(dataset.in_catalogue, dtype=np.int32) - 1, arms)
+    layout = _Layout.of(dataset.job.config)
+    columns |= dict.fromkeys(layout.names, pa.string())
+    shared = (user_type, item_ids, np.cumsum(dataset.in_catalogue, dtype=np.int32) - 1, layout)
     return BlockTable(blocks.only("lists"), _list_rows, shared, pa.schema(columns))
 
 
 def profile_table(
-    dataset: Dataset, plans: Mapping[str, Plan], user_type: pa.DataType
+    dataset: Dataset, plans: dict[Variant, Plan], user_type: pa.DataType
 ) -> BlockTable:
+    """The weights are those of each arm's first shelf."""
+    firsts = {variant.arm: plan for variant, plan in reversed(plans.items())}
     columns = {
         "user": user_type,
         "attribute": pa.string(),
@@ -94,7 +124,7 @@ def profile_table(
         "weight": pa.float64(),
     }
     shared = (
-        list(plans.values()),
+        list(firsts.values()),
         dataset.item_ids,
         user_type,
         list(dataset.job.config.attribute_sources),
@@ -120,23 +150,24 @@ def fits(ids: pa.StringArray, kind: pa.DataType) -> bool:
 
 
 def _list_rows(
-    block: ServedBlock, shared: tuple[pa.DataType, pa.Array, Array, pa.Array | None]
+    block: ServedBlock, shared: tuple[pa.DataType, pa.Array, Array, _Layout]
 ) -> pa.Table:
-    user_type, catalogue_ids, catalogue_numbers, arms = shared
+    user_type, catalogue_ids, catalogue_numbers, layout = shared
     lists = block.lists
     filled = lists.items >= 0
     chosen = slice(None) if filled.all() else filled.ravel()
-    owners, places = (axis.ravel()[chosen] for axis in np.indices(filled.shape, np.int32))
+    owners = np.repeat(np.arange(len(filled), dtype=np.int32), filled.shape[1])[chosen]
     items, scores, sources = (part.ravel()[chosen] for part in lists[1:4])
+    ranks, shelves = (part[lists.arms].ravel()[chosen] for part in layout[:2])
     columns = {
         "user": _encoded(owners, lists.ids.cast(user_type)),
         "item": _encoded(catalogue_numbers.take(items), catalogue_ids),
-        "rank": places + 1,
+        "rank": ranks,
         "score": pa.array(scores.astype(np.float64), mask=sources != MODEL),
         "source": _encoded(sources, pa.array(SOURCE_NAMES)),
     }
-    if arms is not None:
-        columns["arm"] = _encoded(lists.arms.take(owners), arms)
+    for key, names in layout.names.items():
+        columns[key] = _encoded(shelves if key == "shelf" else lists.arms.take(owners), names)
     return pa.table(columns)
 
 
@@ -145,13 +176,18 @@ def _profile_rows(
 ) -> pa.Table:
     plans, item_ids, user_type, names = shared
     tables = [
-        _profiles_of(reranker, block.ids.take(users).cast(user_type), pa.array(names, pa.string()))
-        for _, users, reranker in rerankers_of(block, plans, item_ids)
+        _profiles_of(
+            BatchReranker(plan, user_batch_of(block, item_ids, users)),
+            block.ids.take(users).cast(user_type),
+            pa.array(names, pa.string()),
+        )
+        for plan in plans
+        for users in batches_of(block, [plan])
     ]
     return pa.concat_tables(tables)
 
 
-def _profiles_of(reranker: Reranker, ids: pa.Array, names: pa.StringArray) -> pa.Table:
+def _profiles_of(reranker: BatchReranker, ids: pa.Array, names: pa.StringArray) -> pa.Table:
     users, attributes = (places.ravel() for places in np.indices(reranker.entropy.shape, np.int32))
     quadrants = reranker.quadrants.ravel().astype(np.int32)
     return pa.table(

@@ -1,30 +1,37 @@
-"""Puts together the item side that every block is re-ranked with."""
+"""Makes the plans that every block is re-ranked with, and fills a block's shelves by them."""
 
 import pickle
-from collections.abc import Iterable, Iterator
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from adaptdiv_spark.arrays import Array
 from adaptdiv_spark.candidates.settings import MAX_CANDIDATES
-from adaptdiv_spark.candidates.sources import PlacedModel
-from adaptdiv_spark.config import Config
+from adaptdiv_spark.candidates.training import sourcing_of
+from adaptdiv_spark.config.schema import Config, Variant
 from adaptdiv_spark.dataset.block import Block
 from adaptdiv_spark.dataset.dataset import Dataset, users_of
 from adaptdiv_spark.dataset.saved_counts import RecalledDataset
 from adaptdiv_spark.errors import InputError
-from adaptdiv_spark.exposure.prices import depth_for
+from adaptdiv_spark.experiments.settings import Experiment
+from adaptdiv_spark.exposure import depth_for
 from adaptdiv_spark.items.attributes import Attributes, lay_out
 from adaptdiv_spark.items.building import attributes_of
 from adaptdiv_spark.models.saving import TrainedModel
 from adaptdiv_spark.rerank.gains import ItemSide
-from adaptdiv_spark.rerank.reranker import Plan, Reranker, UserBatch
+from adaptdiv_spark.rerank.lists import Lists
+from adaptdiv_spark.rerank.plan import Plan
+from adaptdiv_spark.rerank.reranker import BatchReranker
+from adaptdiv_spark.rerank.settings import SettingArrays
 from adaptdiv_spark.rules.building import reserves_of, rules_of
-from adaptdiv_spark.users.grouping import numbers_of
+from adaptdiv_spark.rules.rule import UserBatch
 from adaptdiv_spark.users.history import Users
 from adaptdiv_spark.users.profiles import Population, profiles_of
+from adaptdiv_spark.users.rows import Rows
 
 MAX_BROADCAST_BYTES = 2**30
 USER_BATCH_PARTS = (
@@ -41,46 +48,75 @@ USER_BATCH_PARTS = (
 PLACES_AT_ONCE = 2**20
 """The most users x list length that one reranker is given."""
 
+Models = Mapping[str, TrainedModel]
+"""A run's models, by the names that `model_names` gives them."""
 
-def make_plan(dataset: Dataset, trained: TrainedModel | None, config: Config | None = None) -> Plan:
-    """Lay out the attributes and, in one pass over the blocks, find the medians."""
+
+class Shelf(NamedTuple):
+    """All that one shelf's lists are made with. A config without shelves has one such list."""
+
+    plan: Plan
+    settings: SettingArrays
+    """The last row gives the lists that are served."""
+
+
+def model_names(config: Config) -> dict[Variant, str]:
+    """The folder of each variant's model within a run: "model" for the config's own, then
+    "model-2" and so on. Variants share a model where its settings are equal. A file has none."""
+    kinds, names = [(config.candidates.model, config.candidates.model_settings)], {}
+    for variant, own in config.variants.items():
+        if own.candidates.trainer:
+            if (kind := (own.candidates.model, own.candidates.model_settings)) not in kinds:
+                kinds.append(kind)
+            names[variant] = f"model-{kinds.index(kind) + 1}" if kinds.index(kind) else "model"
+    return names
+
+
+def make_plans(dataset: Dataset, models: Models) -> dict[Variant, Plan]:
+    """A plan for each shelf of each arm of the job's config. They share what they can."""
+    config, plans = dataset.job.config, dict[Variant, Plan]()
+    names, experiment = model_names(config), config.experiment
+    for variant, own in config.variants.items():
+        model = models[names[variant]] if variant in names else None
+        plan = make_plan(dataset, model, own, like=next(iter(plans.values()), None))
+        if experiment:
+            serves = partial(_is_in_arm, experiment, variant.arm)
+            plan = replace(plan, serves=serves, share=experiment.shares[variant.arm])
+        plans[variant] = plan
+    _check_size(plans)
+    return plans
+
+
+def make_plan(
+    dataset: Dataset,
+    trained: TrainedModel | None,
+    config: Config | None = None,
+    like: Plan | None = None,
+) -> Plan:
+    """Lay out the attributes and find the medians, or take them from a plan that is `like` it."""
     job, config = dataset.job, config or dataset.job.config
-    if trained and trained.embeddings is not None:
-        dataset.adopt_embeddings(trained.embeddings, trained.item_ids)
-    with job.stage("attributes"):
-        attributes = lay_out(attributes_of(dataset, config), dataset.items, config.seed)
-    plan = Plan(
+    if like:
+        attributes = like.attributes
+    else:
+        if trained and trained.embeddings is not None:
+            dataset.adopt_embeddings(trained.embeddings, trained.item_ids)
+        with job.stage("attributes"):
+            attributes = lay_out(attributes_of(dataset, config), dataset.items, config.seed)
+    if like and like.population.min_profile == config.rerank.min_profile:
+        population = like.population
+    else:
+        population = _population_of(dataset, attributes, config.rerank.min_profile)
+    return Plan(
         rerank=config.rerank,
         depth=_depth(config),
-        exclude=config.candidates.exclude or dataset.inputs.exclude,
-        only_history=config.candidates.among == "history",
-        half_life=config.candidates.half_life,
         seed=config.seed,
-        model=_place(trained, dataset) if trained else None,
+        sourcing=sourcing_of(dataset, trained, config),
         attributes=attributes,
         item_side=_item_side(dataset, config, attributes),
-        population=_population_of(dataset, attributes, config.rerank.min_profile),
+        population=population,
         in_catalogue=dataset.in_catalogue,
-        eligible=dataset.eligible,
-        popularity=dataset.counts.positive,
         rules=rules_of(dataset, config),
         reserves=reserves_of(dataset, config),
-    )
-    _check_size(plan)
-    return plan
-
-
-def with_config(plan: Plan, dataset: Dataset, config: Config) -> Plan:
-    """The plan for a config that differs in `rerank`, `exposure` and `fatigue`."""
-    population, shortest = plan.population, config.rerank.min_profile
-    if shortest != population.min_profile:
-        population = _population_of(dataset, plan.attributes, shortest)
-    return replace(
-        plan,
-        rerank=config.rerank,
-        depth=_depth(config),
-        population=population,
-        rules=rules_of(dataset, config),
     )
 
 
@@ -104,19 +140,46 @@ def served_users(block: Block, plan: Plan | None = None) -> Array:
     return served[plan.serves(block.keys[served])] if plan and plan.serves else served
 
 
-def rerankers_of(
-    block: Block, plans: Iterable[Plan], item_ids: pa.StringArray
-) -> Iterator[tuple[int, Array, Reranker]]:
-    """The served users, a bounded number at a time: their plan's number, places and reranker.
+def batches_of(block: Block, plans: Sequence[Plan]) -> list[Array]:
+    """The users of one arm, whose shelves have these plans, a bounded number at a time.
 
-    Each plan comes at least once, if need be with no users.
+    There is at least one batch, if need be with no users.
     """
-    everyone = user_batch_of(block, item_ids, np.arange(len(block.keys)))
-    for number, plan in enumerate(plans):
-        served = served_users(block, plan)
-        for users in np.array_split(served, len(served) * plan.rerank.count // PLACES_AT_ONCE + 1):
-            batch = everyone if len(users) == len(block.keys) else everyone.take(users)
-            yield number, users, Reranker(plan, batch)
+    served, length = served_users(block, plans[0]), sum(plan.rerank.count for plan in plans)
+    return np.array_split(served, len(served) * length // PLACES_AT_ONCE + 1)
+
+
+def fill_shelves(
+    block: Block,
+    item_ids: pa.StringArray,
+    users: Array,
+    shelves: Sequence[Shelf],
+    trace: bool = False,
+) -> list[tuple[BatchReranker, Lists]]:
+    """These users' lists on each shelf in turn. No shelf repeats an item of an earlier one."""
+    filled: list[tuple[BatchReranker, Lists]] = []
+    for plan, settings in shelves:
+        reranker = BatchReranker(plan, batch_after(filled, block, item_ids, users))
+        filled.append((reranker, reranker.lists(settings, trace=trace)))
+    return filled
+
+
+def batch_after(
+    filled: Sequence[tuple[BatchReranker, Lists]],
+    block: Block,
+    item_ids: pa.StringArray,
+    users: Array,
+) -> UserBatch:
+    """The users, for the shelf that follows those that `fill_shelves` has filled."""
+    batch = user_batch_of(block, item_ids, users)
+    if not filled:
+        return batch
+    served = np.hstack([lists.items[:, -1] for _, lists in filled])
+    return replace(batch, taken=Rows.of_padded(np.sort(served, axis=1)))
+
+
+def _is_in_arm(experiment: Experiment, arm: str, keys: Array) -> Array:
+    return experiment.arms_of(keys) == list(experiment.shares).index(arm)
 
 
 def _depth(config: Config) -> int:
@@ -144,24 +207,13 @@ def _item_side(dataset: Dataset, config: Config, attributes: Attributes) -> Item
     return ItemSide.of(attributes, profiles, importance, caps, dataset.item_keys)
 
 
-def _place(trained: TrainedModel, dataset: Dataset) -> PlacedModel:
-    numbers = numbers_of(dataset.item_ids, trained.item_ids)
-    if (numbers[dataset.counts.seen > 0] < 0).all():
-        raise InputError(
-            f"The model knows no item of {dataset.job.tables['interactions'].name}. It has ids "
-            f"such as {trained.item_ids[:3].to_pylist()}, today's data "
-            f"{dataset.item_ids[:3].to_pylist()}. Train again, or name another model."
-        )
-    return PlacedModel(trained.model, numbers, numbers_of(trained.item_ids, dataset.item_ids))
-
-
-def _check_size(plan: Plan) -> None:
+def _check_size(plans: Mapping[Variant, Plan]) -> None:
     buffers: list[pickle.PickleBuffer] = []
-    pickle.dumps(plan, protocol=5, buffer_callback=buffers.append)  # lists the arrays, copies none
+    pickle.dumps(plans, protocol=5, buffer_callback=buffers.append)  # copies no array
     size = sum(buffer.raw().nbytes for buffer in buffers)
     if size > MAX_BROADCAST_BYTES:
         raise InputError(
-            f"The model and the attributes take {size / 2**30:.1f} GB, and every task holds a "
+            f"The models and the attributes take {size / 2**30:.1f} GB, and every task holds a "
             f"copy; the limit is {MAX_BROADCAST_BYTES / 2**30:.0f} GB. Use fewer factors, items "
             "or attributes."
         )

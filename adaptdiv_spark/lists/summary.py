@@ -1,17 +1,22 @@
 """What a run says of its lists: counted in each block, and summed up on the driver."""
 
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from collections.abc import Collection, Mapping, Sequence
+from functools import reduce
+from operator import or_
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
 
 from adaptdiv_spark.arrays import Array
+from adaptdiv_spark.config.schema import Config, Variant
 from adaptdiv_spark.dataset.dataset import Dataset
-from adaptdiv_spark.exposure.solver import AFTER, BEFORE
+from adaptdiv_spark.engine.interface import add
+from adaptdiv_spark.exposure.solver import AFTER, BEFORE, Outcome, Solution
 from adaptdiv_spark.metrics.aggregate import coverage, gini_equity
-from adaptdiv_spark.rerank.lists import POPULAR, RESERVED, Lists
-from adaptdiv_spark.rerank.reranker import Plan, Reranker
+from adaptdiv_spark.rerank.lists import MODEL, POPULAR, RESERVED, Lists
+from adaptdiv_spark.rerank.plan import Plan
+from adaptdiv_spark.rerank.reranker import BatchReranker
 
 _SAMPLES_A_BLOCK = 40
 _FEW_CLASSED = 0.1
@@ -29,62 +34,106 @@ class Sample(NamedTuple):
     after: Array
 
 
-class Totals(NamedTuple):
-    """Sums over users. Arrays with two rows have the lists before and after re-ranking."""
-
-    users: int
+class UserCounts(NamedTuple):
+    total: int
+    served: int
     without_list: int
     short: int
     popular: int
-    """Users whose list has no item of the model's."""
+    """Users who got no item of the model's."""
     partly_popular: int
+
+    @classmethod
+    def of(cls, shelves: Sequence[Lists]) -> Self:
+        """Of the users' whole pages, which have these lists."""
+        items = np.hstack([lists.items[:, AFTER] for lists in shelves])
+        sources = np.hstack([lists.sources[:, AFTER] for lists in shelves])
+        sizes = sum(lists.sizes[:, AFTER] for lists in shelves)
+        from_model = np.count_nonzero((sources == MODEL) & (items >= 0), axis=1)
+        mixed = np.flatnonzero((from_model > 0) & (from_model < sizes))
+        served = int(np.count_nonzero(sizes))
+        return cls(
+            total=len(items),
+            served=served,
+            without_list=len(items) - served,
+            short=int(np.sum((sizes > 0) & (sizes < items.shape[1]))),
+            popular=int(np.sum((sizes > 0) & (from_model == 0))),
+            partly_popular=int((sources[mixed] == POPULAR).any(axis=1).sum()),
+        )
+
+
+class Totals(NamedTuple):
+    """Sums over users' lists. Arrays with two rows have them before and after re-ranking."""
+
+    users: UserCounts
+    outcome: Outcome
     ild: Array
     lists_with_ild: Array
-    exposure: Array
-    """(2, items)."""
     quadrants: Array
     """(attributes, 5): users without a quadrant, then those of each."""
     samples: list[Sample]
     changed: Array
     """(2,) the lists, and the places, that hold an item which the list before lacks."""
-    rules: dict[str, dict[str, int]]
+    rules: dict[str, dict[str, Any]]
     """Each rule's own counts."""
-    unmet: Array
-    """(reserves,) the lists that lack some of a reserve's items, or have them at other ranks."""
-    reserved: Array
-    """(reserves,) the places that each has filled."""
-    untyped_ids: int = 0
+
+    @classmethod
+    def of(cls, reranker: BatchReranker, lists: Lists, ids: pa.StringArray) -> Self:
+        plan, items, sources = reranker.plan, lists.items[:, AFTER], lists.sources[:, AFTER]
+        sizes, ild = lists.sizes[:, AFTER], lists.ild(reranker.entropy.shape[1])
+        both = np.sort(np.hstack([lists.items[:, BEFORE], items]), axis=1)
+        new = sizes - np.count_nonzero((both[:, 1:] == both[:, :-1]) & (both[:, 1:] >= 0), axis=1)
+        counts: dict[str, Any] = {
+            rule.name: rule.counts(reranker.batch, items) for rule in plan.rules
+        }
+        counts["reserve"] = {
+            "unmet": np.array([np.sum((sizes > 0) & ~one.is_met(items)) for one in plan.reserves]),
+            "reserved": np.array(
+                [np.sum(sources == RESERVED + n) for n in range(len(plan.reserves))]
+            ),
+        }
+        return cls(
+            users=UserCounts.of([lists]),
+            outcome=Outcome.of(lists, len(plan.eligible)),
+            ild=np.nansum(ild, axis=0),
+            lists_with_ild=np.isfinite(ild).sum(axis=0),
+            quadrants=(reranker.quadrants[:, :, None] == np.arange(5)).sum(axis=0),
+            samples=samples_of(reranker, lists.items, ids),
+            changed=np.array([np.count_nonzero(new), new.sum()]),
+            rules=counts,
+        )
+
+    @property
+    def exposure(self) -> Array:
+        """(2, items)."""
+        return self.outcome.exposure
+
+
+class RunTotals(NamedTuple):
+    """All that a block adds to the summary."""
+
+    variants: dict[Variant, Totals]
+    arms: dict[str, UserCounts]
+    """Of whole pages."""
+    untyped_ids: int
     """Blocks with a user id that the log's type cannot hold."""
 
+    def pooled(self, arm: str | None = None, shelf: str | None = None) -> Totals:
+        """Of one arm, of one shelf in every arm, or of the whole run. Rules are not pooled."""
+        parts = (self.variants[one]._replace(rules={}) for one in self.among(arm, shelf))
+        totals = reduce(add, parts)
+        if shelf is not None:
+            return totals
+        # Every shelf counts the same users.
+        arms = [name for name in self.arms if arm in (None, name)]
+        quadrants = reduce(add, (self.variants[self.among(name)[0]].quadrants for name in arms))
+        return totals._replace(users=reduce(add, (self.arms[a] for a in arms)), quadrants=quadrants)
 
-def totals_of(reranker: Reranker, lists: Lists, ids: pa.StringArray) -> Totals:
-    plan, items, sources = reranker.plan, lists.items[:, AFTER], lists.sources[:, AFTER]
-    sizes, from_model = lists.sizes[:, AFTER], lists.from_model[:, AFTER]
-    ild, others = lists.ild(reranker.entropy.shape[1]), np.flatnonzero(from_model < sizes)
-    both = np.sort(np.hstack([lists.items[:, BEFORE], items]), axis=1)
-    new = sizes - np.count_nonzero((both[:, 1:] == both[:, :-1]) & (both[:, 1:] >= 0), axis=1)
-    counts = {rule.name: rule.counts(reranker.batch, items) for rule in plan.rules}
-    return Totals(
-        users=len(sizes),
-        without_list=int(np.sum(sizes == 0)),
-        short=int(np.sum((sizes > 0) & (sizes < reranker.plan.rerank.count))),
-        popular=int(np.sum((sizes > 0) & (from_model == 0))),
-        partly_popular=int(
-            np.sum((from_model[others] > 0) & (sources[others] == POPULAR).any(axis=1))
-        ),
-        ild=np.nansum(ild, axis=0),
-        lists_with_ild=np.isfinite(ild).sum(axis=0),
-        exposure=lists.exposure(len(reranker.plan.eligible)),
-        quadrants=(reranker.quadrants[:, :, None] == np.arange(5)).sum(axis=0),
-        samples=samples_of(reranker, lists.items, ids),
-        changed=np.array([np.count_nonzero(new), new.sum()]),
-        rules=counts,
-        unmet=np.array([np.sum((sizes > 0) & ~one.is_met(items)) for one in plan.reserves]),
-        reserved=np.array([np.sum(sources == RESERVED + n) for n in range(len(plan.reserves))]),
-    )
+    def among(self, arm: str | None = None, shelf: str | None = None) -> list[Variant]:
+        return [v for v in self.variants if arm in (None, v.arm) and shelf in (None, v.shelf)]
 
 
-def samples_of(reranker: Reranker, lists: Array, ids: pa.StringArray) -> list[Sample]:
+def samples_of(reranker: BatchReranker, lists: Array, ids: pa.StringArray) -> list[Sample]:
     """From (users, 2, length) items. Users with a quadrant show best what re-ranking does."""
     lengths = reranker.profiles.lengths
     shown = np.argsort(lengths < reranker.plan.rerank.min_profile, kind="stable")[:_SAMPLES_A_BLOCK]
@@ -100,98 +149,125 @@ def samples_of(reranker: Reranker, lists: Array, ids: pa.StringArray) -> list[Sa
 
 
 def summarise(
-    dataset: Dataset, plan: Plan, totals: Totals, arms: Mapping[str, Totals]
+    dataset: Dataset,
+    plans: Mapping[Variant, Plan],
+    solutions: Mapping[Variant, Solution],
+    totals: RunTotals,
 ) -> dict[str, Any]:
     """The run's figures, ready for JSON. Also adds the job's notes on where adaptation is weak."""
-    names, population = list(dataset.job.config.attribute_sources), plan.population
-    outside = (dataset.counts.seen > 0) & ~dataset.in_catalogue
-    served, places = totals.users - totals.without_list, int(totals.exposure[AFTER].sum())
-    if plan.rerank.method != "none" and plan.rerank.adaptation != "none":
-        dataset.job.notes += _weak_adaptation(dataset, plan, totals, names)
-    summary = {
-        "users": {
-            "total": totals.users,
-            "served": served,
-            "without_list": totals.without_list,
-            "short": totals.short,
-            "popular": totals.popular,
-            "partly_popular": totals.partly_popular,
-            "classed": population.lengths.total,
-        },
-        "items": {
-            "catalogue": int(dataset.in_catalogue.sum()),
-            "eligible": int(dataset.eligible.sum()),
-            "outside_catalogue": int(outside.sum()),
-            "unknown_to_model": int(np.sum(plan.eligible & ~plan.model.scored))
-            if plan.model
-            else 0,
-        },
-        "recommendations": places,
-        "exclude": plan.exclude,
+    config, whole, plan = dataset.job.config, totals.pooled(), next(iter(plans.values()))
+    names, population, configs = list(config.attribute_sources), plan.population, config.variants
+    if any("none" not in (one.rerank.method, one.rerank.adaptation) for one in plans.values()):
+        dataset.job.notes += _weak_adaptation(dataset, plan, whole, names)
+
+    def figures(arm: str | None = None, shelf: str | None = None) -> dict[str, Any]:
+        own, variants = totals.pooled(arm, shelf), totals.among(arm, shelf)
+        lists, places = own.outcome.lists[AFTER], own.exposure[AFTER].sum()
+        return {
+            "users": own.users._asdict(),
+            "recommendations": int(places),
+            "diversity": {
+                "candidates": _diversity(own, BEFORE, dataset.in_catalogue),
+                "reranked": _diversity(own, AFTER, dataset.in_catalogue),
+            },
+            "changed": {
+                "lists": float(own.changed[0] / max(lists, 1)),
+                "slots": float(own.changed[1] / max(places, 1)),
+            },
+            "budget": _budget([(solutions[one], totals.variants[one].outcome) for one in variants]),
+            "rules": _rules(
+                dataset, [(configs[v], plans[v], totals.variants[v]) for v in variants]
+            ),
+        }
+
+    summary: dict[str, Any] = figures() | {
+        "items": _items(dataset, plans.values()),
+        "exclude": dataset.inputs.exclude,
         "medians": {
             "length": population.lengths.median(),
             "entropy": {n: h.median() for n, h in zip(names, population.entropies, strict=True)},
         },
-        "quadrants": dict(zip(names, totals.quadrants[:, 1:].tolist(), strict=True)),
-        "diversity": {
-            "candidates": _diversity(plan, totals, BEFORE),
-            "reranked": _diversity(plan, totals, AFTER),
-        },
-        "changed": {
-            "lists": float(totals.changed[0] / max(served, 1)),
-            "slots": float(totals.changed[1] / max(places, 1)),
-        },
-        "rules": _rules(dataset, plan, totals),
+        "quadrants": dict(zip(names, whole.quadrants[:, 1:].tolist(), strict=True)),
     }
-    if experiment := dataset.job.config.experiment:
-        summary["arms"] = {
-            name: {
-                "share": experiment.shares[name],
-                "users": own.users - own.without_list,
-                "diversity": _diversity(plan, own, AFTER),
-                "rules": own.rules,
-            }
-            for name, own in arms.items()
+    summary["users"]["classed"] = population.lengths.total
+    notes = list(dataset.job.notes)
+    if shelves := dict.fromkeys(variant.shelf for variant in plans if variant.shelf):
+        summary["shelves"] = {shelf: figures(shelf=shelf) for shelf in shelves}
+    for arm, share in config.experiment.shares.items() if config.experiment else ():
+        own = figures(arm)
+        summary.setdefault("arms", {})[arm] = {
+            "share": share,
+            "users": own["users"]["served"],
+            "diversity": own["diversity"]["reranked"],
+            "budget": own["budget"],
+            "rules": own["rules"],
         }
+    dataset.job.notes[:] = notes  # those of the whole run cover its arms and shelves
     return summary
 
 
-def _diversity(plan: Plan, totals: Totals, row: int) -> dict[str, float | None]:
-    exposure, lists = totals.exposure[row, plan.in_catalogue], totals.lists_with_ild[row]
+def _items(dataset: Dataset, plans: Collection[Plan]) -> dict[str, int]:
+    """An item counts as eligible, or as unknown to the model, if it is so on any shelf."""
+    unknown = [plan.eligible & ~model.scored for plan in plans if (model := plan.sourcing.model)]
+    return {
+        "catalogue": int(dataset.in_catalogue.sum()),
+        "eligible": int(np.any([plan.eligible for plan in plans], axis=0).sum()),
+        "outside_catalogue": int(np.sum((dataset.counts.seen > 0) & ~dataset.in_catalogue)),
+        "unknown_to_model": int(np.any(unknown, axis=0).sum()),
+    }
+
+
+def _diversity(totals: Totals, row: int, in_catalogue: Array) -> dict[str, float | None]:
+    exposure, lists = totals.exposure[row, in_catalogue], totals.lists_with_ild[row]
     return {
         "ild": float(totals.ild[row] / lists) if lists else None,
         "coverage": coverage(exposure),
         "gini_equity": gini_equity(exposure),
-        "max_share": float(exposure.max() / max(totals.users - totals.without_list, 1)),
+        "max_share": float(exposure.max() / max(totals.users.served, 1)),
     }
 
 
-def _rules(dataset: Dataset, plan: Plan, totals: Totals) -> dict[str, Any]:
+def _budget(variants: Sequence[tuple[Solution, Outcome]]) -> dict[str, Any]:
+    """`Solution.figures` for several variants. A setting in which they differ is None."""
+    figures = [solution.figures(outcome) for solution, outcome in variants]
+    budget = {
+        key: value if all(own[key] == value for own in figures) else None
+        for key, value in figures[0].items()
+    }
+    costed = [pair[1] for pair, own in zip(variants, figures) if own["expected_loss"] is not None]  # noqa: B905
+    if costed:
+        outcome = reduce(add, costed)
+        budget["expected_loss"] = outcome.row(AFTER).loss_against(outcome.row(BEFORE))
+    return budget | {"narrowed": reduce(or_, (own["narrowed"] for own in figures))}
+
+
+def _rules(dataset: Dataset, variants: Sequence[tuple[Config, Plan, Totals]]) -> dict[str, Any]:
     """What each rule did. Also adds a note for each reserve that some list does not meet."""
-    config, reserves = dataset.job.config, []
-    for number, (wanted, reserve) in enumerate(
-        zip(config.rules.reserve, plan.reserves, strict=True)
-    ):
-        exposure, unmet = totals.exposure[AFTER, reserve.members], int(totals.unmet[number])
-        reserves.append(
-            {
-                "where": wanted.where,
-                "items": len(exposure),
-                "new_items": len(plan.new_items[number].items),
-                "items_served": int(np.count_nonzero(exposure)),
-                "places": int(exposure.sum()),
-                "places_reserved": int(totals.reserved[number]),
-                "top_item_share": float(exposure.max(initial=0) / max(exposure.sum(), 1)),
-                "lists_unmet": unmet,
-            }
-        )
-        if unmet:
-            dataset.job.notes.append(
-                f"{unmet:,} lists do not meet the reserve for {wanted.where!r}: their users may "
-                f"get too few of its {len(exposure):,} items."
+    found: dict[str, Any] = {}
+    for config, plan, totals in variants:
+        counts, reserves = dict(totals.rules), []
+        own = counts.pop("reserve")
+        for number, reserve in enumerate(plan.reserves):
+            exposure, unmet = totals.exposure[AFTER, reserve.members], int(own["unmet"][number])
+            reserves.append(
+                {
+                    "where": config.rules.reserve[number].where,
+                    "items": len(exposure),
+                    "new_items": len(plan.new_items[number].items),
+                    "items_served": int(np.count_nonzero(exposure)),
+                    "places": int(exposure.sum()),
+                    "places_reserved": int(own["reserved"][number]),
+                    "top_item_share": float(exposure.max(initial=0) / max(exposure.sum(), 1)),
+                    "lists_unmet": unmet,
+                }
             )
-    found: dict[str, Any] = totals.rules | ({"reserve": reserves} if reserves else {})
-    if config.fatigue_runs:
+            if unmet:
+                dataset.job.notes.append(
+                    f"{unmet:,} lists do not meet the reserve for {reserves[-1]['where']!r}: their "
+                    f"users may get too few of its {len(exposure):,} items."
+                )
+        found = add(found, counts | ({"reserve": reserves} if reserves else {}))
+    if "fatigue" in found and dataset.job.config.fatigue_runs:
         found["fatigue"] = found["fatigue"] | {"runs": dataset.inputs.shown_runs}
     return found
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import groupby
 from typing import NamedTuple
 
 from adaptdiv_spark.report.display import Displayed
@@ -31,6 +32,8 @@ class Taste(NamedTuple):
 class Pick(NamedTuple):
     item: str
     title: str
+    shelf: str | None
+    rank: int
     source: str
     rank_before: int | None
     """Its place among the candidates or, for a user without any, the popular items."""
@@ -38,7 +41,8 @@ class Pick(NamedTuple):
     """Before the rules' gains. A reserved item's is among the items of its reserve."""
     variety: float
     """The objective's diversity term when the item was picked."""
-    price: float
+    penalty: float
+    """What its exposure took from its gain."""
     new_values: dict[str, list[str]]
     """By attribute, the values that no earlier pick has."""
     gains: dict[str, float]
@@ -47,6 +51,8 @@ class Pick(NamedTuple):
     """The condition of the reserve that put it there."""
     because: list[str]
     """The titles of the history that add most to its score, where the model can tell."""
+    odds: dict[str, float]
+    """For `ranked`: what raises the odds most that the user takes it, and by what factor."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -89,9 +95,13 @@ class Explanation(Displayed):
             ]
             for taste in self.tastes
         ]
-        columns = _columns(self.picks)
-        picks = Table("List", list(columns), list(zip(*columns.values(), strict=True)), labels=4)
-        return verdict, [Table("Taste", header, tastes, labels=2), picks]
+        tables = [Table("Taste", header, tastes, labels=2)]
+        for shelf, picks in groupby(self.picks, lambda pick: pick.shelf):
+            columns = _columns(list(picks))
+            header = [f"rank on {shelf}" if shelf else "rank", *list(columns)[1:]]
+            rows = list(zip(*columns.values(), strict=True))
+            tables.append(Table(f"Shelf {shelf}" if shelf else "List", header, rows, labels=4))
+        return verdict, tables
 
 
 def _columns(picks: Sequence[Pick]) -> dict[str, Sequence[object]]:
@@ -99,15 +109,19 @@ def _columns(picks: Sequence[Pick]) -> dict[str, Sequence[object]]:
     rules = dict.fromkeys(name for pick in picks for name in pick.gains)
     optional: dict[str, Sequence[object]] = {
         **{name: [pick.gains.get(name, 0.0) for pick in picks] for name in rules},
-        "price": [pick.price for pick in picks],
+        "exposure penalty": [pick.penalty for pick in picks],
         "adds": [
             "; ".join(f"{name}: {_first(values)}" for name, values in pick.new_values.items())
+            for pick in picks
+        ],
+        "likely for": [
+            ", ".join(f"{reason} x{factor:.1f}" for reason, factor in pick.odds.items())
             for pick in picks
         ],
         "because of": [pick.reserve or ", ".join(pick.because) for pick in picks],
     }
     return {
-        "rank": range(1, len(picks) + 1),
+        "rank": [pick.rank for pick in picks],
         "before": [pick.rank_before for pick in picks],
         "title": [pick.title for pick in picks],
         "source": [pick.source for pick in picks],

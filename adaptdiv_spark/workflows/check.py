@@ -10,7 +10,8 @@ from adaptdiv_spark.config import Config
 from adaptdiv_spark.dataset.dataset import Dataset
 from adaptdiv_spark.dataset.inputs import read_inputs
 from adaptdiv_spark.dataset.job import Job
-from adaptdiv_spark.exposure.solver import check_cap
+from adaptdiv_spark.exposure.solver import check_solvable
+from adaptdiv_spark.items.building import check_attributes
 from adaptdiv_spark.publishing import gates
 from adaptdiv_spark.publishing.nights import check_experiment, shown_lists
 from adaptdiv_spark.publishing.publish import check_destination
@@ -94,8 +95,11 @@ def checked_dataset(job: Job, *, trains: bool, publishes: bool) -> Dataset:
 
 def check_before_training(dataset: Dataset, config: Config, trains: bool = True) -> None:
     """Refuse what cannot work on this data, in any arm or shelf. Every command calls this."""
+    check_attributes(dataset, config)
     for variant, own in config.variants.items():
-        check_cap(dataset, own, config.experiment.shares[variant.arm] if config.experiment else 1)
+        check_solvable(
+            dataset, own, config.experiment.shares[variant.arm] if config.experiment else 1
+        )
         check_rules(dataset, own)
         if trains:
             training.check_limits(dataset, own)

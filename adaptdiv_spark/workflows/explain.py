@@ -4,8 +4,10 @@ import json
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import datetime
+from functools import reduce
 
 from adaptdiv_spark.config import load_config
+from adaptdiv_spark.config.schema import Variant
 from adaptdiv_spark.dataset import saved_counts
 from adaptdiv_spark.dataset.dataset import Dataset
 from adaptdiv_spark.dataset.inputs import read_inputs, read_user, rows_of_user
@@ -15,19 +17,16 @@ from adaptdiv_spark.exposure.solver import restored_settings
 from adaptdiv_spark.io import cells
 from adaptdiv_spark.io.opening import open_table
 from adaptdiv_spark.io.tables import Table
-from adaptdiv_spark.lists.arms import plans_of
 from adaptdiv_spark.lists.explanation import explanation_of
-from adaptdiv_spark.lists.making import PRICES
-from adaptdiv_spark.lists.planning import make_plan
+from adaptdiv_spark.lists.making import PRICES, price_path
+from adaptdiv_spark.lists.planning import Shelf, make_plans, model_names
 from adaptdiv_spark.publishing.models import load_model
 from adaptdiv_spark.publishing.nights import shown_lists
 from adaptdiv_spark.publishing.records import Run, read_if_there
 from adaptdiv_spark.publishing.runs import latest_run
 from adaptdiv_spark.redaction import restored
 from adaptdiv_spark.report.explanation import Explanation
-from adaptdiv_spark.rerank.settings import SettingArrays
-
-__all__ = ["Explanation", "explain"]
+from adaptdiv_spark.rerank.plan import Plan
 
 
 def explain(job: Job, user: str) -> Explanation:
@@ -39,11 +38,12 @@ def explain(job: Job, user: str) -> Explanation:
     config = load_config(restored(run.record["config"], job.config.model_dump(mode="json")))
     config = config.model_copy(update={"output": job.config.output})  # it may have moved
     job = job.with_config(config, datetime.fromisoformat(run.record["started"]))
-    model = load_model(job.storage, f"{run.folder}/model") if config.candidates.trainer else None
+    names = set(model_names(config).values())
+    models = {name: load_model(job.storage, f"{run.folder}/{name}") for name in names}
     for dataset in _datasets(job, run, user):
-        plans = plans_of(dataset, make_plan(dataset, model))
-        found = explanation_of(dataset, plans, _settings(dataset, run), user, run.id)
-        if found and [pick.item for pick in found.picks] == published:
+        shelves = _shelves(dataset, run, make_plans(dataset, models))
+        found = explanation_of(dataset, shelves, user, run.id)
+        if found and {pick.item: pick.rank for pick in found.picks} == published:
             return found
     raise InputError(
         f"The input has changed since run {run.id}, and no longer gives the list that user "
@@ -67,21 +67,23 @@ def _datasets(job: Job, run: Run, user: str) -> Iterator[Dataset]:
     yield Dataset(job, read_inputs(job, fatigue=shown))
 
 
-def _published_list(job: Job, run: Run, user: str) -> list[str]:
+def _published_list(job: Job, run: Run, user: str) -> dict[str, int]:
+    """Each item's rank. No item is on two shelves."""
     scan = open_table(job.engine, "lists", Table(path=run.lists)).scan
     rows = rows_of_user(job.engine, scan, {name: name for name in ("user", "item", "rank")}, user)
-    return cells.ids(rows.sort_by("rank")["item"]).to_pylist()
+    return dict(zip(cells.ids(rows["item"]).to_pylist(), rows["rank"].to_pylist(), strict=True))
 
 
-def _settings(dataset: Dataset, run: Run) -> dict[str, SettingArrays]:
-    """By arm, the one setting that its lists were made with."""
-    config, path = dataset.job.config, f"{run.folder}/{PRICES}"
+def _shelves(dataset: Dataset, run: Run, plans: dict[Variant, Plan]) -> dict[Variant, Shelf]:
+    """Each plan with the one setting that its lists were made with."""
+    path, shelves = f"{run.folder}/{PRICES}", {}
     try:
         saved = json.loads(read_if_there(dataset.job.storage, path) or "{}")
-        by_arm = saved.get("arms", {"": saved})
-        return {
-            name: restored_settings(arm, by_arm.get(name), dataset.item_ids)
-            for name, arm in config.arms.items()
-        }
+        for variant, config in dataset.job.config.variants.items():
+            own = reduce(lambda tree, key: tree.get(key) or {}, price_path(variant), saved)
+            shelves[variant] = Shelf(
+                plans[variant], restored_settings(config, own, dataset.item_ids)
+            )
     except (ValueError, KeyError, TypeError, AttributeError):
         raise InputError(f"{path} is damaged. Restore it, or run again.") from None
+    return shelves

@@ -27,8 +27,10 @@ def train(job: Job) -> TrainedModel:
 
 
 def recommend(job: Job, model: TrainedModel | None, publishes: bool = False) -> Recommendations:
-    """Every user's list, from the model or else from one trained now."""
-    if model and not job.config.candidates.trainer:
-        raise InputError('candidates.model is "file", so a saved model has no use. Choose one.')
+    """Every user's list. A model that is given stands for the config's; others are trained now."""
+    if model:
+        if not job.config.candidates.trainer:
+            raise InputError('candidates.model is "file", so a saved model has no use. Choose one.')
+        job = job.with_config(training.config_for(model, job.config))
     dataset = checked_dataset(job, trains=not model, publishes=publishes)
-    return serve(dataset, model or training.fit(dataset))
+    return serve(dataset, model)
