@@ -37,9 +37,13 @@ def test_each_shelf_is_the_list_of_its_config_with_the_earlier_shelves_blocked(
 ):
     page, earlier = lists_of(session, shop | {"shelves": SHELVES}), tmp_path / "earlier.csv"
     assert not page.duplicated(["user", "item"]).any()
-    for number, (variant, config) in enumerate(load_config(shop | {"shelves": SHELVES}).variants.items()):
+    for number, (variant, config) in enumerate(
+        load_config(shop | {"shelves": SHELVES}).variants.items()
+    ):
         page[page["shelf"].isin(list(SHELVES)[:number])].to_csv(earlier, index=False)
-        alone = lists_of(None, load_config(config, [f"rules.blocked.path={earlier}"] * bool(number)))
+        alone = lists_of(
+            None, load_config(config, [f"rules.blocked.path={earlier}"] * bool(number))
+        )
         own = page[page["shelf"] == variant.shelf].drop(columns="shelf").reset_index(drop=True)
         pd.testing.assert_frame_equal(own, alone)
 

@@ -156,13 +156,19 @@ class Config(Section):
         # All have the same attributes, so that their diversity can be compared.
         own = {"attributes": self.attribute_sources, "shelves": shelves}
         try:
-            return Config.model_validate(tree | own, context=table)
+            found = Config.model_validate(tree | own, context=table)
         except ValidationError as error:
             problem = error.errors()[0]
             key = ".".join(map(str, [table, *problem["loc"]]))
             message = problem["msg"].removeprefix("Value error, ")
             unknown = problem["type"] == "extra_forbidden"
             raise ValueError(f"{key}: {'unknown key' if unknown else message}") from None
+        try:  # an inherited table may be for another variant's model, and an arm's for its shelves'
+            others = [one.candidates.model for one in found.variants.values()]
+            found.candidates.check_tables([*self.candidates.model_fields_set, *others])
+        except ValueError as error:
+            raise ValueError(f"{table}: {error}") from None
+        return found
 
     @property
     def page_length(self) -> int:

@@ -13,7 +13,7 @@ from adaptdiv_spark.dataset.job import Job
 from adaptdiv_spark.exposure.solver import check_solvable
 from adaptdiv_spark.items.building import check_attributes
 from adaptdiv_spark.publishing import gates
-from adaptdiv_spark.publishing.nights import check_experiment, shown_lists
+from adaptdiv_spark.publishing.nights import shown_lists
 from adaptdiv_spark.publishing.publish import check_destination
 from adaptdiv_spark.report.display import Displayed
 from adaptdiv_spark.report.page import Table, Verdict
@@ -85,7 +85,6 @@ def checked_dataset(job: Job, *, trains: bool, publishes: bool) -> Dataset:
             training.check_libraries(config)
     if publishes:
         check_destination(job)
-        check_experiment(job)
     dataset = Dataset(job, read_inputs(job, fatigue=shown_lists(job)))
     check_before_training(dataset, job.config, trains)
     if publishes:

@@ -6,7 +6,6 @@ from contextlib import suppress
 from datetime import datetime
 from functools import reduce
 
-from adaptdiv_spark.config import load_config
 from adaptdiv_spark.config.schema import Variant
 from adaptdiv_spark.dataset import saved_counts
 from adaptdiv_spark.dataset.dataset import Dataset
@@ -22,9 +21,7 @@ from adaptdiv_spark.lists.making import PRICES, price_path
 from adaptdiv_spark.lists.planning import Shelf, make_plans, model_names
 from adaptdiv_spark.publishing.models import load_model
 from adaptdiv_spark.publishing.nights import shown_lists
-from adaptdiv_spark.publishing.records import Run, read_if_there
-from adaptdiv_spark.publishing.runs import latest_run
-from adaptdiv_spark.redaction import restored
+from adaptdiv_spark.publishing.runs import Run, latest_run, read_if_there
 from adaptdiv_spark.report.explanation import Explanation
 from adaptdiv_spark.rerank.plan import Plan
 
@@ -35,8 +32,7 @@ def explain(job: Job, user: str) -> Explanation:
     if not (published := _published_list(job, run, user)):
         raise InputError(f"{run.folder} has no list for user {user!r}. Check the id.")
 
-    config = load_config(restored(run.record["config"], job.config.model_dump(mode="json")))
-    config = config.model_copy(update={"output": job.config.output})  # it may have moved
+    config = run.config(job.config)
     job = job.with_config(config, datetime.fromisoformat(run.record["started"]))
     names = set(model_names(config).values())
     models = {name: load_model(job.storage, f"{run.folder}/{name}") for name in names}
