@@ -3,16 +3,17 @@
 import gc
 import os
 import sys
+from collections.abc import Sequence
 
 from adaptdiv_spark import cli
 from adaptdiv_spark.engine.machine import keep_freed_memory
 
 
-def main() -> int:
+def main(arguments: Sequence[str] | None = None) -> int:
     keep_freed_memory()
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "16")  # else idle threads spin on busy cores
     gc.set_threshold(500_000)  # imports make many objects to search, and little garbage
-    status = cli.main()
+    status = cli.main(arguments)
     gc.freeze()  # nor need they be searched at the exit
     return status
 

@@ -2,7 +2,7 @@
 
 import sys
 
-from adaptdiv_spark.cli import main
+from adaptdiv_spark.__main__ import main
 
 if __name__ == "__main__":
     sys.exit(main(["run", *sys.argv[1:], "--set", "engine=spark"]))

@@ -34,7 +34,7 @@ _SCRIPT_TEXT = '''"""spark-submit [...] adaptdiv_job.py COMMAND CONFIG"""
 
 import sys
 
-from adaptdiv_spark.cli import main
+from adaptdiv_spark.__main__ import main
 
 sys.exit(main())
 '''

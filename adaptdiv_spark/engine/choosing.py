@@ -33,11 +33,11 @@ def start_engine(session: Any, spark_because: str | None, scratch: str) -> Engin
             'folder, run: pip install ".[spark]"'
         )
 
-    from adaptdiv_spark.engine.spark.engine import SparkEngine
+    from adaptdiv_spark.engine.spark import SparkEngine
     from adaptdiv_spark.engine.spark.session import own_session
 
     with ExitStack() as stack:
         spark = session or stack.enter_context(own_session(spark_because))
-        engine = SparkEngine(spark, scratch, is_callers=session is not None)
+        engine = SparkEngine(spark, scratch)
         engine.resources.enter_context(stack.pop_all())
         return engine

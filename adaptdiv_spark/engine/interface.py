@@ -1,7 +1,4 @@
-"""What the steps of a job may ask of an engine: storage, one shuffle, and passes over blocks.
-
-Adds the results of blocks in an order that only their numbers decide.
-"""
+"""What the steps of a job may ask of an engine: storage, one shuffle, and passes over blocks."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
@@ -24,12 +21,33 @@ Shared = TypeVar("Shared")
 
 
 class Feed(NamedTuple):
-    """Work that is spread over tasks."""
+    """The map side of a job: rows that are spread over tasks, and what a task makes of them."""
 
     source: "int | Frame"
     """A Spark DataFrame, or a count that stands for the rows `id` = 0, 1 and so on."""
     work: Callable[[Batches], Iterable[Any]]
     """Is called in each task with some of the source's rows."""
+
+
+class ByItem(ABC):
+    """A sum that grows with the catalogue, and can be added up one range of items at a time.
+
+    A class need not inherit from this: any that has `between` counts. Arrays are cut by rows.
+    """
+
+    end: int
+    """One more than the highest item that it holds."""
+
+    @abstractmethod
+    def between(self, first: int, end: int) -> Self: ...
+
+    @staticmethod
+    @abstractmethod
+    def joined(ranges: list[Any]) -> Any: ...
+
+    @classmethod
+    def __subclasshook__(cls, other: type) -> bool:
+        return hasattr(other, "between") and hasattr(other, "joined")
 
 
 class Blocks(ABC, Generic[BlockType]):
@@ -54,11 +72,15 @@ class Blocks(ABC, Generic[BlockType]):
         """New blocks of the dataclass `kind`, computed now and kept."""
 
     @abstractmethod
+    def feed(self, work: Callable[[BlockType], Iterable[Any]]) -> Feed:
+        """The blocks as the input of another shuffle: `work` yields (number, part) for each."""
+
+    @abstractmethod
     def release(self) -> None:
         """Free the blocks' memory. Closing the engine does so too."""
 
     def sum(self, work: Callable[[BlockType, Shared], Any], shared: Shared) -> Any:
-        """The total of `work` over all blocks, as `summing.tree_sum` adds them."""
+        """The total of `work` over all blocks, as `tree_sum` adds them."""
         return self.sum_numbered(lambda _, block, value: work(block, value), shared)
 
 
@@ -108,9 +130,9 @@ class Engine(ABC):
         build: Callable[[list[Any]], BlockType],
         kind: type[BlockType],
     ) -> Blocks[BlockType]:
-        """Make each block from the pieces that the feeds yield for it, as (number, piece).
+        """Make each block from the parts that the feeds yield for it, as (number, part).
 
-        `count` is a power of two above every number. A number without a piece gets no block.
+        `count` is a power of two above every number. A number without a part gets no block.
         """
 
     def write(self, table: BlockTable, folder: str) -> None:

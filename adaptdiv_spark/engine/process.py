@@ -2,7 +2,7 @@
 
 import sys
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from adaptdiv_spark.engine import machine
 from adaptdiv_spark.engine.interface import (
+    Batches,
     Blocks,
     BlockType,
     Derived,
@@ -44,13 +45,13 @@ class ProcessEngine(Engine):
         build: Callable[[list[Any]], BlockType],
         kind: type[BlockType],
     ) -> Blocks[BlockType]:
-        pieces = defaultdict(list)
+        parts = defaultdict(list)
         with self.running([task for feed in feeds for task in _tasks_of(feed)]) as results:
             for dealt in results:
-                for number, piece in dealt:
-                    pieces[number].append(piece)
-        # Each block's pieces are freed as it is built, so that the log is never held twice.
-        return self.blocks(sorted(pieces), lambda number: build(pieces.pop(number)))
+                for number, part in dealt:
+                    parts[number].append(part)
+        # Each block's parts are freed as it is built, so that the log is never held twice.
+        return self.blocks(sorted(parts), lambda number: build(parts.pop(number)))
 
     def blocks(self, numbers: Sequence[int], make: Callable[[int], BlockType]) -> Blocks[BlockType]:
         with self.running([partial(make, number) for number in numbers]) as results:
@@ -109,6 +110,15 @@ class ProcessBlocks(Blocks[BlockType]):
         self, work: Callable[[BlockType, Shared], Derived], shared: Shared, kind: type[Derived]
     ) -> Blocks[Derived]:
         return self.engine.blocks(list(self.by_number), lambda n: work(self._block(n), shared))
+
+    def feed(self, work: Callable[[BlockType], Iterable[Any]]) -> Feed:
+        numbers = list(self.by_number)
+
+        def parts(batches: Batches) -> Iterator[Any]:
+            for place in (place for batch in batches for place in batch["id"].to_pylist()):
+                yield from work(self._block(numbers[place]))
+
+        return Feed(len(numbers), parts)
 
     def release(self) -> None:
         self.by_number.clear()

@@ -1,7 +1,4 @@
-"""The local disk and object stores, through `pyarrow.fs`.
-
-Writes a file of any size as a stream, so that a reader sees all of it or nothing.
-"""
+"""The local disk and object stores, through `pyarrow.fs`."""
 
 import errno
 import functools
@@ -9,6 +6,7 @@ import io
 import mmap
 import os
 import re
+import shutil
 import stat
 import uuid
 from collections.abc import Iterator
@@ -39,7 +37,8 @@ class ArrowStorage(Storage):
             return (
                 Path(re.sub(r"^file:(//(?=/))?(?=/)", "", path)).expanduser().absolute().as_posix()
             )
-        return path.rstrip("/")
+        root, below = _root_and_key(path)
+        return root + re.sub("/+", "/", below).rstrip("/")  # `out/` and `/runs` make `out//runs`
 
     def entry(self, path: str) -> Entry | None:
         with self._using(path) as (system, where):
@@ -83,11 +82,27 @@ class ArrowStorage(Storage):
         if scheme_of(path) in ("s3", "gs"):  # these show an object only once it is whole
             self.write(path, data)
             return
+        with self.drafted(path) as file:
+            file.write(data)
+
+    @contextmanager
+    def drafted(self, path: str) -> Iterator[IO[bytes]]:
+        """A stream to a hidden file that then replaces `path`, and takes over its mode."""
         folder, _, name = self.absolute(path).rpartition("/")
         draft = f"{folder}/.{name}-{uuid.uuid4().hex}"
-        self.write(draft, data)
-        with self._using(path) as (system, where), self._using(draft) as (_, source):
-            system.move(source, where)
+        try:
+            with self._using(draft) as (_, source), self._using(path) as (system, where):
+                if is_local := system.type_name == "local":
+                    system.create_dir(folder or "/")
+                with system.open_output_stream(source, compression=None) as file:
+                    if is_local and Path(where).exists():
+                        shutil.copymode(where, source)
+                    yield file
+                system.move(source, where)
+        except BaseException:
+            with suppress(AdaptdivError):
+                self.delete(draft)
+            raise
 
     def delete(self, path: str) -> None:
         found = self.entry(path)
@@ -111,9 +126,14 @@ class ArrowStorage(Storage):
             if scheme in ("", "file"):
                 yield fs.LocalFileSystem(), absolute
             else:
-                root, below = re.findall(r"(\w+://(?:[^/@:]*:[^@]*@)?[^/]*)(.*)", absolute)[0]
+                root, below = _root_and_key(absolute)
                 system, top = _store(root, _endpoint())
                 yield system, top.rstrip("/") + below
+
+
+def _root_and_key(path: str) -> tuple[str, str]:
+    """Such as `s3://bucket` and `/out/LATEST`. A password in the root may hold slashes."""
+    return re.findall(r"(?s)([^:]+:/+(?:[^/@:]*:[^@]*@)?[^/]*)(.*)", path)[0]
 
 
 def _endpoint() -> str | None:
@@ -161,26 +181,7 @@ def _local_entry(found: os.DirEntry[str]) -> Entry | None:
 
 def whole_file(storage: Storage, path: str) -> AbstractContextManager[IO[bytes]]:
     """`path` is replaced when the `with` block ends, and is left as it was if that raises."""
-    return _Streams().drafted(path) if storage.opens_in_tasks(path) else _staged(storage, path)
-
-
-class _Streams(ArrowStorage):
-    @contextmanager
-    def drafted(self, path: str) -> Iterator[IO[bytes]]:
-        """On an object store too, as closing a stream there publishes what it has so far."""
-        folder, _, name = self.absolute(path).rpartition("/")
-        draft = f"{folder}/.{name}-{uuid.uuid4().hex}"
-        try:
-            with self._using(draft) as (_, source), self._using(path) as (system, where):
-                if system.type_name == "local":
-                    system.create_dir(folder or "/")
-                with system.open_output_stream(source, compression=None) as file:
-                    yield file
-                system.move(source, where)
-        except BaseException:
-            with suppress(AdaptdivError):
-                self.delete(draft)
-            raise
+    return ArrowStorage().drafted(path) if storage.opens_in_tasks(path) else _staged(storage, path)
 
 
 @contextmanager

@@ -30,7 +30,7 @@ def engine(session, tmp_path):
 
 def blocks_of(engine, values):
     feed = Feed(1, lambda _: reversed(list(enumerate(values))))
-    return engine.shuffle([feed], len(values), lambda pieces: Pair(*pieces), Pair)
+    return engine.shuffle([feed], len(values), lambda parts: Pair(*parts), Pair)
 
 
 @given(numbers=st.sets(st.integers(0, 63), min_size=1), stretch=st.sampled_from([1, 2, 8, 32]))
@@ -43,19 +43,45 @@ def test_summing_stretches_first_changes_no_bit(numbers, stretch):
     np.testing.assert_allclose(in_two_steps[1], values[sorted(numbers)].sum(axis=0), rtol=1e-5)
 
 
-@pytest.mark.parametrize("one_machine", [True, False])
-def test_a_sum_is_the_same_however_blocks_share_tasks(engine, one_machine):
-    values, engine.one_machine = (
-        np.random.default_rng(0).lognormal(0, 5, (16, 50)).astype(np.float32),
-        one_machine,
-    )
+@pytest.fixture(params=["local", "cluster"])
+def either(request, engine):
+    """The engine as it is, and sending everything through the JVM as it does on a cluster."""
+    if request.param == "cluster":
+        if engine.name == "process":
+            pytest.skip("only Spark has clusters")
+        engine.one_machine, engine.temporary = False, ""
+    return engine
 
-    total, order = blocks_of(engine, values).sum_numbered(
-        lambda n, pair, _: (pair.first, [n]), None
-    )
+
+def test_a_sum_is_the_same_however_blocks_share_tasks(either, monkeypatch):
+    if either.name == "spark":
+        monkeypatch.setattr("adaptdiv_spark.engine.spark.blocks._FAN_IN", 4)  # two rounds
+    values = np.random.default_rng(0).lognormal(0, 5, (8, 50)).astype(np.float32)
+    long = np.random.default_rng(1).random(2_200_000, np.float32)
+
+    def work(number, pair, long):
+        return pair.first, [number], {"long": pair.first[0] * long} if number % 3 else None
+
+    total, order, named = blocks_of(either, values).sum_numbered(work, long)
 
     np.testing.assert_array_equal(total, tree_sum(enumerate(values))[1])
-    assert order == list(range(16))
+    assert order == list(range(8))
+    stated = tree_sum((n, values[n, 0] * long) for n in range(8) if n % 3)[1]
+    np.testing.assert_array_equal(named["long"], stated)
+
+
+def test_kept_blocks_enter_another_shuffle(either):
+    large = np.arange(600_000)
+    old = blocks_of(either, [large, 2 * large])
+    feeds = [
+        old.only("first").feed(lambda pair: [(1, pair.first)]),
+        Feed(1, lambda _: [(1, large)]),
+    ]
+
+    new = either.shuffle(feeds, 2, lambda parts: Pair(sum(parts)), Pair)
+    old.release()
+
+    np.testing.assert_array_equal(new.sum(lambda pair, _: pair.first, None), 4 * large)
 
 
 def test_derived_blocks_outlive_their_parents_and_hide_unwanted_fields(engine):

@@ -5,7 +5,7 @@ import pytest
 
 from adaptdiv_spark import AdaptdivError
 from adaptdiv_spark.commands import package
-from adaptdiv_spark.engine.spark import preflight
+from adaptdiv_spark.engine.spark import session as preflight
 
 
 @pytest.mark.slow

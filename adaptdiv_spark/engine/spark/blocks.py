@@ -1,125 +1,183 @@
 """Blocks on the executors, and the passes that run over them.
 
-A block is one row of a DataFrame: its number, and a blob for each field. Consecutive blocks share
-a *home*, and a home's blocks share a partition. The number of homes depends on the cores, so no
-result may depend on it: sums follow a binary tree over the block numbers, a home at a time.
+Consecutive blocks form a group, which one task works through. The number of groups depends on the
+cores, so no result may depend on it: a sum always follows the binary tree of the block numbers.
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import TYPE_CHECKING, Any, Self
 
-import pyarrow as pa
-from pyspark.sql import DataFrame
+import numpy as np
+from pyspark.sql import functions as F
 
 from adaptdiv_spark.engine.interface import (
     Batches,
     Blocks,
     BlockType,
+    ByItem,
     Derived,
+    Feed,
     Shared,
     tree_sum,
     with_fields,
 )
-from adaptdiv_spark.engine.spark.tasks import blob_row, blob_rows, blob_schema, task
+from adaptdiv_spark.engine.spark.tasks import Keyed, from_chunks
 
 if TYPE_CHECKING:
-    from adaptdiv_spark.engine.spark.engine import SparkEngine
+    from adaptdiv_spark.engine.spark import SparkEngine
+    from adaptdiv_spark.engine.spark.frames import Frame
 
 Numbered = Iterator[tuple[int, Any]]
 
-_DRIVER_FAN_IN = 4
-_EXECUTOR_FAN_IN = 16
+_FAN_IN = 32
+"""How many partial sums of a range one task adds."""
+_ITEMS_A_RANGE = 2**15
+_BYTES_A_RANGE = 2**23
 
 
 @dataclass(frozen=True)
 class SparkBlocks(Blocks[BlockType]):
     engine: "SparkEngine"
     kind: type[BlockType]
-    frame: DataFrame
-    load: Callable[[Batches, tuple[str, ...]], Iterator[tuple[int, dict[str, Any]]]]
-    """Gives each block's number and the named fields, from a task's rows of `frame`."""
-    free: Callable[[], Any]
-    count: int
-    homes: int
-    """Both are powers of two."""
     names: tuple[str, ...]
-    columns: tuple[str, ...]
-    """Those of `frame` that `load` needs."""
+    count: int
+    groups: int
+    """Both are powers of two."""
+    source: "int | Frame"
+    """Cached rows of `CHUNKS` or, where the blocks are in files, the number of groups."""
+    load: Callable[[Batches, tuple[str, ...]], Keyed]
+    """Gives the named fields of a task's blocks, from its rows of `source`."""
+    free: Callable[[], Any]
 
     def only(self, *names: str) -> Self:
-        dropped = set(self.names).difference(names)
-        columns = tuple(column for column in self.columns if column not in dropped)
-        return replace(self, names=tuple(dict.fromkeys(names)), columns=columns)
+        return replace(self, names=tuple(dict.fromkeys(names or self.names[:1])))
 
     def sum_numbered(self, work: Callable[[int, BlockType, Shared], Any], shared: Shared) -> Any:
-        engine, blocks, homes = self.engine, self._reader(), self.homes
-        with engine.sharing((work, shared)) as fetch:
+        (source, blocks), span = self._numbered(), self.count // self.groups
+        with self.engine.sharing((work, shared)) as fetch:
 
-            def results(batches: Batches) -> Numbered:
+            def group_sums(batches: Batches) -> Numbered:
                 work, shared = fetch()
-                return ((number, work(number, block, shared)) for number, block in blocks(batches))
+                results = ((n, work(n, block, shared)) for n, block in blocks(batches))
+                return (tree_sum(group) for _, group in groupby(results, lambda r: r[0] // span))
 
-            rows, totals = self._rows, _by_home(results, self.count // homes)
-            while homes > _DRIVER_FAN_IN:
-                homes = max(homes // _EXECUTOR_FAN_IN, _DRIVER_FAN_IN)
-                partial_sums = rows.mapInArrow(_as_rows(totals), blob_schema(["total"]))
-                rows = engine.sent_home(partial_sums, self.count, homes)
-                totals = _by_home(_totals, self.count // homes)
-            found = engine.gather(rows, totals)
-        return tree_sum(sorted(found, key=lambda total: total[0]))[1]
+            if self.engine.temporary or self.groups == 1:
+                return tree_sum(self.engine.gather(Feed(source, group_sums)))[1]
+            return self._sum_by_ranges(Feed(source, group_sums), span)
 
     def derive(
         self, work: Callable[[BlockType, Shared], Derived], shared: Shared, kind: type[Derived]
     ) -> Blocks[Derived]:
-        fetch, blocks = self.engine.share((work, shared)), self._reader()
+        derived = self.map(lambda n, block, value: [(n, work(block, value))], shared)
+        return self.engine.keep(derived, kind, self.count, self.groups)
 
-        def derived(batches: Batches) -> Numbered:
+    def feed(self, work: Callable[[BlockType], Iterable[Any]]) -> Feed:
+        return self.map(lambda _, block, __: work(block), None)
+
+    def map(self, work: Callable[[int, BlockType, Shared], Iterable[Any]], shared: Shared) -> Feed:
+        """All that `work` yields for each numbered block. Nothing is computed yet."""
+        (source, blocks), fetch = self._numbered(), self.engine.share((work, shared))
+
+        def results(batches: Batches) -> Iterator[Any]:
             work, shared = fetch()
-            return ((number, work(block, shared)) for number, block in blocks(batches))
-
-        return self.engine.keep(self._rows, derived, kind, self.count, self.homes)
-
-    def to_frame(
-        self, work: Callable[[int, BlockType, Shared], Batches], shared: Shared, schema: Any
-    ) -> DataFrame:
-        """The rows that `work` makes of each numbered block."""
-        fetch, blocks = self.engine.share(shared), self._reader()
-
-        def rows(batches: Batches) -> Iterator[pa.RecordBatch]:
-            shared = fetch()
             for number, block in blocks(batches):
                 yield from work(number, block, shared)
 
-        return self._rows.mapInArrow(task(rows), schema)
+        return Feed(source, results)
 
     def release(self) -> None:
         self.free()
 
-    @property
-    def _rows(self) -> DataFrame:
-        """The fields that are not wanted never leave the JVM."""
-        return self.frame.select(*self.columns)
+    def _numbered(self) -> Feed:
+        """The blocks with their numbers. Fields that are not wanted never leave the JVM."""
+        kind, load, names, source = self.kind, self.load, self.names, self.source
+        if not isinstance(source, int):
+            source = source._replace(rows=source.rows.where(F.col("key").isin(*names)))
 
-    def _reader(self) -> Callable[[Batches], Numbered]:
-        kind, load, names = self.kind, self.load, self.names
-        return lambda rows: ((n, with_fields(kind, values)) for n, values in load(rows, names))
+        def blocks(batches: Batches) -> Numbered:
+            for number, fields in groupby(load(batches, names), lambda field: field[0]):
+                yield number, with_fields(kind, {name: value for _, name, value in fields})
+
+        return Feed(source, blocks)
+
+    def _sum_by_ranges(self, group_sums: Feed, span: int) -> Any:
+        """Cut the sums into ranges of items, and let the executors add each range by itself."""
+        work = group_sums.work
+        ranges = Feed(
+            group_sums.source,
+            lambda rows: ((n, key, part) for n, total in work(rows) for key, part in _cut(total)),
+        )
+        while span < self.count:
+            span *= _FAN_IN
+            chunks = self.engine.chunks_of(ranges).repartition(
+                "key", F.floor(F.col("number") / span)
+            )
+            ordered = chunks.sortWithinPartitions("key", "number", "place")
+            ranges = Feed(self.engine.frames("").given(ordered, "Spark"), _adder(span))
+        return _joined({key: part for _, key, part in self.engine.gather(ranges)})
 
 
-def field_names(kind: Any) -> tuple[str, ...]:
-    return tuple(field.name for field in fields(kind))
+def _adder(span: int) -> Callable[[Batches], Keyed]:
+    def add_ranges(batches: Batches) -> Keyed:
+        for (key, _), parts in groupby(from_chunks(batches), lambda p: (p[1], p[0] // span)):
+            number, total = tree_sum((number, part) for number, _, part in parts)
+            yield number, key, total
+
+    return add_ranges
 
 
-def _by_home(values: Callable[[Batches], Numbered], span: int) -> Callable[[Batches], Numbered]:
-    return lambda batches: (
-        tree_sum(home) for _, home in groupby(values(batches), lambda value: value[0] // span)
-    )
+@dataclass(frozen=True)
+class _Gap:
+    """Stands in a sum where a value was cut into ranges."""
+
+    path: str
+
+    def __add__(self, other: "_Gap") -> "_Gap":
+        assert self == other, "One block gave a large array where another gave something else."
+        return self
 
 
-def _as_rows(totals: Callable[[Batches], Numbered]) -> Callable[[Batches], Any]:
-    return task(lambda rows: (blob_row(number, {"total": total}) for number, total in totals(rows)))
+def _cut(total: Any) -> Iterable[tuple[str, Any]]:
+    """The sum's ranges, each under the key `first item:path`, and all the rest under ""."""
+    ranges = {}
+
+    def without_ranges(value: Any, path: str) -> Any:
+        if isinstance(value, ByItem):
+            for first in range(0, max(value.end, 1), _ITEMS_A_RANGE):
+                ranges[f"{first}:{path}"] = value.between(first, first + _ITEMS_A_RANGE)
+        elif isinstance(value, np.ndarray) and value.nbytes > _BYTES_A_RANGE:
+            step = max(_BYTES_A_RANGE * len(value) // value.nbytes, 1)
+            for first in range(0, len(value), step):
+                ranges[f"{first}:{path}"] = value[first : first + step]
+        else:
+            return _each_member(value, lambda one, key: without_ranges(one, f"{path}/{key!r}"))
+        return _Gap(path)
+
+    return [("", without_ranges(total, "")), *ranges.items()]
 
 
-def _totals(batches: Iterable[pa.RecordBatch]) -> Numbered:
-    return ((number, values["total"]) for number, values in blob_rows(batches))
+def _joined(parts: dict[str, Any]) -> Any:
+    """The reverse of `_cut`."""
+    rest, by_path = parts.pop("", None), defaultdict(list)
+    for key in sorted(parts, key=lambda key: int(key.partition(":")[0])):
+        by_path[key.partition(":")[2]].append(parts.pop(key))
+
+    def filled(value: Any, _: Any = None) -> Any:
+        if not isinstance(value, _Gap):
+            return _each_member(value, filled)
+        ranges = by_path.pop(value.path)
+        return ranges[0].joined(ranges) if isinstance(ranges[0], ByItem) else np.concatenate(ranges)
+
+    return filled(rest)
+
+
+def _each_member(value: Any, change: Callable[[Any, Any], Any]) -> Any:
+    """Goes through dicts and tuples, as `add` does. `change` is given a member and its key."""
+    if isinstance(value, dict):
+        return {key: change(member, key) for key, member in value.items()}
+    if isinstance(value, tuple):
+        return getattr(value, "_make", tuple)([change(one, n) for n, one in enumerate(value)])
+    return value

@@ -1,29 +1,83 @@
-"""A table of Spark's catalog that shows the published lists, and changes in one step.
-
-A plain table is pointed at a run's folder, as overwriting would leave it half-written for a while.
-A Delta or Iceberg table has commits, so there the rows are copied in one.
-"""
+"""Tables of Spark's catalog, and Delta and Iceberg folders through the session's connectors."""
 
 import re
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from pyspark.errors import AnalysisException
-from pyspark.sql import DataFrame
+from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
-from adaptdiv_spark.engine.spark.failures import SPARK_ERRORS, spark_errors
-from adaptdiv_spark.engine.spark.types import literal, quoted
+from adaptdiv_spark.engine.spark.session import setting
+from adaptdiv_spark.engine.spark.tasks import SPARK_ERRORS, spark_errors
 from adaptdiv_spark.errors import InputError
 
 if TYPE_CHECKING:
-    from adaptdiv_spark.engine.spark.engine import SparkEngine
+    from adaptdiv_spark.engine.spark import SparkEngine
 
 _OURS = "Recommendation lists. adaptdiv points this table at its latest run."
 _LAKE_FORMATS = ("delta", "iceberg")
 
 
+def quoted(name: str) -> str:
+    """So that a dot or a space stays part of the name."""
+    return "`" + name.replace("`", "``") + "`"
+
+
+def literal(path: str) -> str:
+    """So that no character of the path is read as a glob."""
+    return "".join("\\" + letter if letter in "\\*?[]{}" else letter for letter in path)
+
+
+def pinned(spark: SparkSession, name: str) -> tuple[DataFrame, str | None]:
+    """A table's rows and, for Delta and Iceberg, the snapshot to which they are fixed."""
+    provider = _provider(spark, name)
+    if provider not in _LAKE_FORMATS:
+        return spark.table(name), None
+    # Databricks refuses time travel on a table with a row filter or a column mask, and an empty
+    # Iceberg table has no snapshot. One query on such a table still reads one version of it.
+    with suppress(AnalysisException, ValueError):
+        if provider == "delta":
+            snapshot = _delta_version(spark, name)
+        else:
+            properties = spark.sql(f"SHOW TBLPROPERTIES {name} ('current-snapshot-id')")
+            snapshot = int(properties.collect()[0]["value"])
+        rows = spark.sql(f"SELECT * FROM {name} VERSION AS OF {snapshot}")
+        rows.schema  # noqa: B018 (Connect checks the query only when asked for this)
+        return rows, str(snapshot)
+    return spark.table(name), "latest"
+
+
+def pinned_folder(spark: SparkSession, kind: str, path: str) -> tuple[DataFrame, str] | None:
+    """As `pinned`. None if the session has no connector that opens the folder."""
+    try:
+        if kind == "delta":
+            snapshot = _delta_version(spark, f"delta.{quoted(path)}")
+        else:
+            branches = spark.read.format(kind).load(f"{path}#refs").where("name = 'main'")
+            snapshot = branches.collect()[0]["snapshot_id"]
+    except (*SPARK_ERRORS, IndexError):
+        return None
+    return spark.read.format(kind).option("versionAsOf", snapshot).load(path), str(snapshot)
+
+
+def _delta_version(spark: SparkSession, name: str) -> int:
+    """Open-source Delta parses this only as a statement of its own, and not as a subquery."""
+    return spark.sql(f"DESCRIBE HISTORY {name} LIMIT 1").collect()[0]["version"]
+
+
+def _provider(spark: SparkSession, name: str) -> str | None:
+    rows = spark.sql(f"DESCRIBE TABLE EXTENDED {name}").collect()
+    return next((row[1].lower() for row in reversed(rows) if row[0] == "Provider"), None)
+
+
 class OutputTable:
+    """The table that shows the published lists, and changes in one step.
+
+    A plain table is pointed at a run's folder, as overwriting would leave it half-written for a
+    while. A Delta or Iceberg table has commits, so there the rows are copied in one.
+    """
+
     def __init__(self, engine: "SparkEngine", name: str) -> None:
         self._storage, self._spark, self.name = engine.storage, engine.spark, name
 
@@ -77,47 +131,28 @@ class OutputTable:
             self._spark.sql(f"ALTER TABLE {name} SET LOCATION '{location}'")
             catalog.refreshTable(self.name)
 
-    def snapshot(self) -> str | None:
-        """The present version of a Delta or Iceberg table."""
-        statements = {
-            "delta": f"SELECT version FROM (DESCRIBE HISTORY {self.name} LIMIT 1)",
-            "iceberg": f"SELECT snapshot_id FROM {self.name}.refs WHERE name = 'main'",
-        }
-        statement = statements.get(self._provider() or "")
-        rows = self._spark.sql(statement).collect() if statement else []
-        return str(rows[0][0]) if rows else None
-
     @property
     def outlives_session(self) -> bool:
-        in_memory = self._setting("spark.sql.catalogImplementation") == "in-memory"
+        in_memory = setting(self._spark, "spark.sql.catalogImplementation") == "in-memory"
         return not in_memory or self._format() in _LAKE_FORMATS
 
     def _format(self) -> str:
         """That of the table or, before there is one, that which its catalog holds."""
         if self._spark.catalog.tableExists(self.name):
-            return self._provider() or "parquet"
+            return _provider(self._spark, self.name) or "parquet"
         first, *others = self.name.split(".")
-        named = others and self._setting(f"spark.sql.catalog.{first}")
+        named = others and setting(self._spark, f"spark.sql.catalog.{first}")
         catalog = first if named or len(others) > 1 else self._spark.catalog.currentCatalog()
         if catalog in ("spark_catalog", "hive_metastore"):
             return "parquet"
-        plugin = self._setting(f"spark.sql.catalog.{catalog}")
-        kind = plugin or self._setting("spark.sql.sources.default")
+        plugin = setting(self._spark, f"spark.sql.catalog.{catalog}")
+        kind = plugin or setting(self._spark, "spark.sql.sources.default")
         if found := re.search("|".join(_LAKE_FORMATS), kind.replace("unitycatalog", "delta")):
             return found[0]
         raise InputError(
             f"{self.name} would be in the catalog {catalog} ({kind}), where it cannot be replaced "
             "in one step. Name a table of the session's own catalog, or of Delta or Iceberg."
         )
-
-    def _provider(self) -> str | None:
-        rows = self._spark.sql(f"DESCRIBE TABLE EXTENDED {self.name}").collect()
-        return next((row[1].lower() for row in reversed(rows) if row[0] == "Provider"), None)
-
-    def _setting(self, name: str) -> str:
-        with suppress(*SPARK_ERRORS):  # serverless compute hides most settings
-            return self._spark.conf.get(name) or ""
-        return ""
 
     def _lists(self, folder: str) -> DataFrame:
         return self._spark.read.parquet(literal(self._storage.absolute(folder)))

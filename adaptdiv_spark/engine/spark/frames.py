@@ -3,7 +3,7 @@
 import re
 import uuid
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from functools import reduce
 from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import unquote
@@ -12,22 +12,21 @@ import numpy as np
 import pyarrow as pa
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
+from pyspark.sql.pandas.types import from_arrow_type, to_arrow_type
+from pyspark.sql.types import StructField, StructType
 
 from adaptdiv_spark.engine.interface import Batches, BlockTable, Feed
-from adaptdiv_spark.engine.spark import ml_als, types
 from adaptdiv_spark.engine.spark.blocks import SparkBlocks
-from adaptdiv_spark.engine.spark.catalog import OutputTable
-from adaptdiv_spark.engine.spark.failures import SPARK_ERRORS, spark_errors
-from adaptdiv_spark.engine.spark.tasks import task
-from adaptdiv_spark.engine.spark.types import literal, quoted
+from adaptdiv_spark.engine.spark.catalog import OutputTable, literal, pinned, pinned_folder, quoted
+from adaptdiv_spark.engine.spark.tasks import SPARK_ERRORS, quietly, spark_errors, task
 from adaptdiv_spark.errors import InputError
 from adaptdiv_spark.redaction import without_literals
 
 if TYPE_CHECKING:
-    from adaptdiv_spark.engine.spark.engine import SparkEngine
+    from adaptdiv_spark.engine.spark import SparkEngine
 
-_QUERY_SETTINGS = {"spark.sql.session.timeZone": "UTC", "spark.sql.ansi.enabled": "true"}
-"""SQL runs under these on every session, so that it means the same on each."""
+# From Spark 4.2 on, a timestamp has no Arrow type until it is told its zone.
+_ZONE: Any = {"timezone": "UTC"} if "timezone" in (to_arrow_type.__kwdefaults__ or {}) else {}
 
 
 class Frame(NamedTuple):
@@ -40,8 +39,12 @@ class Frame(NamedTuple):
     @property
     def schema(self) -> pa.Schema:
         """Without any column that Arrow cannot hold."""
+        columns = []
         with spark_errors(self.name):
-            return types.arrow_schema(self.rows.schema)
+            for column in self.rows.schema:
+                with suppress(TypeError):
+                    columns.append((column.name, to_arrow_type(column.dataType, **_ZONE)))
+        return pa.schema(columns)
 
     def select(self, columns: Sequence[str]) -> "Frame":
         return self._replace(rows=self.rows.select([quoted(name) for name in columns]))
@@ -50,13 +53,10 @@ class Frame(NamedTuple):
 class Frames:
     def __init__(self, engine: "SparkEngine") -> None:
         self._engine, self._spark = engine, engine.spark
-        self._own_settings: dict[str, str] = {}
-        """The session's values of those `_QUERY_SETTINGS` that differ, once there is a query."""
+        self._zone: str | None = None
+        """That of the job's queries, once there is one."""
         self._applied = False
-
-    @property
-    def changes_settings(self) -> bool:
-        return bool(self._own_settings)
+        self.changes_settings = False
 
     def given(self, rows: DataFrame, name: str) -> Frame:
         return Frame(rows, name)
@@ -68,25 +68,14 @@ class Frames:
     def table(self, name: str) -> tuple[Frame, str | None]:
         """A catalog table and, for Delta and Iceberg, the snapshot to which it is fixed."""
         with spark_errors(name):
-            if snapshot := OutputTable(self._engine, name).snapshot():
-                rows = self._spark.sql(f"SELECT * FROM {name} VERSION AS OF {snapshot}")
-                return Frame(rows, name), snapshot
-            return Frame(self._spark.table(name), name), None
+            rows, snapshot = pinned(self._spark, name)
+        return Frame(rows, name), snapshot
 
     def lake_folder(self, kind: str, path: str) -> tuple[Frame, str] | None:
         """A Delta or Iceberg folder at its snapshot. None if the session has no connector."""
-        reader = self._spark.read.format(kind)
-        try:
-            if kind == "delta":
-                history = self._spark.sql(f"DESCRIBE HISTORY delta.{quoted(path)} LIMIT 1")
-                option, snapshot = "versionAsOf", history.collect()[0]["version"]
-            else:
-                branches = reader.load(f"{path}#refs").where("name = 'main'")
-                option, snapshot = "snapshot-id", branches.collect()[0]["snapshot_id"]
-        except (*SPARK_ERRORS, IndexError):
-            return None
         with spark_errors(path):
-            return Frame(reader.option(option, snapshot).load(path), path), str(snapshot)
+            found = pinned_folder(self._spark, kind, path)
+        return found and (Frame(found[0], path), found[1])
 
     def input_files(self, frame: Frame) -> list[str]:
         """Nothing where the session will not say."""
@@ -96,45 +85,44 @@ class Frames:
 
     def of_feed(self, feed: Feed, schema: pa.Schema, name: str = "Spark") -> Frame:
         """The tables that the feed's work yields, which have this schema."""
-        fetch, schema = self._engine.share(feed.work), types.carried_schema(schema)
+        fetch = self._engine.share(feed.work)
+        schema = pa.schema([(column.name, _carried_type(column.type)) for column in schema])
 
         def rows(batches: Batches) -> Iterator[pa.RecordBatch]:
-            for table in fetch()(batches):
-                yield from types.carried(table, schema).to_batches(2**16)
+            for table in fetch()(batches):  # the cast cuts nanoseconds to microseconds
+                yield from table.select(schema.names).cast(schema, safe=False).to_batches(2**16)
 
-        made = self._engine.rows_of(feed).mapInArrow(task(rows), types.spark_schema(schema))
-        return Frame(made, name)
+        columns = [StructField(column.name, from_arrow_type(column.type)) for column in schema]
+        return Frame(self._engine.rows_of(feed).mapInArrow(task(rows), StructType(columns)), name)
 
     def of_blocks(self, table: BlockTable) -> DataFrame:
         assert isinstance(table.blocks, SparkBlocks)
-        rows, schema = table.rows, table.schema
+        rows = table.rows
+        tables = table.blocks.map(lambda _, block, shared: [rows(block, shared)], table.shared)
+        return self.of_feed(tables, table.schema).rows
 
-        def batches(_: int, block: Any, shared: Any) -> Iterator[pa.RecordBatch]:
-            yield from (batch.cast(schema) for batch in rows(block, shared).to_batches(2**16))
-
-        return table.blocks.to_frame(batches, table.shared, types.spark_schema(schema))
-
-    def query(self, sources: Sequence[Frame], text: str, key: str) -> Frame:
-        """The result of SQL that reads the sources' rows from `source`."""
+    def query(self, sources: Sequence[Frame], text: str, key: str, zone: str = "UTC") -> Frame:
+        """The result of SQL that reads the sources' rows from `source`, in this time zone."""
+        if self._zone not in (None, zone):
+            raise InputError(
+                f"{key} is for the time zone {zone} and another query for {self._zone}, but Spark "
+                "runs them under one. Give both tables the same time_zone."
+            )
+        self._zone, self.changes_settings = zone, bool(self._changes(zone))
         view = f"adaptdiv_{uuid.uuid4().hex}"
-        with self._sql(text, key):
+        with self._sql(text, key, zone):
             # Dropping a view uncaches the very frame that it shows, which may be the caller's.
             _union([source.rows for source in sources]).where("true").createTempView(view)
-            self._engine.resources.callback(self._drop_view, view)
-            statement = text.strip().rstrip(";")
-            result = Frame(
-                self._spark.sql(
-                    f"WITH source AS (SELECT * FROM {view}) SELECT * FROM ({statement}\n)"
-                ),
-                key,
-            )
-            result.rows.schema  # noqa: B018 (Connect checks the query only when asked for this)
-        return result
+            self._engine.resources.callback(quietly, lambda: self._spark.catalog.dropTempView(view))
+            own = text.strip().rstrip(";")
+            rows = self._spark.sql(f"WITH source AS (SELECT * FROM {view}) SELECT * FROM ({own}\n)")
+            rows.schema  # noqa: B018 (Connect checks the query only when asked for this)
+        return Frame(rows, key)
 
     def evaluate(self, table: pa.Table, expression: str, key: str) -> pa.Array:
         """The value of a SQL expression for each row of the table."""
         table = table.append_column("adaptdiv_row", [np.arange(len(table))])
-        with self._sql(expression, key):
+        with self._sql(expression, key, "UTC"):
             rows = self.of_feed(Feed(1, lambda _: [table]), table.schema).rows
             values = Frame(rows.select("adaptdiv_row", F.expr(expression).alias("value")), key)
             schema, batches = values.schema, self._engine.collect(Feed(values, list))
@@ -144,11 +132,7 @@ class Frames:
     def whole_files(self, paths: Sequence[str]) -> Frame:
         """A row for each file: `path`, and its stored `bytes`."""
         files = self._reader().format("binaryFile").load([literal(path) for path in paths])
-        return Frame(
-            files.select(
-                F.col("_metadata.file_path").alias("path"), F.col("content").alias("bytes")
-            )
-        )
+        return Frame(files.selectExpr("_metadata.file_path AS path", "content AS bytes"))
 
     def lines(self, paths: Sequence[str], split: bool) -> Frame:
         """A row for each line: `path`, its split's `start`, whether that is the `whole` file, and
@@ -178,37 +162,48 @@ class Frames:
 
     def fit_als(self, ratings: BlockTable, items: int, blocks: int, **settings: Any) -> Any:
         """(items, factors) by `pyspark.ml`, from a table of `user`, `item` and `rating`."""
-        with spark_errors():
-            return ml_als.fit_item_factors(
-                self._engine, self.of_blocks(ratings), items, blocks, **settings
+        from pyspark.ml.recommendation import ALS
+
+        if self._engine.connect and self._spark.version < "4":
+            raise InputError(
+                "Spark Connect has pyspark.ml from version 4 on. Remove candidates.als.trainer."
             )
+        # A fixed number of blocks makes the result repeat.
+        als = ALS(implicitPrefs=True, numUserBlocks=blocks, numItemBlocks=blocks, **settings)
+        with spark_errors(), nullcontext() if self._engine.connect else self._checkpointing():
+            fitted = Frame(als.fit(self.of_blocks(ratings)).itemFactors)
+            found = pa.Table.from_batches(self._engine.collect(Feed(fitted, list)))
+        factors = np.zeros((items, als.getRank()), np.float32)
+        flat = found["features"].combine_chunks().flatten().to_numpy()
+        factors[found["id"].to_numpy()] = flat.reshape(-1, als.getRank())
+        return factors
 
     @contextmanager
-    def query_settings(self) -> Iterator[None]:
+    def query_settings(self, zone: str | None = None) -> Iterator[None]:
         """Set the session for SQL, and set it back. It does nothing until there is a query."""
         with ExitStack() as restore:
-            if not self._applied:
+            if (zone := zone or self._zone) and not self._applied:
                 self._applied = True
                 restore.callback(setattr, self, "_applied", False)
-                for name, own in self._own_settings.items():
-                    self._spark.conf.set(name, _QUERY_SETTINGS[name])
-                    restore.callback(self._set_back, name, own)
+                for name, value in self._changes(zone).items():
+                    restore.callback(self._set_back, name, self._spark.conf.get(name))
+                    self._spark.conf.set(name, value)
             yield
 
     @contextmanager
-    def _sql(self, text: str, key: str) -> Iterator[None]:
-        settings = {name: str(self._spark.conf.get(name)) for name in _QUERY_SETTINGS}
-        self._own_settings = {
-            name: own
-            for name, own in settings.items()
-            if own.removeprefix("Etc/") != _QUERY_SETTINGS[name]
-        }
+    def _sql(self, text: str, key: str, zone: str) -> Iterator[None]:
         try:
-            with spark_errors(key), self.query_settings():
+            with spark_errors(key), self.query_settings(zone):
                 yield
         except InputError as error:
             message = re.sub(r"^Spark:", f"{key}:", str(error))
             raise InputError(without_literals(message, text)) from None
+
+    def _changes(self, zone: str) -> dict[str, str]:
+        """What must be set so that SQL means the same here as on every other session."""
+        wanted = {"spark.sql.session.timeZone": zone, "spark.sql.ansi.enabled": "true"}
+        own = {name: str(self._spark.conf.get(name)).removeprefix("Etc/") for name in wanted}
+        return {name: value for name, value in wanted.items() if value != own[name]}
 
     def _set_back(self, name: str, own: str) -> None:
         """A setting that only had its default is unset again."""
@@ -216,9 +211,24 @@ class Frames:
         if self._spark.conf.get(name) != own:
             self._spark.conf.set(name, own)
 
-    def _drop_view(self, name: str) -> None:
-        with suppress(*SPARK_ERRORS):
-            self._spark.catalog.dropTempView(name)
+    @contextmanager
+    def _checkpointing(self) -> Iterator[None]:
+        """Lend the session a checkpoint folder, without which a long run overflows the stack.
+
+        PySpark has no public call to unset it, nor to free the factors that a model caches.
+        """
+        context: Any = self._spark.sparkContext
+        cached_before, lent = set(context._jsc.getPersistentRDDs()), not context.getCheckpointDir()
+        if lent:
+            context.setCheckpointDir(self._engine.scratch)
+        try:
+            yield
+        finally:
+            if lent:
+                getattr(context._jsc.sc(), "checkpointDir_$eq")(context._jvm.scala.Option.empty())
+            for number, cached in context._jsc.getPersistentRDDs().items():
+                if number not in cached_before and cached.name() in ("userFactors", "itemFactors"):
+                    cached.unpersist()
 
     def _reader(self) -> Any:
         """Spark must not read the names of folders as columns: it would turn `007` into 7."""
@@ -227,3 +237,26 @@ class Frames:
 
 def _union(frames: Sequence[DataFrame]) -> DataFrame:
     return reduce(lambda left, right: left.union(right), frames)
+
+
+def _carried_type(kind: pa.DataType) -> pa.DataType:
+    """The nearest type that every Spark takes from Arrow."""
+    if pa.types.is_dictionary(kind):
+        return _carried_type(kind.value_type)
+    if pa.types.is_timestamp(kind):
+        return pa.timestamp("us", "UTC")
+    if pa.types.is_unsigned_integer(kind):
+        return pa.decimal128(20) if kind == pa.uint64() else pa.int64()
+    if pa.types.is_map(kind):
+        return pa.map_(_carried_type(kind.key_type), _carried_type(kind.item_type))
+    if hasattr(kind, "value_field"):
+        return pa.list_(_carried_type(kind.value_type))
+    if pa.types.is_struct(kind):
+        return pa.struct([(field.name, _carried_type(field.type)) for field in kind])
+    if pa.types.is_time(kind) or kind in (pa.large_string(), pa.string_view(), pa.null()):
+        return pa.string()
+    if pa.types.is_fixed_size_binary(kind) or kind in (pa.large_binary(), pa.binary_view()):
+        return pa.binary()
+    if pa.types.is_duration(kind):
+        return pa.duration("us")
+    return {pa.float16(): pa.float32(), pa.date64(): pa.date32()}.get(kind, kind)

@@ -1,6 +1,8 @@
-"""The session of a job that was given none: spark-submit's, a Connect server's, or embedded."""
+"""Finds or starts a job's session, and checks in seconds that it can run the job."""
 
 import atexit
+import json
+import math
 import os
 import re
 import shutil
@@ -11,84 +13,94 @@ import tempfile
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
+from importlib.util import find_spec
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
+import numpy as np
 import psutil
+import pyspark
+from pyspark.errors import PySparkRuntimeError
 from pyspark.sql import SparkSession
+from pyspark.sql import functions as F
 
 import adaptdiv_spark
+from adaptdiv_spark import __version__
 from adaptdiv_spark.engine import machine
-from adaptdiv_spark.engine.spark.failures import SPARK_ERRORS, cause_of
-from adaptdiv_spark.engine.spark.hadoop import log_in
-from adaptdiv_spark.engine.spark.preflight import check_version
-from adaptdiv_spark.errors import AdaptdivError
+from adaptdiv_spark.engine.spark.tasks import SPARK_ERRORS, cause_of, quietly
+from adaptdiv_spark.errors import AdaptdivError, InputError
 
+OLDEST_SPARK, FIRST_UNKNOWN_SPARK = (3, 5), (5, 0)
+EXECUTOR_LIBRARIES = ("numba", "numpy", "pandas", "pyarrow", "pydantic", "scipy", "threadpoolctl")
+
+_BYTES_A_FETCH = 2**27
+"""More than one job brings to a classic driver, however large the model is."""
+_SHIP = "Build the environment with `adaptdiv package`, and submit it as that command shows."
 _INSTALL_JAVA = (
     "Spark needs Java 17 or later. Install it with `sudo apt install default-jre-headless` "
     "(Debian, Ubuntu), `brew install openjdk@17` (macOS) or from https://adoptium.net, and put "
     "`java` on the PATH or set JAVA_HOME."
 )
 
-_JVM_OPTIONS = [
-    "-XX:+UseParallelGC",
-    # Blobs die young. A small young generation reuses its pages, where a large one takes new ones.
-    "-Xmn256m",
-    # Most of Spark runs too briefly to repay the optimising compiler, which takes a whole core.
-    "-XX:Tier4InvocationThreshold=500000",
-    "-XX:Tier4MinInvocationThreshold=60000",
-    "-XX:Tier4CompileThreshold=1500000",
-    "-XX:Tier4BackEdgeThreshold=1000000",
-    "-XX:+IgnoreUnrecognizedVMOptions",  # the next is for Linux only
-    "-XX:+UseTransparentHugePages",
-]
 _EMBEDDED = {
     "spark.driver.host": "127.0.0.1",
     "spark.driver.bindAddress": "127.0.0.1",
     "spark.ui.enabled": "false",
     "spark.ui.showConsoleProgress": "false",
-    "spark.driver.defaultJavaOptions": " ".join(_JVM_OPTIONS),
-    "spark.python.daemon.module": "adaptdiv_spark.daemon",
+    # Most of Spark runs too briefly to repay the optimising compiler, which takes a whole core.
+    "spark.driver.defaultJavaOptions": "-XX:+UseParallelGC -XX:Tier4InvocationThreshold=500000 "
+    "-XX:Tier4MinInvocationThreshold=60000 -XX:Tier4CompileThreshold=1500000",
     "spark.executorEnv.OPENBLAS_NUM_THREADS": "1",
-    "spark.buffer.size": str(2**20),
-    "spark.task.maxDirectResultSize": "128m",
-    "spark.driver.maxResultSize": "0",
-    "spark.rpc.message.maxSize": "256",
-    # Nothing crosses a network, so compressing it would only cost time.
-    "spark.shuffle.compress": "false",
-    "spark.broadcast.compress": "false",
-    "spark.sql.inMemoryColumnarStorage.compressed": "false",
-    "spark.sql.execution.arrow.maxBytesPerBatch": "8MB",
     "spark.sql.session.timeZone": "UTC",
 }
 
 
+_lock, _started, _jobs = threading.Lock(), ExitStack(), 0
+
+
 @contextmanager
 def own_session(needed_by: str = "This job") -> Iterator[SparkSession]:
-    """A session that is stopped at the end. One that is running already is used and left alone."""
+    """The program's running session, which is left alone, or else a new one.
+
+    Jobs on several threads share a new session, and the last of them stops it.
+    """
+    global _jobs
     check_version()
-    if running := SparkSession.getActiveSession():
-        yield running
-        return
-    if "PYSPARK_GATEWAY_PORT" in os.environ:
-        _stop_with_parent()
-    if "PYSPARK_GATEWAY_PORT" in os.environ or os.environ.get("SPARK_REMOTE"):
+    with _lock:
         try:
-            spark = SparkSession.builder.getOrCreate()
-        except (ImportError, *SPARK_ERRORS) as error:
-            raise AdaptdivError(f"Spark did not start: {cause_of(error)}.") from None
-    else:
-        spark = embedded_session(needed_by)
+            spark = SparkSession.active()  # `getActiveSession` sees only this thread's
+        except PySparkRuntimeError:
+            spark = _new_session(needed_by)
+            _started.callback(quietly, spark.stop)
+        _jobs += 1
     try:
         yield spark
     finally:
-        with suppress(*SPARK_ERRORS):
-            spark.stop()
+        with _lock:
+            _jobs -= 1
+            if not _jobs:
+                _started.close()
+
+
+def _new_session(needed_by: str) -> SparkSession:
+    if "PYSPARK_GATEWAY_PORT" in os.environ:
+        _stop_with_parent()
+    elif not os.environ.get("SPARK_REMOTE"):
+        return embedded_session(needed_by)
+    try:
+        return SparkSession.builder.getOrCreate()
+    except (ImportError, *SPARK_ERRORS) as error:
+        raise AdaptdivError(f"Spark did not start: {cause_of(error)}.") from None
 
 
 def embedded_session(needed_by: str = "This job", **settings: str) -> SparkSession:
     """Spark inside this process: its cores and a share of its memory, and a quiet console."""
+    if not find_spec("py4j"):
+        raise AdaptdivError(
+            f"{needed_by} needs Spark, and this Python has only its Connect client. Set "
+            "SPARK_REMOTE to a server, or replace pyspark-client by pyspark."
+        )
     home = os.environ.get("JAVA_HOME")
     java = shutil.which("java", path=str(Path(home, "bin")) if home else None)
     if not java:
@@ -120,8 +132,10 @@ def embedded_session(needed_by: str = "This job", **settings: str) -> SparkSessi
             log.seek(0)
             said = log.read().decode(errors="replace")[-2000:] + cause_of(error)
             raise AdaptdivError(_why_no_start(java, said)) from None
-    if nameless:
-        log_in(spark, os.environ["SPARK_USER"])
+    if nameless:  # Hadoop needs a user, too
+        jvm: Any = spark._jvm
+        users = jvm.org.apache.hadoop.security.UserGroupInformation
+        users.setLoginUser(users.createRemoteUser(os.environ["SPARK_USER"]))
     return spark
 
 
@@ -129,10 +143,92 @@ def is_connect(spark: SparkSession) -> bool:
     return any(".connect." in kind.__module__ for kind in type(spark).__mro__)
 
 
-def on_one_machine(spark: SparkSession) -> bool:
-    with suppress(*SPARK_ERRORS):  # serverless compute hides the master
-        return str(spark.conf.get("spark.master")).split("[")[0] == "local"
-    return False
+def setting(spark: SparkSession, name: str) -> str:
+    """Empty if it is not set, or is hidden, as most are on serverless compute."""
+    with suppress(*SPARK_ERRORS):
+        return spark.conf.get(name) or ""
+    return ""
+
+
+def check_version(spark: SparkSession | None = None) -> None:
+    """Of PySpark and, if there is a session, of its server."""
+    for version in (pyspark.__version__, *([spark.version] if spark else [])):
+        release = tuple(map(int, re.findall(r"\d+", version)[:2]))
+        if not OLDEST_SPARK <= release < FIRST_UNKNOWN_SPARK:
+            raise AdaptdivError(
+                f"Spark {version} is not supported: adaptdiv {__version__} runs on Spark 3.5 and "
+                '4. Use one of those or, on one machine, set engine = "process".'
+            )
+
+
+def check_executors(spark: SparkSession) -> None:
+    """Raise unless a task on each core finds the driver's Python, package and libraries."""
+    # Arrays travel pickled, which holds within a major version of NumPy.
+    wanted = dict.fromkeys(EXECUTOR_LIBRARIES, "") | {
+        "adaptdiv_spark": __version__,
+        "numpy": np.__version__.split(".")[0] + ".",
+    }
+
+    # Nested, so that it is sent whole: the executors may be unable to import this module.
+    def faults(_: int) -> str:
+        import importlib
+        import socket
+        import sys
+
+        found = []
+        for name, version in wanted.items():
+            try:
+                theirs = getattr(importlib.import_module(name), "__version__", "")
+                if not theirs.startswith(version):
+                    found.append(f"{name} is {theirs}, but the driver's is {version.rstrip('.')}")
+            except Exception as error:
+                absent = isinstance(error, ModuleNotFoundError) and error.name == name
+                found.append(f"{name} is missing" if absent else f"{name} does not load: {error}")
+        return json.dumps([f"{sys.executable} on {socket.gethostname()}", found])
+
+    # Without Arrow, which is among the libraries in doubt. A range has a partition for each core.
+    first_rows = spark.range(2**12).where(F.monotonically_increasing_id() % 2**33 == 0)
+    try:
+        answers = first_rows.select(F.udf(faults, useArrow=False)("id")).collect()
+    except SPARK_ERRORS as error:
+        raise AdaptdivError(f"{_why_no_python(error)} {_SHIP}") from None
+    for python, found in (json.loads(answer) for (answer,) in answers):
+        if found:
+            lines = "".join(f"\n  {fault}" for fault in sorted(found))
+            raise AdaptdivError(
+                f"The executors' Python, such as {python}, cannot run the job:{lines}\n{_SHIP}"
+            )
+
+
+def check_memory(spark: SparkSession, model_bytes: int) -> None:
+    """Raise if a cluster's settings leave no room for a model. No JVM's heap depends on it."""
+
+    def size(name: str, default: str = "0", unit: str = "m") -> int:
+        number, own_unit = re.findall(
+            r"(\d+)([kmgtb]?)", (setting(spark, name) or default).lower()
+        )[0]
+        return int(number) * 1024 ** "bkmgt".index(own_unit or unit)
+
+    def require(name: str, needed: float, allowed: int) -> None:
+        if 0 < allowed < needed:
+            raise InputError(
+                f"A model of {model_bytes / 2**20:,.0f} MB does not fit in this session's memory. "
+                f"Set {name} to {math.ceil(needed / 2**20)}m or more."
+            )
+
+    fetched = model_bytes if is_connect(spark) else min(model_bytes, _BYTES_A_FETCH)
+    name = "spark.driver.maxResultSize"
+    require(name, 1.1 * fetched, size(name, "1g", "b"))
+    # Each task's Python has the model, and as much again while it unpacks it.
+    needed = (2 * model_bytes + 2**28) * int(setting(spark, "spark.executor.cores") or 1)
+    require(
+        "spark.executor.pyspark.memory", needed, python := size("spark.executor.pyspark.memory")
+    )
+    if setting(spark, "spark.master").startswith(("yarn", "k8s")) and not python:
+        heap = size("spark.executor.memory", "1g")
+        factor = float(setting(spark, "spark.executor.memoryOverheadFactor") or 0.1)
+        overhead = size("spark.executor.memoryOverhead") or max(int(factor * heap), 384 * 2**20)
+        require("spark.executor.memoryOverhead", needed, overhead + heap // 2)
 
 
 def _has_no_name() -> bool:
@@ -198,3 +294,15 @@ def _why_no_start(java: str, log: str) -> str:
     if not version or int(version[1]) < 17:
         return f"{java} is too old or does not run. {_INSTALL_JAVA}"
     return f"Spark did not start. It said:\n{log}"
+
+
+def _why_no_python(error: Exception) -> str:
+    pair = r"\(?(\d+)[., ]+(\d+)\)?"
+    if found := re.search(rf"different version:? {pair} than that in driver:? {pair}", str(error)):
+        return (
+            f"The executors run Python {found[1]}.{found[2]}, but the driver runs "
+            f"{found[3]}.{found[4]}. They must be the same."
+        )
+    program = re.search(r'Cannot run program "([^"]+)"', str(error))
+    named = f", {program[1]}" if program else ""
+    return f"The executors cannot start their Python{named}: {cause_of(error)}."

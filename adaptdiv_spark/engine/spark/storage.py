@@ -1,22 +1,19 @@
-"""The storage of a classic session: Hadoop's file systems, such as HDFS, S3A and ABFS.
-
-The local disk, and an object store for which Hadoop has no driver, are left to Arrow. PySpark has
-no public way to a file system, so this is the one place that calls into its JVM for files.
-"""
+"""Files as a Spark session reaches them: through Hadoop, or on Connect through its tasks."""
 
 import re
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
-from functools import wraps
+from functools import cached_property, wraps
 from typing import Any, TypeVar, cast
 
 from pyspark.sql import SparkSession
 
-from adaptdiv_spark.engine.spark.failures import SPARK_ERRORS, cause_of
+from adaptdiv_spark.engine.interface import Feed
+from adaptdiv_spark.engine.spark.tasks import SPARK_ERRORS, cause_of
 from adaptdiv_spark.errors import AdaptdivError, InputError
 from adaptdiv_spark.io.arrow_storage import SCHEMES, ArrowStorage
-from adaptdiv_spark.io.storage import Bytes, Entry, Storage, scheme_of
+from adaptdiv_spark.io.storage import Bytes, Entry, Result, Storage, scheme_of
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 
@@ -28,6 +25,8 @@ _WRONG_PATH = re.compile(
     "|not within a mount"
 )
 _BYTES_A_CALL = 2**24
+_BYTES_A_REQUEST = 2**25
+"""A request to a Connect server holds at most 128 MB."""
 
 
 def _or_arrow(method: Method) -> Method:
@@ -43,12 +42,22 @@ def _or_arrow(method: Method) -> Method:
 
 
 class HadoopStorage(Storage):
+    """A classic session's file systems, such as HDFS, S3A and ABFS.
+
+    The local disk, and an object store for which Hadoop has no driver, are left to Arrow. PySpark
+    has no public way to a file system, so this class calls into its JVM.
+    """
+
     def __init__(self, spark: SparkSession) -> None:
-        session: Any = spark
-        self._gateway, self._fs = session.sparkContext._gateway, session._jvm.org.apache.hadoop.fs
-        self._settings = session._jsparkSession.sessionState().newHadoopConf()
-        self._default = scheme_of(self._settings.get("fs.defaultFS")) or "file"
+        self._session: Any = spark
+        context = self._session.sparkContext
+        self._gateway, self._fs = context._gateway, context._jvm.org.apache.hadoop.fs
+        self._default = scheme_of(context._jsc.hadoopConfiguration().get("fs.defaultFS")) or "file"
         self._by_arrow = {"file": True}
+
+    @cached_property
+    def _settings(self) -> Any:
+        return self._session._jsparkSession.sessionState().newHadoopConf()
 
     def opens_in_tasks(self, path: str) -> bool:
         scheme = "file" if path.startswith("~") else scheme_of(path) or self._default
@@ -130,12 +139,62 @@ class HadoopStorage(Storage):
             raise kind(f"Cannot use {path}: {cause_of(error)}.") from error
 
 
-def log_in(spark: Any, name: str) -> None:
-    """Give Hadoop a user, where the system has no name for this uid."""
-    users = spark._jvm.org.apache.hadoop.security.UserGroupInformation
-    users.setLoginUser(users.createRemoteUser(name))
-
-
 def _entry(status: Any) -> Entry:
     path, modified = status.getPath().toString(), status.getModificationTime() * 10**6
     return Entry(path, status.getLen(), modified, status.isDirectory())
+
+
+class RemoteStorage(Storage):
+    """On Connect, tasks make the calls, as the client may not see their disk."""
+
+    def __init__(self, collect: Callable[[Feed], list[Any]]) -> None:
+        self._collect = collect
+
+    def nearby(self, work: Callable[[Storage], Result]) -> Result:
+        return self._collect(Feed(1, lambda _: [work(ArrowStorage())]))[0]
+
+    def path_for_nearby(self, path: str) -> str:
+        return self.absolute(path)
+
+    def absolute(self, path: str) -> str:
+        """A relative path starts at the client's working directory."""
+        return ArrowStorage().absolute(path)
+
+    def entry(self, path: str) -> Entry | None:
+        return self._call("entry", path)
+
+    def entries(self, folder: str) -> list[Entry]:
+        return self._call("entries", folder)
+
+    def read(self, path: str, start: int = 0, most: int | None = None) -> bytes:
+        return self._call("read", path, start, most)
+
+    def write(self, path: str, data: Bytes) -> None:
+        self._send("write", path, data)
+
+    def replace(self, path: str, data: Bytes) -> None:
+        self._send("replace", path, data)
+
+    def delete(self, path: str) -> None:
+        self._call("delete", path)
+
+    def _send(self, method: str, path: str, data: Bytes) -> None:
+        """Data that one request cannot hold goes ahead in parts, which a task then joins."""
+        if len(data) <= _BYTES_A_REQUEST:
+            self._call(method, path, bytes(data))
+            return
+        path, parts = self.absolute(path), []
+        for first in range(0, len(data), _BYTES_A_REQUEST):
+            parts.append(f"{path}._{first}")
+            self.write(parts[-1], data[first : first + _BYTES_A_REQUEST])
+
+        def join(storage: Storage) -> None:
+            getattr(storage, method)(path, b"".join(map(storage.read, parts)))
+            for part in parts:
+                storage.delete(part)
+
+        self.nearby(join)
+
+    def _call(self, method: str, path: str, *others: Any) -> Any:
+        path = self.absolute(path)
+        return self.nearby(lambda storage: getattr(storage, method)(path, *others))
