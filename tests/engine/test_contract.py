@@ -137,10 +137,14 @@ def test_a_session_that_refuses_persist_uses_scratch_files(spark, tmp_path, monk
     """Serverless compute cannot be run here, so its refusal is put in."""
     from pyspark.errors import AnalysisException
 
+    from adaptdiv_spark.engine.spark.session import is_connect
+
     def refuse(*_):
         raise AnalysisException("PERSIST TABLE is not supported on serverless compute.")
 
     monkeypatch.setattr(type(spark.range(1)), "persist", refuse)
+    if not is_connect(spark):
+        pytest.skip("local mode never asks to persist")
     config = write_shop(tmp_path, users=2_500)
     assert_lists_are_those_of_process(spark, config, tmp_path)
     assert not list(tmp_path.glob("*/_scratch*"))
@@ -158,7 +162,7 @@ def test_a_session_that_refuses_persist_uses_scratch_files(spark, tmp_path, monk
 @pytest.mark.parametrize(
     ("sections", "key"),
     [
-        ({"interactions": {"query": "SELECT * FROM source"}}, "interactions.query"),
+        ({"interactions": {"query": "SELECT *, xxhash64(1) h FROM source"}}, "interactions.query"),
         ({"interactions": {"path": "hdfs:///log"}}, "interactions.path, on hdfs:,"),
         ({"output": {"catalog_table": "lists"}}, "output.catalog_table"),
         ({"candidates": {"als": {"trainer": "spark_ml"}}}, "candidates.als.trainer"),
