@@ -1,14 +1,13 @@
 """Ids and numbers from a column, whether it is typed or holds text as people write it.
 
 Each function gives NaN for a cell that is null or that it cannot read.
-
-Finds the columns that the config names.
 """
 
 import contextlib
 import math
 import re
-from collections.abc import Callable, Mapping, Sequence
+import uuid
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -22,6 +21,7 @@ TRUTHS = {
     **dict.fromkeys(["true", "yes", "t", "y"], 1.0),
     **dict.fromkeys(["false", "no", "f", "n"], 0.0),
 }
+_UUIDS = (pa.uuid(), pa.binary(16))
 _NUMBER = re.compile(r"[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)", re.ASCII)
 
 
@@ -37,6 +37,23 @@ def is_number(kind: pa.DataType) -> bool:
     """Flags count, and so does a column of nothing but nulls."""
     kinds = (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal)
     return kind in (pa.bool_(), pa.null()) or any(is_kind(kind) for is_kind in kinds)
+
+
+def plain_type(kind: pa.DataType) -> pa.DataType:
+    """The type of the values of a dictionary-encoded column, and text for UUIDs."""
+    kind = kind.value_type if pa.types.is_dictionary(kind) else kind
+    return pa.string() if kind in _UUIDS else kind
+
+
+def plain(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """The column in its `plain_type`."""
+    if pa.types.is_dictionary(column.type):
+        column = column.cast(column.type.value_type)
+    if column.type not in _UUIDS:
+        return column
+    distinct = column.cast(pa.binary(16)).combine_chunks().dictionary_encode()
+    texts = [str(uuid.UUID(bytes=one)) for one in distinct.dictionary.to_pylist()]
+    return pa.chunked_array([pa.array(texts, pa.string()).take(distinct.indices)])
 
 
 def bytes_of(texts: pa.StringArray) -> tuple[Array, Array]:
@@ -66,8 +83,7 @@ def numbers(column: pa.ChunkedArray, decimal: str | None, what: str, key: str) -
     if not is_text(column.type):
         if not is_number(column.type):
             raise InputError(
-                f"{what} holds {column.type}, not numbers. Name another column, or convert it "
-                f"with {key}.query."
+                f"{what} holds {column.type}, not numbers. Name another column, or convert it."
             )
         return floats(column)
     kinds = [pa.bool_(), pa.float64()] if decimal in (None, ".") else [pa.bool_()]
@@ -132,20 +148,16 @@ def words_of(name: str) -> list[str]:
     return re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold())
 
 
-def find_columns(wanted: Mapping[str, str], present: Sequence[str], table: str) -> dict[str, str]:
-    """Map each config key to the table's own spelling of the column that it names."""
-    found = {}
-    for key, name in wanted.items():
-        matches = [column for column in present if column == name]
-        matches = matches or [column for column in present if folded(column) == folded(name)]
-        if len(matches) > 1:
-            raise InputError(f"{table} has {len(matches)} columns named {name!r}. Rename one.")
-        if not matches:
-            section = key.rpartition(".")[0]
-            raise InputError(
-                f"{table} has no column {name!r}. Its columns are "
-                f"{', '.join(repr(column[:40]) for column in present[:30])}. Set {key} to one of "
-                f"them or, if a text file has no header, name its columns in {section}.columns."
-            )
-        found[key] = matches[0]
-    return found
+def find_column(name: str, present: Sequence[str], table: str, key: str, advice: str = "") -> str:
+    """The table's own spelling of the column that `key` names."""
+    matches = [column for column in present if column == name]
+    matches = matches or [column for column in present if folded(column) == folded(name)]
+    if len(matches) > 1:
+        raise InputError(f"{table} has {len(matches)} columns named {name!r}. Rename one.")
+    if not matches:
+        raise InputError(
+            f"{table} has no column {name!r}. Its columns are "
+            f"{', '.join(repr(column[:40]) for column in present[:30])}. Set {key} to one of "
+            f"them.{advice}"
+        )
+    return matches[0]

@@ -12,7 +12,6 @@ from adaptdiv_spark.io import cells
 from adaptdiv_spark.io.compression import Stored
 from adaptdiv_spark.io.formats import FileSplit, Format, opened, spelt_as
 from adaptdiv_spark.io.listing import DataFile
-from adaptdiv_spark.io.scans import decoded
 from adaptdiv_spark.io.storage import Storage
 from adaptdiv_spark.io.tables import Table
 from adaptdiv_spark.io.tally import Tally
@@ -42,7 +41,7 @@ class ColumnarFormat(Format):
         for file in sample:
             with opened(storage, file) as stored:
                 for column in (own := cls.schema_of(stored)):
-                    kind = decoded(column.type)
+                    kind = cells.plain_type(column.type)
                     name = next(iter(spelt_as(list(kinds), [column.name])), column.name)
                     name = column.name if name in own.names else name
                     before = kinds.get(name, kind)
@@ -89,9 +88,9 @@ class ColumnarFormat(Format):
         found = {}
         for name in columns:
             kind, own = self.schema.field(name).type, self.stored_name(name, rows.schema)
-            column = rows[own] if own else self.absent(name, file, len(rows))
+            column = cells.plain(rows[own]) if own else self.absent(name, file, len(rows))
             try:
-                written = decoded(column.type)
+                written = column.type
                 fits = _family(written) == _family(kind)
                 if written != pa.null() and not (
                     fits and (name not in self.ids or cells.is_id(written))

@@ -18,7 +18,7 @@ import pyarrow.json
 
 from adaptdiv_spark.errors import InputError
 from adaptdiv_spark.io import delimited
-from adaptdiv_spark.io.cells import find_columns, folded
+from adaptdiv_spark.io.cells import find_column, folded
 from adaptdiv_spark.io.compression import (
     CHUNK_BYTES,
     Stored,
@@ -304,8 +304,8 @@ class TextFormat(LineFormat):
     ) -> Iterator[pa.Table]:
         layout = _layout(head, file, self.key, self.table, self.wanted)
         if layout.columns:
-            keys = {f"{self.key}.{name}": name for name in columns}
-            own = list(find_columns(keys, layout.columns, file.name).values())
+            setting = f"the key of [{self.key}] that names it"
+            own = [find_column(name, layout.columns, file.name, setting) for name in columns]
             for rows in delimited.parse(chunks, layout, own, tally, *ends):
                 yield rows.rename_columns(list(columns))
 

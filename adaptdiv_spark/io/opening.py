@@ -1,9 +1,9 @@
 """Opens a table of the config: chooses its scan, and applies its query."""
 
-import re
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import datetime
 from functools import partial
 from typing import Any
 
@@ -12,12 +12,12 @@ import pyarrow as pa
 from adaptdiv_spark.engine.choosing import is_spark_frame
 from adaptdiv_spark.engine.interface import Engine
 from adaptdiv_spark.errors import InputError
-from adaptdiv_spark.io import cells
-from adaptdiv_spark.io.cells import find_columns
+from adaptdiv_spark.io import cells, expressions
 from adaptdiv_spark.io.file_scan import FileScan
-from adaptdiv_spark.io.formats import LineFormat, TextFormat
+from adaptdiv_spark.io.formats import TextFormat
 from adaptdiv_spark.io.listing import lake_kind
-from adaptdiv_spark.io.scans import FrameScan, PandasScan, Scan, TableScan
+from adaptdiv_spark.io.queries import QueryScan, checked_lines, queried
+from adaptdiv_spark.io.scans import FrameScan, PandasScan, Scan, TableScan, read_all
 from adaptdiv_spark.io.scores import UnnestedScan
 from adaptdiv_spark.io.storage import Entry, Storage
 from adaptdiv_spark.io.tables import CandidateTable, Table
@@ -42,10 +42,22 @@ class OpenTable:
     """The version of a Delta or Iceberg table that is read."""
     before_query: Tally = field(default_factory=Tally)
     """The rows left out before the query saw them."""
+    aliases: Mapping[str, str] = field(default_factory=dict)
+    """As `open_table` takes them."""
+
+    def setting(self, name: str) -> str:
+        """What the caller knows one of the table's keys by, for messages."""
+        return self.aliases.get(key := f"{self.key}.{name}", key)
 
     def find(self, wanted: Mapping[str, str]) -> dict[str, str]:
         """The table's own spelling of each column, by the whole config key that names it."""
-        return find_columns(wanted, self.scan.schema.names, self.name)
+        is_text = isinstance(getattr(self.scan, "format", None), TextFormat)
+        advice = f" If the file has no header, name its columns in {self.key}.columns." * is_text
+        present = self.scan.schema.names
+        return {
+            key: cells.find_column(name, present, self.name, self.aliases.get(key, key), advice)
+            for key, name in wanted.items()
+        }
 
     def roles(self) -> dict[str, str]:
         """The column of each of `user`, `item`, `value` and so on, checked for its type."""
@@ -53,27 +65,29 @@ class OpenTable:
         found = self.find({f"{self.key}.{role}": name for role, name in named.items()})
         roles = dict(zip(named, found.values(), strict=True))
         if "item" in roles and roles["item"] == roles.get("user"):
-            raise InputError(f"{self.key}.user and {self.key}.item name the same column.")
+            raise InputError(f"{self.setting('user')} and {self.setting('item')} name one column.")
         for role, column in roles.items():
             kind = self.scan.schema.field(column).type
             if pa.types.is_nested(kind) or (role in ("user", "item") and not cells.is_id(kind)):
+                how = "first" if self.key in self.aliases else f"with {self.key}.query"
                 raise InputError(
                     f"{self.name}: column {column!r} holds {kind}, which cannot be the {role}. Ids "
-                    f"are text or integers. Cast or explode the column with {self.key}.query."
+                    f"are text or integers. Cast or explode the column {how}."
                 )
         return roles
 
     def collect(self, engine: Engine, columns: Sequence[str]) -> tuple[pa.Table, Tally]:
         """The columns on the driver. This is for tables of items."""
-        if self.scan.rows > MAX_DRIVER_ROWS:
+        scan = self.scan.computed(engine) if isinstance(self.scan, QueryScan) else self.scan
+        if scan.rows > MAX_DRIVER_ROWS and not isinstance(scan, QueryScan):
             raise InputError(
-                f"{self.name} has about {self.scan.rows:,} rows; a table of items may have "
+                f"{self.name} has about {scan.rows:,} rows; a table of items may have "
                 f"{MAX_DRIVER_ROWS:,}. Reduce it with {self.key}.query, as by SELECT DISTINCT."
             )
         columns = list(dict.fromkeys(columns))
-        parts, tally = _read_all(engine, self.scan.unsplit(), columns, keep=True)
+        parts, tally = read_all(engine, scan.unsplit(), columns, keep=True)
         self.check(tally)
-        rows = pa.concat_tables(parts) if parts else self.scan.schema.empty_table().select(columns)
+        rows = pa.concat_tables(parts) if parts else scan.schema.empty_table().select(columns)
         return rows, tally + self.before_query
 
     def check(self, tally: Tally) -> None:
@@ -85,12 +99,24 @@ class OpenTable:
 
 
 def open_table(
-    engine: Engine, key: str, table: Table, given: Any = None, names: Sequence[str] = ()
+    engine: Engine,
+    key: str,
+    table: Table,
+    given: Any = None,
+    names: Sequence[str] = (),
+    *,
+    now: datetime | None = None,
+    aliases: Mapping[str, str] | None = None,
 ) -> OpenTable:
     """`given`, a pandas, Arrow or Spark table, stands in for the path. `names` are columns wanted
-    beyond the table's own keys."""
+    beyond the table's own keys. `now` is the present for the table's query.
+
+    `aliases` are for a caller that wrote no config. They map config keys to what it knows them by,
+    as in {"interactions": "`history`", "interactions.user": "`user`"}. Errors then use those.
+    """
+    aliases = aliases or {}
     if given is not None:
-        name = f"The DataFrame for {key}"
+        name = aliases.get(key, f"The DataFrame for {key}")
         opened = OpenTable(name, key, table, _given_scan(engine, given, name), table.decimal)
     elif table.catalog_table:
         opened = _catalog_table(engine, key, table, table.catalog_table)
@@ -98,8 +124,13 @@ def open_table(
         opened = _files(engine, key, table, table.path, names)
     else:
         raise InputError(f"The config does not say where [{key}] is. Set {key}.path.")
+    opened.aliases = aliases
     if table.query:
-        _apply_query(engine, opened, table.query)
+        query = expressions.with_times(table.query, now, table.time_zone)
+        scan, tally = checked_lines(engine, opened.scan, query)
+        opened.check(tally)
+        opened.before_query = Tally(left_out=tally.left_out)
+        opened.scan = queried(engine, scan, query, f"{key}.query", table.time_zone)
     if isinstance(table, CandidateTable):
         opened.scan = UnnestedScan.if_nested(opened.scan, table)
     return opened
@@ -107,7 +138,7 @@ def open_table(
 
 def _given_scan(engine: Engine, given: Any, name: str) -> Scan:
     if is_spark_frame(given):
-        return _frame_scan(engine, engine.frames(name).given(given, name))
+        return FrameScan.of(engine, engine.frames(name).given(given, name))
     pandas = sys.modules.get("pandas")
     if pandas and isinstance(given, pandas.DataFrame):
         return PandasScan(given, name)
@@ -120,20 +151,19 @@ def _given_scan(engine: Engine, given: Any, name: str) -> Scan:
         ) from None
 
 
-def _frame_scan(engine: Engine, frame: Any) -> FrameScan:
-    return FrameScan(frame, frame.schema, engine.frames(frame.name).count(frame))
-
-
 def _catalog_table(engine: Engine, key: str, table: Table, name: str) -> OpenTable:
     frames = engine.frames(f"{key}.catalog_table")
     frame, snapshot = frames.table(name)
     paths = [] if snapshot else frames.input_files(frame)
     files = engine.storage.nearby(lambda storage: list(_present(paths, storage))) if paths else []
-    return OpenTable(name, key, table, _frame_scan(engine, frame), table.decimal, files, snapshot)
+    return OpenTable(name, key, table, FrameScan.of(engine, frame), table.decimal, files, snapshot)
 
 
 def _files(engine: Engine, key: str, table: Table, path: str, names: Sequence[str]) -> OpenTable:
-    wanted = [*table.named_columns().values(), *names, *re.findall(r"\w+", table.query or "")]
+    wanted = [*table.named_columns().values(), *names]
+    if query := table.query:  # its own names are those of the result, unless it passes all on
+        passed_on = [name for name in wanted if "*" in query and name not in query]
+        wanted = [*expressions.names_in(query), *passed_on]
     nearby_path = engine.storage.path_for_nearby(path)
     placed = table.model_copy(update={"path": nearby_path})
     if kind := engine.storage.nearby(partial(lake_kind, path=nearby_path)):
@@ -154,49 +184,11 @@ def _lake_table(engine: Engine, key: str, table: Table, path: str, kind: str) ->
     if engine.name != "process" and (
         found := engine.frames(key).lake_folder(kind, storage.absolute(path))
     ):
-        scan, snapshot = _frame_scan(engine, found[0]), found[1]
+        scan, snapshot = FrameScan.of(engine, found[0]), found[1]
     else:
         resolve = partial(snapshot_scan, kind=kind, path=storage.path_for_nearby(path))
         scan, snapshot = storage.nearby(resolve)
     return OpenTable(path, key, table, scan, table.decimal, snapshot=snapshot)
-
-
-def _apply_query(engine: Engine, opened: OpenTable, query: str) -> None:
-    """Lines cannot be counted on their way through SQL, so a pass of its own checks them first."""
-    key, scan = f"{opened.key}.query", opened.scan
-    frames = engine.frames(key)
-    columns = [name for name in scan.schema.names if "*" in query or name.lower() in query.lower()]
-    columns = list(dict.fromkeys(columns or scan.schema.names))
-    if isinstance(scan, FileScan) and isinstance(scan.format, LineFormat):
-        if (tally := _read_all(engine, scan, columns, keep=False)[1]).torn:
-            tally = _read_all(engine, scan := scan.unsplit(), columns, keep=False)[1]
-        opened.check(tally)
-        opened.before_query = Tally(left_out=tally.left_out)
-    if isinstance(scan, FrameScan):
-        sources = [scan.frame]
-    else:
-        schema = scan.schema.empty_table().select(columns).schema
-        feeds = [reading.feed(lambda tables, _: tables) for reading in scan.start(engine, columns)]
-        sources = [frames.of_feed(feed, schema) for feed in feeds]
-    result = frames.query(sources, query, key)
-    opened.scan = _frame_scan(engine, result)
-
-
-def _read_all(
-    engine: Engine, scan: Scan, columns: Sequence[str], keep: bool
-) -> tuple[list[pa.Table], Tally]:
-    def work(tables: Iterator[pa.Table], tally: Tally) -> Iterator[pa.Table | Tally]:
-        for rows in tables:
-            tally.kept += len(rows)
-            if keep:
-                yield rows
-        yield tally
-
-    found = [
-        one for reading in scan.start(engine, columns) for one in engine.collect(reading.feed(work))
-    ]
-    tallies = (one for one in found if isinstance(one, Tally))
-    return [one for one in found if isinstance(one, pa.Table)], sum(tallies, Tally())
 
 
 def _present(paths: Iterable[str], storage: Storage) -> Iterator[Entry]:
@@ -212,5 +204,5 @@ def _present(paths: Iterable[str], storage: Storage) -> Iterator[Entry]:
 def _any_changed(files: Sequence[Entry], storage: Storage) -> bool:
     if len(files) == 1:  # its folder may be large, or closed to listing
         now = storage.entry(files[0].path)
-        return now is None or now.size != files[0].size or now.modified != files[0].modified
+        return now is None or not now.is_same_version(files[0])
     return set(files) != set(_present((file.path for file in files), storage))

@@ -5,11 +5,14 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from uuid import UUID
 
+import numpy as np
 import pyarrow as pa
 
 from adaptdiv_spark.engine.interface import Batches, Engine, Feed
 from adaptdiv_spark.errors import InputError
+from adaptdiv_spark.io import cells
 from adaptdiv_spark.io.tally import Tally
 
 if TYPE_CHECKING:
@@ -43,7 +46,7 @@ class Scan(ABC):
         """Together they give every row once, in tables with just these columns."""
 
     def unsplit(self) -> Self:
-        """The same scan, reading each file in one piece."""
+        """The same scan, with each file read whole by one task."""
         return self
 
 
@@ -55,6 +58,10 @@ class FrameScan(Scan):
     schema: pa.Schema
     rows: int
 
+    @classmethod
+    def of(cls, engine: Engine, frame: "Frame") -> Self:
+        return cls(frame, frame.schema, engine.frames(frame.name).count(frame))
+
     def start(self, engine: Engine, columns: Sequence[str]) -> list[Reading]:
         return [Reading(self.frame.select(columns), _of_batches)]
 
@@ -63,17 +70,17 @@ class TableScan(Scan):
     """An Arrow table on the driver."""
 
     def __init__(self, table: pa.Table) -> None:
-        plain = [(column.name, decoded(column.type)) for column in table.schema]
+        plain = [(column.name, cells.plain_type(column.type)) for column in table.schema]
         self._table, self.schema, self.rows = table, pa.schema(plain), len(table)
 
     def start(self, engine: Engine, columns: Sequence[str]) -> list[Reading]:
-        schema = pa.schema([self.schema.field(name) for name in columns])
         table, step = self.with_columns(columns), 8 * ROWS_AT_ONCE
 
         def tables(batches: Batches, _: Tally) -> Iterator[pa.Table]:
             for number in task_numbers(batches):
-                some = table(number * step, step).to_batches(ROWS_AT_ONCE)
-                yield from gathered(pa.table(batch).cast(schema) for batch in some)
+                some = table(number * step, step)
+                some = pa.table([cells.plain(own) for own in some.columns], some.column_names)
+                yield from gathered(map(pa.table, some.to_batches(ROWS_AT_ONCE)))
 
         return [Reading(self.rows // step + 1, tables)]
 
@@ -88,13 +95,29 @@ class PandasScan(TableScan):
     def __init__(self, frame: "pd.DataFrame", name: str) -> None:
         named = [one for one in frame.index.names if one is not None and one not in frame.columns]
         frame = frame.reset_index(named) if named else frame
-        self._columns, self._name = {str(key): own for key, own in frame.items()}, name
-        kinds = [(str(key), decoded(_arrow_type(own))) for key, own in frame.items()]
+        columns = [(str(key), _for_arrow(own)) for key, own in frame.items()]
+        self._columns, self._name = dict(columns), name
+        kinds = [(key, cells.plain_type(_arrow_type(own))) for key, own in columns]
         self.schema, self.rows = pa.schema(kinds), len(frame)
 
     def with_columns(self, columns: Sequence[str]) -> Callable[[int, int], pa.Table]:
         used = {name: (self._columns[name], self.schema.field(name).type) for name in columns}
         return partial(_from_pandas, used, self._name)
+
+
+def _for_arrow(column: "pd.Series") -> "pd.Series":
+    """Spark's `Row`s as dicts, which keep their fields' names; UUIDs and intervals as text."""
+    if column.dtype.name == "category" and column.cat.categories.dtype.name == "interval":
+        return column.cat.rename_categories(str)
+    if column.dtype != object:
+        return column
+    some = column.iloc[:_CELLS_LOOKED_AT].tolist()
+    inner = [one for cell in some if isinstance(cell, list | np.ndarray) for one in cell[:1]]
+    if any(hasattr(one, "asDict") for one in inner):
+        return column.map(lambda rows: [row.asDict(True) for row in rows], na_action="ignore")
+    if any(isinstance(cell, UUID) for cell in some):
+        return column.map(str, na_action="ignore")
+    return column
 
 
 def _arrow_type(column: "pd.Series") -> pa.DataType:
@@ -124,9 +147,23 @@ def _from_pandas(
     return pa.table(arrays)
 
 
-def decoded(kind: pa.DataType) -> pa.DataType:
-    """The type of a column's values, whether or not it is dictionary-encoded."""
-    return kind.value_type if pa.types.is_dictionary(kind) else kind
+def read_all(
+    engine: Engine, scan: Scan, columns: Sequence[str], keep: bool
+) -> tuple[list[pa.Table], Tally]:
+    """The count of all rows and, with `keep`, the rows themselves, on the driver."""
+
+    def work(tables: Iterator[pa.Table], tally: Tally) -> Iterator[pa.Table | Tally]:
+        for rows in tables:
+            tally.kept += len(rows)
+            if keep:
+                yield rows
+        yield tally
+
+    found = [
+        one for reading in scan.start(engine, columns) for one in engine.collect(reading.feed(work))
+    ]
+    tallies = (one for one in found if isinstance(one, Tally))
+    return [one for one in found if isinstance(one, pa.Table)], sum(tallies, Tally())
 
 
 def task_numbers(batches: Batches) -> Iterator[int]:

@@ -188,9 +188,10 @@ def rounded_id(ids: pa.StringArray, name: str) -> str | None:
     found = ids.filter(pc.match_substring_regex(ids, r"^\d([.,]\d+)?[eE]\+\d\d$"))
     if not len(found):
         return None
+    written = found[0].as_py()
     return (
-        f"{name} has the id {found[0].as_py()!r}, a number that has lost digits. Export the column "
-        "again, as text."
+        f"{name} has the id {written!r}, a number that may have lost digits. Export the column "
+        f'again as text or, to leave such rows out, set missing = ["{written}"] on that table.'
     )
 
 

@@ -58,6 +58,25 @@ def resolution(instants: Array, zone: str = "UTC") -> float:
     return DAY if 2 * midnights > np.count_nonzero(~np.isnan(instants)) else 0.0
 
 
+def on_the_clock(instants: Array, zone: str) -> pa.TimestampArray:
+    """What the zone's clocks show at these instants, as timestamps without a zone."""
+    return _timestamps(instants + _offsets(instants, zone), None)
+
+
+def with_zone(rows: pa.Table, zone: str) -> pa.Table:
+    """The table with every timestamp as an instant in microseconds, which is what SQL takes."""
+    for place, field in enumerate(rows.schema):
+        if pa.types.is_timestamp(field.type):
+            instants = _timestamps(seconds(rows[place], None, "", "", zone), "UTC")
+            rows = rows.set_column(place, field.name, instants)
+    return rows
+
+
+def _timestamps(instants: Array, zone: str | None) -> pa.TimestampArray:
+    ticks = np.round(np.nan_to_num(instants) * 1e6).astype(np.int64)
+    return pa.array(ticks, pa.timestamp("us", zone), mask=np.isnan(instants))
+
+
 def _offsets(instants: Array, zone: str) -> Array:
     """The seconds by which the zone's clocks are ahead of UTC at each instant."""
     if zone == "UTC":

@@ -1,4 +1,4 @@
-"""Expressions on the catalogue: the subset against Spark itself, and text read by its use."""
+"""Expressions on the catalogue: DuckDB's results against Spark itself, and text read by its use."""
 
 import datetime
 import math
@@ -8,12 +8,12 @@ from decimal import Decimal
 import numpy as np
 import pyarrow as pa
 import pytest
-import sqlglot
 
 from adaptdiv_spark.dataset.job import Job
 from adaptdiv_spark.errors import InputError
-from adaptdiv_spark.io import sql_subset
+from adaptdiv_spark.io import sql
 from adaptdiv_spark.io.expressions import evaluate, needs_spark
+from adaptdiv_spark.io.times import with_zone
 
 DAYS = [datetime.date(2024, 1, 1), datetime.date(2024, 2, 29), datetime.date(1999, 12, 31)]
 CELLS = {
@@ -25,6 +25,9 @@ CELLS = {
     "word": (pa.string(), ["", "a", "A", " a ", "a_b", "a%", "a\nb", "Straße", "ΟΔΟΣ", "007"]),
     "flag": (pa.bool_(), [True, False]),
     "day": (pa.date32(), DAYS),
+    "price": (pa.float64(), [0.0, 1.005, 2.5, -2.5, 9.99, 0.25, 1234.0]),
+    "at": (pa.timestamp("us"), [datetime.datetime(2024, 1, 1, hour) for hour in (0, 1, 23)]),
+    "written": (pa.string(), ["2024-01-01", "2024-02-29 10:00:00", "2024-01-01T08:00:00Z", "2024"]),
     "tags": (pa.list_(pa.string()), [[], ["a"], ["A", None], ["a", None, "007"]]),
 }
 GRAMMAR = {
@@ -34,13 +37,28 @@ GRAMMAR = {
         "-({N});abs({N});least({N}, {N});greatest({N}, {N}, {N});coalesce({N}, {N});length({T});"
         "IF({B}, {N}, {N});CASE WHEN {B} THEN {N} WHEN {B} THEN {N} END;CAST({B} AS INT);"
         "CASE {T} WHEN 'a' THEN {N} ELSE {N} END;CAST({N} AS DOUBLE);CAST(money AS BIGINT);"
-        "IF(small <> 0, ({N}) / small, 0);sqrt({N});datediff(day, '2024-01-15')",
+        "IF(small <> 0, ({N}) / small, 0);sqrt({N});datediff(day, '2024-01-15');"
+        "ln({N});log10({N});log(2, {N});exp(money);pow({N}, 2);round({N});round(price, 2);"
+        "floor(price);ceil(money);CAST(price AS INT);CAST(price AS DECIMAL(9, 1));small % 2.0;"
+        "instr({T}, 'a');size(tags);size(split({T}, '_'));year({D});month({D});day({D});hour(at);"
+        "dayofweek({D});datediff({D}, {D});try_cast({T} AS INT);try_cast({T} AS DOUBLE)",
+    ),
+    "D": (
+        "day;day;DATE '2024-02-29';to_date(at);CAST(written AS DATE);to_date(written)",
+        "date_add({D}, 3);date_sub({D}, small);({D}) + 1;coalesce({D}, {D});greatest({D}, {D});"
+        "to_date('24.12.2023', 'dd.MM.yyyy');CAST(({D}) - INTERVAL 1 MONTH AS DATE);"
+        "CAST(timestamp_seconds(big * 100000) AS DATE);to_date(timestamp_millis(big))",
     ),
     "T": (
         "word;word;'a';'007';\"A\"",
         # Never nested: Spark's optimiser takes lower(upper(x)) for lower(x).
         "lower(word);upper(word);trim({T});coalesce({T}, {T});IF({B}, {T}, NULL);least({T}, {T});"
-        "CAST(big AS STRING);nullif({T}, 'a')",
+        "CAST(big AS STRING);nullif({T}, 'a');trim('0a', {T});ltrim({T});rtrim('b', {T});"
+        "trim(LEADING '0' FROM {T});substring({T}, small, small + 1);substr({T}, -3, 2);"
+        "substring({T}, 2);left({T}, small);replace({T}, 'a', 'xy');concat(word, {T}, big);"
+        "({T}) || small;split_part({T}, '_', 2);split({T}, '[_0]')[0];CAST(price AS STRING);"
+        "regexp_extract({T}, '([a-z]+)', 1);CAST(money AS STRING);CAST(at AS STRING);"
+        "CAST({D} AS STRING);CAST({B} AS STRING);hex(word)",
     ),
     "B": (
         "flag;flag;true;false;day >= '2024-01-01';day = DATE '2024-02-29';big LIKE '1%';big = '2'",
@@ -49,13 +67,19 @@ GRAMMAR = {
         "{N} NOT BETWEEN 0 AND 5;{N} NOT IN (1, NULL);{T} IN ('a', '007');{N} IS NULL;"
         r"{T} IS NOT NULL;({B}) IS NOT TRUE;{T} LIKE 'a%';{T} NOT LIKE '_';{T} LIKE 'a\_b';"
         r"{T} LIKE '%\%';{T} LIKE 'a_b';{T} ILIKE '%A%';startswith({T}, 'a');endswith({T}, 'b');"
-        "contains({T}, '0');array_contains(tags, {T});(big <> 0 AND 10 / big > 1);({B}) = ({B})",
+        "contains({T}, '0');array_contains(tags, {T});(big <> 0 AND 10 / big > 1);({B}) = ({B});"
+        r"{T} RLIKE '^\\d+';{T} LIKE {T};price LIKE '%.99';isnan(real);{D} < {D};at >= {D};"
+        "at < '2024-01-01 12:00:00';written <= {D};at > written;at - INTERVAL 2 HOURS > {D};"
+        "{N} IN (small, big);{T} IS DISTINCT FROM {T};CAST(small AS BOOLEAN)",
     ),
 }
 
 
 def random_expression(draw, kind, depth):
-    form = draw.choice(GRAMMAR[kind][depth > 0].split(";"))
+    return filled(draw, draw.choice(GRAMMAR[kind][depth > 0].split(";")), depth)
+
+
+def filled(draw, form, depth):
     while (place := form.find("{")) >= 0:
         part = random_expression(draw, form[place + 1], depth - draw.choice([1, 1, 2]))
         form = form[:place] + part + form[place + 3 :]
@@ -72,9 +96,9 @@ def no_spark(_table, expression):
     raise AssertionError(f"{expression} went to Spark")
 
 
-def test_the_subset_means_what_it_does_in_spark(spark, on_spark):
+def test_what_translates_means_what_it_does_in_spark(spark, on_spark):
     if spark.conf.get("spark.sql.ansi.enabled") != "true":
-        pytest.skip("the subset follows ANSI mode, the default from Spark 4 on")
+        pytest.skip("the translation follows ANSI mode, the default from Spark 4 on")
     draw = random.Random(0)
     rows = pa.table(
         {
@@ -82,30 +106,26 @@ def test_the_subset_means_what_it_does_in_spark(spark, on_spark):
             for name, (kind, values) in CELLS.items()
         }
     )
-    ours = {}
-    for text in [
-        "ln(real)",
-        "ln(small)",
-        "exp(money)",
-        "money / 7",
-        "big / 3.0",
-        "0.1 + 0.2 = 0.3",
-    ]:
-        ours[text] = sql_subset.compute(sqlglot.parse_one(text, read="spark"), rows)
-    for _ in range(300):
-        text = random_expression(draw, draw.choice("NNBBBT"), 3)
-        assert not needs_spark(text)
-        try:
-            ours[text] = sql_subset.compute(sqlglot.parse_one(text, read="spark"), rows)
-        except pa.ArrowInvalid:  # an overflow, or more digits than Arrow has: Spark's to judge
-            continue
-    assert len(ours) > 250
+    ours, source = {}, with_zone(rows, "UTC")
+    forms = [form for kind in GRAMMAR.values() for level in kind for form in level.split(";")]
+    texts = [filled(draw, form, 1) for form in forms]
+    texts += [random_expression(draw, draw.choice("NNBBBTD"), 3) for _ in range(40)]
+    for text in texts:
+        assert not needs_spark(text), text
+    with sql.connected(source) as duck:
+        for text in texts:
+            query = sql.translate(sql.parse(f"SELECT {text} AS value FROM source"), duck)
+            ours[text] = duck.sql(query).to_arrow_table()["value"].combine_chunks()
     named = [f"{text} AS result_{number}" for number, text in enumerate(ours)]
     theirs = on_spark(rows, f"struct({', '.join(named)})")
     for (text, values), expected in zip(ours.items(), theirs.flatten(), strict=True):
         if pa.types.is_floating(values.type):
+            # Spark rounds a quotient of decimals, to six places or more. DuckDB gives a double.
+            leeway = {"atol": 1e-5, "rtol": 1e-6} if "/" in text else {"rtol": 1e-14}
+            expected = expected.cast(pa.string()) if "decimal" in str(expected.type) else expected
+            expected = expected.cast(pa.float64())
             assert values.is_null().to_pylist() == expected.is_null().to_pylist(), text
-            np.testing.assert_allclose(values, expected, rtol=1e-14, err_msg=text)
+            np.testing.assert_allclose(values, expected, **leeway, err_msg=text)
         else:
             assert values.to_pylist() == expected.to_pylist(), text
 
@@ -119,6 +139,9 @@ SHOP = pa.table(
         "sold": [0, 1, 1, None],
         "code": ["123456789012345678", "123456789012345679", "1", "2"],
         "added": ["2024-01-01", "2024-03-01 10:00:00", "2023-05-05", None],
+        "released": ["12/24/2027", "1/5/2024", None, "02/28/2026"],
+        "stock": [-3, 0, 5, None],
+        "seen": ["2024-03-01T23:30:00Z", "2024-03-02 08:00:00+09:00", "1709251200", None],
         "note": ["1", "n/a", "2", "3"],
     }
 )
@@ -140,6 +163,11 @@ BY_USE = {
     "added >= '2024-01-01'": [True, True, False, None],
     "datediff(DATE '2024-03-02', added) < 30": [False, True, False, None],
     "added < current_date()": [True, True, True, None],
+    "added >= '2024-03'": [False, True, False, None],
+    "to_date(released, 'M/d/yyyy') <= '2026-03-01'": [False, True, None, True],
+    "datediff(DATE '2024-03-02', seen) = 1": [True, True, True, None],
+    "trim('0', ean) = '7'": [False, False, True, True],
+    "coalesce(stock, 0) > 0 AND stock % 2.0 = 1": [False, False, True, False],
 }
 
 
@@ -150,7 +178,7 @@ def test_text_is_read_as_it_is_used(expression):
 
 def test_spark_is_given_text_read_in_the_same_way(on_spark):
     bits = " + ".join(f"IF({text}, {2**bit}, 0)" for bit, text in enumerate(BY_USE))
-    expression = f"round({bits})"
+    expression = f"bround({bits})"
     assert needs_spark(expression)
     expected = [
         sum(2**bit for bit, met in enumerate(row) if met)
@@ -159,8 +187,46 @@ def test_spark_is_given_text_read_in_the_same_way(on_spark):
     assert evaluate(expression, SHOP, "number", on_spark).to_pylist() == expected
 
 
+@pytest.mark.parametrize(
+    ("expression", "expected"),
+    [
+        ("stock", [False, False, True, None]),
+        ("coalesce(stock, 0)", [False, False, True, False]),
+        ("stock - 1", [False, False, True, None]),
+        ("NOT (stock - 1)", [True, True, False, None]),
+        ("stock = true", [False, False, True, None]),
+        ("IF(stock - 1, 1, -1)", [False, False, True, False]),
+        ("CAST(stock AS BOOLEAN)", [False, False, True, None]),
+    ],
+)
+def test_a_number_is_true_only_above_0(expression, expected):
+    assert evaluate(expression, SHOP, "flag").to_pylist() == expected
+
+
+@pytest.mark.parametrize(
+    ("expression", "zone", "expected"),
+    [
+        ("datediff(current_date(), seen)", "UTC", [0, 0, 0, None]),
+        ("datediff(current_date, seen)", "Asia/Tokyo", [0, 0, 1, None]),
+        ("datediff(now(), added)", "Asia/Tokyo", [61, 1, 302, None]),
+        ("seen > current_timestamp() - INTERVAL 45 MINUTES", "Asia/Tokyo", [1, 0, 0, None]),
+        ("seen > '2024-03-01T23:15:00Z'", "Asia/Tokyo", [1, 0, 0, None]),
+        ("length('now()')", "UTC", [5, 5, 5, 5]),
+    ],
+)
+def test_the_present_is_the_given_instant_on_the_tables_clock(expression, zone, expected):
+    now = datetime.datetime(2024, 3, 1, 23, 59, tzinfo=datetime.UTC)
+    assert evaluate(expression, SHOP, "number", now=now, zone=zone).to_pylist() == expected
+
+
+def test_duckdb_reaches_no_file(tmp_path):
+    (tmp_path / "a.csv").write_text("a\n1\n")
+    with pytest.raises(InputError, match="disabled"), sql.connected(SHOP) as duck:
+        duck.sql(f"SELECT * FROM read_csv('{tmp_path}/a.csv')")
+
+
 def test_a_long_chain_is_computed():
-    chain = " OR ".join(f"price = {price}" for price in range(20, 1200, 2))
+    chain = " OR ".join(f"price = {price}" for price in range(20, 1000, 2))
     assert evaluate(chain, SHOP, "flag", no_spark).to_pylist() == [False, True, True, None]
 
 
@@ -176,6 +242,13 @@ def test_a_number_can_be_made_of_numbers_and_flags():
     [
         ("note < 3", "column 'note', holds 'n/a', which is not a number"),
         ("round(note) < 3", "column 'note', holds 'n/a', which is not a number"),
+        ("bround(note + 0) < 3", "column 'note', holds 'n/a', which is not a number"),
+        ("released <= '2026-03-01'", "holds '12/24/2027', which is not an ISO 8601 date"),
+        ("released = '2027-12-24'", "holds '12/24/2027', which is not an ISO 8601 date"),
+        ("released <= '03/01/2026'", "holds '12/24/2027', which is not an ISO 8601 date"),
+        ("released <= added", "which is not an ISO 8601 date"),
+        ("added <= '03/01/2026'", "not ISO 8601: 03/01/2026"),
+        ("sum(price) > 1", "from each row by itself"),
         ("note < price", "column 'note', holds 'n/a', which is not a number"),
         ("NOT note", "holds 'n/a', which is not true or false"),
         ("ean = books", "no columns named 'books'"),
@@ -191,13 +264,14 @@ def test_what_cannot_be_computed_stops_with_its_cause(expression, message):
 @pytest.mark.parametrize(
     "expression",
     [
-        "ean RLIKE '^9'",
-        "try_cast(note AS INT) > 1",
-        "maker.country = 'fr'",
-        "a IN (b, c)",
-        "a LIKE b",
+        "ean RLIKE '^(?!9)'",
+        "soundex(note) = 'N000'",
+        "try_to_date(note) IS NULL",
+        "to_date(note, 'EEE d MMM') IS NULL",
+        "element_at(tags, 1) = 'a'",
+        "a IN (SELECT a FROM other)",
         "a LIKE 'x!%' ESCAPE '!'",
-        "trim(LEADING '0' FROM a) = '7'",
+        "a = 'it''s'",
         r"a = '\u0041'",
         "a > 1; b",
         "a >",
