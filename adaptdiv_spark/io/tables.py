@@ -98,6 +98,9 @@ class Interactions(PairTable):
     """For counts: a positive row's weight is multiplied by ln(1 + value), or by the value."""
     event_weights: dict[str, float] | None = None
     """For kinds of event: the weight of each. Above 0 it is positive, and below 0 a dislike."""
+    undoes: dict[str, str] | None = None
+    """For kinds of event: `{ remove_from_cart = "add_to_cart" }` takes back one such event, and is
+    no dislike. By default a kind that weighs below 0 undoes the kind that its name matches."""
     positive_weight: float = Field(1, gt=0)
     """The weight of a positive row."""
     other_weight: float = 0
@@ -125,7 +128,7 @@ class Interactions(PairTable):
     @model_validator(mode="after")
     def _keys_have_their_columns(self) -> Self:
         needs = {
-            "value": ("positive_from", "value_scale", "event_weights"),
+            "value": ("positive_from", "value_scale", "event_weights", "undoes"),
             "time": ("time_format", "as_of", "window_days"),
         }
         for column, keys in needs.items():

@@ -65,8 +65,6 @@ class Tally:
     """The time of the newest row kept that is not from the future."""
     future: int = 0
     """The rows kept whose time is still to come."""
-    resolution: float | None = None
-    """The seconds that a time stands for, as `times.resolution` gives them."""
     dislikes: int = 0
     users: UserIds = UserIds()
     unmatched: dict[str, int] = field(default_factory=dict)
@@ -108,7 +106,6 @@ class Tally:
 
     def __add__(self, other: "Tally") -> "Tally":
         times = [tally.latest for tally in (self, other) if tally.latest is not None]
-        resolutions = {self.resolution, other.resolution} - {None}
         return Tally(
             kept=self.kept + other.kept,
             left_out=self.left_out + other.left_out,
@@ -116,7 +113,6 @@ class Tally:
             values=self.values | other.values,
             latest=max(times, default=None),
             future=self.future + other.future,
-            resolution=min(resolutions, default=None),  # type: ignore[type-var]
             dislikes=self.dislikes + other.dislikes,
             users=self.users + other.users,
             unmatched=self.unmatched | other.unmatched,

@@ -58,6 +58,14 @@ def resolution(instants: Array, zone: str = "UTC") -> float:
     return DAY if 2 * midnights > np.count_nonzero(~np.isnan(instants)) else 0.0
 
 
+def last_instants(instants: Array, zone: str = "UTC") -> Array:
+    """The latest that each row can have happened: for a date alone, the end of that day."""
+    if not resolution(instants, zone):
+        return instants
+    clock = instants + _offsets(instants, zone)
+    return np.where(clock % DAY == 0, _from_clock(clock + DAY, zone) - 0.001, instants)
+
+
 def on_the_clock(instants: Array, zone: str) -> pa.TimestampArray:
     """What the zone's clocks show at these instants, as timestamps without a zone."""
     return _timestamps(instants + _offsets(instants, zone), None)
