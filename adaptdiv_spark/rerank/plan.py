@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -13,8 +13,9 @@ from adaptdiv_spark.candidates.sourcing import Sourcing
 from adaptdiv_spark.items.attributes import Attributes
 from adaptdiv_spark.rerank.gains import ItemSide
 from adaptdiv_spark.rerank.settings import Rerank
+from adaptdiv_spark.rules.registry import BARS
 from adaptdiv_spark.rules.reserve import NewItems, Reserve
-from adaptdiv_spark.rules.rule import Blocked, Disliked, Rule
+from adaptdiv_spark.rules.rule import Rule, UserBatch
 from adaptdiv_spark.users.history import Users, decay
 from adaptdiv_spark.users.profiles import Population
 from adaptdiv_spark.users.rows import Rows
@@ -54,6 +55,8 @@ class Plan:
     """Whether each candidate's score is the probability that the user takes it."""
 
     sourcing: Sourcing | None = None
+    read: Callable[[Any], UserBatch] | None = None
+    """From a block, the batch of all its users as this plan sees them."""
 
     def __post_init__(self) -> None:  # until the callers have moved
         if self.sourcing:
@@ -63,8 +66,8 @@ class Plan:
 
     @property
     def all_rules(self) -> tuple[Rule, ...]:
-        """Blocked and disliked items are barred in every plan."""
-        return (Blocked(), Disliked(), *self.rules)
+        """Some bars hold in every plan."""
+        return (*BARS, *self.rules)
 
     def decayed(self, users: Users) -> Users:
         """The users with the weights that the model scores them by."""
