@@ -219,9 +219,9 @@ def test_pandors_protocol_compares_models_chosen_on_validation(tmp_path):
 
 
 def test_lists_are_measured_within_the_exposure_cap(tmp_path):
-    sums = evaluate(None, write_shop(tmp_path, exposure={"max_share": 0.15})).results.sums
-    before, after = sums.exposure.max(axis=1) / sums.lists
-    assert after <= 0.165 < before
+    found = evaluate(None, write_shop(tmp_path, exposure={"max_share": 0.15})).record["results"]
+    after, uncapped = (found[name]["metrics"]["max_share"] for name in ("reranked", "popular"))
+    assert after <= 0.165 < uncapped
 
 
 @pytest.mark.parametrize("source", ["other attributes", "features", "embedding"])

@@ -9,10 +9,9 @@ import pandas as pd
 import pytest
 
 from adaptdiv_spark import evaluate, recommend, run
-from adaptdiv_spark.evaluation.settings import Tune
 from adaptdiv_spark.metrics import METRICS
+from adaptdiv_spark.report.measured import decision
 from adaptdiv_spark.report.sections import exposure_chart
-from adaptdiv_spark.report.verdicts import decision
 from adaptdiv_spark.report.wording import Change
 from tests.shop import shop_tables, write_config, write_shop
 
@@ -121,10 +120,11 @@ def test_evaluate_measures_the_lists_of_a_run_and_details_each_model(tmp_path):
 @pytest.mark.parametrize(
     ("variety", "accuracy", "users", "said", "tone"),
     [
-        (0.6, 0.105, 99, "and more accurate too", "good"),
-        (0.6, 0.1015, 99, "at no real cost", "good"),
-        (0.6, 0.099, 99, "no clear change in accuracy", "mixed"),
-        (0.6, 0.09, 99, "for 10.0% of their accuracy", "mixed"),
+        (0.6, 0.105, 99, "and 5.0% more accurate. Yes", "good"),
+        (0.6, 0.099, 99, "no clear change in accuracy. Yes. Any loss is within", "good"),
+        (0.6, 0.094, 99, "and 6.0% less accurate. Yes. The loss is in line", "good"),
+        (0.6, 0.092, 99, "Only to a share of users first", "mixed"),
+        (0.6, 0.085, 99, "and 15.0% less accurate. Not as it is", "bad"),
         (0.6, 0.105, 5, "so few users cannot show", "mixed"),
         (0.505, 0.09, 99, "no clear gain in variety within a list, and costs accuracy", "bad"),
         (0.505, 0.1, 99, "no clear gain", ""),
@@ -132,9 +132,9 @@ def test_evaluate_measures_the_lists_of_a_run_and_details_each_model(tmp_path):
 )
 def test_the_verdict_follows_the_intervals(variety, accuracy, users, said, tone):
     gain = Change("ild", METRICS["ild"], 0.5, variety, 0.01)
-    cost = Change("precision", METRICS["precision"], 0.1, accuracy, 0.002)
-    headline, _, found = decision(users, gain, cost, Tune().max_loss)
-    assert (said in headline, found) == (True, tone)
+    cost = Change("precision", METRICS["precision"], 0.1, accuracy, 0.0035)
+    headline, advice, found = decision(users, gain, cost, 0.05)
+    assert (said in f"{headline} {advice}", found) == (True, tone)
 
 
 def test_the_exposure_curve_is_the_sorted_counts():

@@ -3,19 +3,17 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from adaptdiv_spark.evaluation.outcome import Outcome
-from adaptdiv_spark.evaluation.picks import frontier, hypervolume, pick
+from adaptdiv_spark.evaluation.picks import Findings, Setting, Trials, frontier, pick
 from adaptdiv_spark.evaluation.setting_search import (
-    Setting,
-    Trials,
     exposures_of,
     grids_of,
     search,
     with_exposure,
 )
 from adaptdiv_spark.evaluation.settings import Tune
-from adaptdiv_spark.exposure.prices import Exposure
+from adaptdiv_spark.exposure import Exposure
 from adaptdiv_spark.rerank.settings import Rerank
+from benchmarks.studies.search import hypervolume
 
 points = st.lists(st.tuples(st.integers(0, 6), st.integers(0, 6)), min_size=1, max_size=25)
 
@@ -49,42 +47,62 @@ def test_each_rule_picks_its_setting(keys, row):
     scores = np.array(
         [[0.5, 0.2], [0.51, 0.21], [0.495, 0.3], [0.46, 0.5], [0.42, 0.56], [0.1, 0.6]]
     )
-    assert pick(scores, np.zeros(6), scores[0], Tune(**keys)) == row
+    max_loss = keys.pop("max_loss", 0.01)
+    assert pick(scores, np.zeros(6), scores[0], Tune(**keys), max_loss) == row
 
 
 @pytest.mark.parametrize(("caution", "row"), [(0, 3), (1, 2), (2, 1), (5, 0)])
 def test_the_budget_leaves_room_for_each_settings_own_error(caution, row):
     scores = np.array([[0.5, 0.2], [0.499, 0.3], [0.503, 0.4], [0.496, 0.5]])
     errors = np.array([0, 0.001, 0.006, 0.006])
-    assert pick(scores, errors, scores[0], Tune(caution=caution)) == row
+    assert pick(scores, errors, scores[0], Tune(caution=caution), 0.01) == row
 
 
 def test_a_budget_that_nothing_meets_picks_the_most_accurate():
-    assert pick(np.array([[0.1, 0.9], [0.3, 0.1]]), np.zeros(2), np.array([0.5, 0.1]), Tune()) == 1
+    assert (
+        pick(np.array([[0.1, 0.9], [0.3, 0.1]]), np.zeros(2), np.array([0.5, 0.1]), Tune(), 0.01)
+        == 1
+    )
 
 
 def test_a_loss_that_buys_nothing_gives_way_to_no_change():
     scores = np.array([[0.5, 0.8], [0.497, 0.804], [0.4, 0.9]])
-    assert pick(scores, np.zeros(3), scores[0], Tune()) == 0
+    assert pick(scores, np.zeros(3), scores[0], Tune(), 0.01) == 0
     scores[1, 1] = 0.82
-    assert pick(scores, np.zeros(3), scores[0], Tune()) == 1
+    assert pick(scores, np.zeros(3), scores[0], Tune(), 0.01) == 1
 
 
 @pytest.mark.parametrize(
     ("adapted", "family"),
     [
-        ([0.499, 0.33, 0.002, 1], "mmr plain"),  # plain MMR has 0.497 there, which is within error
-        ([0.503, 0.33, 0.002, 1], "mmr quadrant"),
-        ([0.52, 0.301, 0.002, 1], "mmr plain"),  # hardly more diverse
-        ([0.503, 0.33, 0.002, 0], "mmr plain"),  # narrows the catalogue
+        ([0.499, 0.33, 0.002], "mmr plain"),  # plain MMR has 0.497 there, which is within error
+        ([0.503, 0.33, 0.002], "mmr quadrant"),
+        ([0.52, 0.301, 0.002], "mmr plain"),  # hardly more diverse
     ],
 )
 def test_the_simpler_family_wins_unless_another_is_clearly_better(adapted, family):
     settings = [Setting(Rerank(adaptation=name)) for name in ["quadrant"] * 2 + ["none"] * 3]
-    same = [0.5, 0.2, 0, 1]
-    figures = np.array([same, adapted, same, [0.5, 0.3, 0.002, 1], [0.49, 0.4, 0.002, 1]])
-    outcome = Outcome(Trials(settings, figures), figures[0, :2], np.ones(2), 100, 100)
-    assert next(iter(outcome.picks(Tune()))) == family
+    same = [0.5, 0.2, 0]
+    figures = np.array([same, adapted, same, [0.5, 0.3, 0.002], [0.49, 0.4, 0.002]])
+    outcome = Findings(Trials(settings, figures), figures[0, :2], np.ones(2), 100, 100)
+    assert next(iter(outcome.picks(Tune(), 0.01))) == family
+
+
+@pytest.mark.parametrize(
+    ("own", "row"),
+    [
+        ([0.47, 0.4, 0.005], 2),  # measured above the budget, but within its error
+        ([0.45, 0.4, 0.005], 1),
+        ([0.49, 0.299, 0.005], 2),
+        ([0.49, 0.25, 0.005], 1),
+    ],
+)
+def test_the_configs_own_budget_stays_unless_it_is_broken_or_beaten(own, row):
+    reranks = [Rerank(relevance_weight=1), Rerank(relevance_weight=0.5), Rerank(max_loss=0.05)]
+    figures = np.array([[0.5, 0.2, 0], [0.49, 0.3, 0.005], own])
+    trials = Trials(list(map(Setting, reranks)), figures)
+    findings = Findings(trials, figures[0, :2], np.ones(2), 100, 100)
+    assert (findings.best(Tune(), 0.05), findings.best(Tune(), 0.01)) == (row, 0)
 
 
 def test_the_grid_is_the_papers():
@@ -105,7 +123,7 @@ def landscape(tried):
     relevance, strength, weights = np.split(np.array(rows), [1, 2], axis=1)
     push = (1 - relevance) * weights / ((1 - relevance) * weights + relevance + 1e-9)
     scores = np.c_[1 - push**2 @ [0.3, 0.2, 0.1, 0.03], push @ [0.2, 0.1, 0.3, 0.2]]
-    return np.c_[scores + strength * [-0.1, 0.1], np.zeros(len(rows)), np.ones(len(rows))]
+    return np.c_[scores + strength * [-0.1, 0.1], np.zeros(len(rows))]
 
 
 def test_a_twentieth_of_the_grid_reaches_its_hypervolume():
@@ -117,7 +135,7 @@ def test_a_twentieth_of_the_grid_reaches_its_hypervolume():
     np.testing.assert_allclose(found.figures, landscape(found.settings))
 
 
-def test_under_a_cap_only_priced_settings_can_be_picked():
+def test_under_a_cap_only_capped_settings_can_be_picked():
     tune = Tune(step=0.25, diversity="coverage")
     free = search(grids_of(tune, Rerank(), Exposure()), landscape, 150, seed=0)
     capped = with_exposure(free, exposures_of(tune, Exposure(max_share=0.1)), landscape)

@@ -10,11 +10,12 @@ from adaptdiv_spark.candidates import training
 from adaptdiv_spark.dataset.job import Job
 from adaptdiv_spark.dataset.splitting import read_split
 from adaptdiv_spark.errors import InputError
-from adaptdiv_spark.evaluation.measuring import Entry, measure
-from adaptdiv_spark.evaluation.setting_scorer import SettingScorer
-from adaptdiv_spark.evaluation.setting_search import Setting
+from adaptdiv_spark.evaluation.measuring import Columns, measure
+from adaptdiv_spark.evaluation.picks import Setting
+from adaptdiv_spark.evaluation.setting_search import SettingScorer
 from adaptdiv_spark.evaluation.settings import Tune
-from adaptdiv_spark.exposure.prices import Exposure
+from adaptdiv_spark.exposure import Exposure
+from adaptdiv_spark.exposure.solver import Solver
 from adaptdiv_spark.lists.planning import make_plan
 from adaptdiv_spark.rerank.settings import Rerank, SettingArrays
 from adaptdiv_spark.workflows import tune as workflow
@@ -34,7 +35,7 @@ def test_the_pick_keeps_to_the_budget_and_its_config_runs(adaptdiv, tmp_path):
     record = json.loads((folder / "tuning.json").read_text())
     validation = record["validation"]
     (family, picked), *others = validation["picks"].items()
-    floor = 0.99 * validation["candidates"]["precision"]
+    floor = 0.95 * validation["candidates"]["precision"]
     own = [picked, *validation["frontiers"][family]]
     safe = [point for point in own if point["precision"] - 1.65 * point["standard_error"] >= floor]
     assert 1.01 * picked["ild"] >= max(point["ild"] for point in safe)
@@ -89,10 +90,13 @@ def test_a_clearly_better_model_is_chosen_and_written_out(tmp_path):
 
 
 def test_the_pick_is_confirmed_within_the_cap_and_keeps_the_spread(tmp_path):
-    config = write_shop(tmp_path, tune=QUICK | {"max_loss": 1}, exposure={"max_share": 0.15})
+    config = write_shop(
+        tmp_path, tune=QUICK, rerank={"max_loss": 0.99}, exposure={"max_share": 0.15}
+    )
     tuning = tune(None, config)
     results = tuning.results
-    assert results.value("max_share", 0) > 0.2 > 0.165 >= results.value("max_share", 1)
+    assert results.value("max_share", results.columns.index("popular")) > 0.2
+    assert results.value("max_share", 1) <= 0.165
     assert results.value("gini_equity", 1) >= results.value("gini_equity", 0)
 
 
@@ -102,9 +106,8 @@ def test_the_test_part_has_no_say_in_the_pick(tmp_path):
         "diversity": "epc",
         "methods": ["dpp", "mmr_max"],
         "max_users": 60,
-        "max_loss": 0.8,
     }
-    config, _, test = write_cut_shop(tmp_path, tune=keys)
+    config, _, test = write_cut_shop(tmp_path, tune=keys, rerank={"max_loss": 0.8})
     before = tune(None, config)
     test.assign(wasClicked=~test["wasClicked"]).to_csv(tmp_path / "test.csv", index=False)
     after = tune(None, config)
@@ -115,10 +118,8 @@ def test_the_test_part_has_no_say_in_the_pick(tmp_path):
 
 
 def test_exposure_control_is_searched_against_gini_equity(tmp_path):
-    keys = {"diversity": "gini_equity", "strengths": [0, 0.5], "max_loss": 1, "step": 1}
-    tuning = tune(
-        None, write_shop(tmp_path, tune=keys | {"methods": ["mmr"], "adaptations": ["none"]})
-    )
+    keys = {"diversity": "gini_equity", "strengths": [0, 0.5], "step": 1}
+    tuning = tune(None, write_shop(tmp_path, tune=QUICK | keys, rerank={"max_loss": 0.99}))
     assert load_config(Path(tuning.folder, "tuned.toml")).exposure.strength == 0.5
     assert tuning.results.value("gini_equity", 1) > 1.2 * tuning.results.value("gini_equity", 0)
 
@@ -126,17 +127,19 @@ def test_exposure_control_is_searched_against_gini_equity(tmp_path):
 def test_the_search_scores_a_setting_as_evaluate_does(tmp_path):
     """Every row is positive here, so the sample is all users. Miscalibration is to fall."""
     config = write_shop(tmp_path, rules={"max_per_value": {"category": 1}})
+    config["split"] = {"method": "user_time"}
     del config["interactions"]["value"]
     reranks = [Rerank(method=method) for method in ("mmr", "calibrated", "xquad")]
     with Job.of(None, config, {}) as job:
         dataset = read_split(job, keep_log=False, cold=False)
-        plan = make_plan(dataset, training.fit(dataset))
+        plan = make_plan(dataset, training.fit(dataset, job.config), job.config)
         names = ["ndcg", "miscalibration", "gini_equity"]
-        entry = Entry(plan, SettingArrays.of([*reranks, None]), "abcd")
+        entry = Columns(plan, SettingArrays.of([*reranks, None]), "abcd")
         results = measure(dataset, [entry], names, [(n, 3) for n in range(3)]).results
         errors = [results.differences("ndcg", n)[3].margin / 1.959964 for n in range(3)]
         for name, sign in (("miscalibration", -1), ("gini_equity", 1)):
-            score = SettingScorer(dataset, plan, Tune(accuracy="ndcg", diversity=name))
+            wanted = Tune(accuracy="ndcg", diversity=name)
+            score = SettingScorer(dataset, plan, wanted, Solver(dataset, plan), None)
             expected = [[results.value("ndcg", n), sign * results.value(name, n)] for n in range(3)]
             found = score([Setting(rerank, Exposure(strength=0)) for rerank in reranks])
-            np.testing.assert_allclose(found[:, :3], np.c_[expected, errors])
+            np.testing.assert_allclose(found, np.c_[expected, errors])

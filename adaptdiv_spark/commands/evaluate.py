@@ -15,6 +15,7 @@ def main(options: Namespace) -> None:
             f"evaluate.lists.path={json.dumps(options.lists, ensure_ascii=False)}",
         ]
     with job_of(options) as job:
+        from adaptdiv_spark.report.measured import split_sentence
         from adaptdiv_spark.workflows.evaluate import evaluate
 
         evaluation = evaluate(job)
@@ -23,6 +24,7 @@ def main(options: Namespace) -> None:
         print_remarks(evaluation.record, sys.stderr)
         return
     print_overview(*evaluation.overview())
+    say(split_sentence(evaluation.record["split"]))
     for model, record in evaluation.record["models"].items():
         if record["chosen"]:
             say(f"Chosen for {model}: {json.dumps(record['chosen'])}")

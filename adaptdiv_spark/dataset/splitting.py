@@ -1,4 +1,7 @@
-"""Cuts the log into a part to learn from and a part to test on, block by block."""
+"""Cuts the log into a part to learn from and a part to test on, block by block.
+
+No cut depends on the order of the rows, or on the blocks that they are in.
+"""
 
 from dataclasses import replace
 from functools import partial
@@ -16,11 +19,11 @@ from adaptdiv_spark.dataset.inputs import Inputs, read_inputs
 from adaptdiv_spark.dataset.job import Job
 from adaptdiv_spark.engine.interface import Blocks, add
 from adaptdiv_spark.errors import InputError
-from adaptdiv_spark.hashing import hash_ids, mix
+from adaptdiv_spark.hashing import hash_ids, mix, uniform
 from adaptdiv_spark.io.cells import folded
 from adaptdiv_spark.io.tables import Interactions, Table
 from adaptdiv_spark.io.tally import Tally
-from adaptdiv_spark.users import splits
+from adaptdiv_spark.kernel import kernel
 from adaptdiv_spark.users.grouping import Part
 from adaptdiv_spark.users.history import SECONDS_A_DAY, cancel_disliked
 from adaptdiv_spark.users.profiles import Histogram
@@ -95,6 +98,11 @@ class TrainingPart(Dataset):
         with self.job.stage("split"):
             cut = _placed(self.blocks, config, cut, method, days)
         return self.cut_from(self.job, self.inputs, self.blocks, cut)
+
+    def halves(self) -> list["TrainingPart"]:
+        """This part twice, each with the test rows of a seeded half of the users."""
+        halves = (self.blocks.derive(_half, (self.seed, first), Block) for first in (True, False))
+        return [TrainingPart(self.job, self.inputs, half, self.cut) for half in halves]
 
     def record(self) -> dict[str, object]:
         cut = {"method": self.cut.method, "instant": self.cut.instant, "days": self.cut.days}
@@ -223,7 +231,7 @@ def cut_block(block: Block, cut: Cut) -> Block:
             kept = _times(log) < cut.instant
         else:
             timed = cut.method == "user_time"
-            kept = splits.first_of_each_user(block.keys, log, cut.share, cut.seed, timed)
+            kept = first_of_each_user(block.keys, log, cut.share, cut.seed, timed)
         training, held = (Part(log.item_ids, log.rows.where(rows)) for rows in (kept, ~kept))
 
     listed = (training.rows.lengths > 0) | (cut.cold & (held.rows.lengths > 0))
@@ -241,6 +249,13 @@ def cut_block(block: Block, cut: Cut) -> Block:
         test=Part(held.item_ids, relevant),
         users=Part(pa.array([""]), Rows.of_padded(listed[:, None].astype(np.int32) - 1)),
         split_rows=(len(training.rows.items), len(held.rows.items)),
+    )
+
+
+def _half(block: Block, shared: tuple[int, bool]) -> Block:
+    seed, first = shared
+    return replace(
+        block, test=_of_users(block.test, (uniform(block.keys, seed + 3) < 0.5) == first)
     )
 
 
@@ -278,10 +293,53 @@ def _instant_by_share(blocks: Blocks[Block], cut: Cut) -> float:
     coarse = blocks.sum(times, None)
     if not coarse.total:
         return 0.0
-    row = min(int(splits.kept_count(coarse.total, cut.share)), coarse.total - 1)
+    row = min(int(kept_count(coarse.total, cut.share)), coarse.total - 1)
     place = np.searchsorted(coarse.counts.cumsum(), row, "right")
     fine, row = blocks.sum(times, coarse.values[place]), row - coarse.counts[:place].sum()
     return float(fine.values[np.searchsorted(fine.counts.cumsum(), row, "right")])
+
+
+def kept_count(rows: Array | int, held_share: float) -> Array:
+    """Rounded down. The margin keeps 1 - 0.9, which is below 0.1, from costing a row."""
+    return np.floor(np.multiply(rows, 1 - held_share) + 1e-7).astype(np.int64)
+
+
+def first_of_each_user(keys: Array, log: Part, held_share: float, seed: int, timed: bool) -> Array:
+    """(rows,) bool: each user's first rows, by time if `timed`, and then by a seeded hash."""
+    rows = log.rows
+    items = mix(hash_ids(log.item_ids), seed)
+    # Rows with equal hashes are alike in every field, so it does not matter which of them is kept.
+    fields = rows.values.astype(np.float32).view(np.uint32).astype(np.uint64) * 2 + rows.positive
+    if rows.times is not None:
+        fields += rows.times.view(np.uint64) * np.uint64(0xD6E8FEB86659FD93)
+    hashes = mix(np.repeat(keys, rows.lengths) ^ items[rows.items], fields)
+    times = np.array(rows.times) if timed else np.zeros(len(hashes))
+    kept, counts = np.zeros(len(hashes), bool), kept_count(rows.lengths, held_share)
+    _mark_first(np.array(rows.starts), counts, times, hashes, np.arange(len(kept)), kept)
+    return kept
+
+
+@kernel
+def _mark_first(
+    starts: Array, counts: Array, times: Array, hashes: Array, order: Array, kept: Array
+) -> None:
+    """Hoare's selection on each user's stretch of `order`: a full sort costs several times more."""
+    for user, count in enumerate(counts):
+        low, high, cut = starts[user], starts[user + 1] - 1, starts[user] + count
+        while low < cut <= high:
+            pivot = (times[order[cut]], hashes[order[cut]])
+            left, right = low, high
+            while left <= right:
+                while (times[order[left]], hashes[order[left]]) < pivot:
+                    left += 1
+                while pivot < (times[order[right]], hashes[order[right]]):
+                    right -= 1
+                if left <= right:
+                    order[left], order[right] = order[right], order[left]
+                    left, right = left + 1, right - 1
+            low, high = (low, right) if cut <= right else (left, high)
+        for row in order[starts[user] : cut]:
+            kept[row] = True
 
 
 def held_out_table(job: Job) -> Interactions:

@@ -1,54 +1,82 @@
 """One pass that makes several lists for every user and sums up their metrics."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import reduce
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from adaptdiv_spark import metrics
-from adaptdiv_spark.arrays import Array
-from adaptdiv_spark.config import Config
+from adaptdiv_spark.arrays import Array, places_of
+from adaptdiv_spark.candidates import training
+from adaptdiv_spark.candidates.settings import Candidates
+from adaptdiv_spark.config import Config, load_config
+from adaptdiv_spark.config.loading import tree_of
 from adaptdiv_spark.dataset.block import Block
 from adaptdiv_spark.dataset.dataset import Dataset
 from adaptdiv_spark.engine.interface import add
-from adaptdiv_spark.evaluation import given_lists
-from adaptdiv_spark.exposure.solver import AFTER, BEFORE, settle
+from adaptdiv_spark.exposure import Exposure
+from adaptdiv_spark.exposure.solver import AFTER, BEFORE, Outcome, Solver
 from adaptdiv_spark.lists.planning import USER_BATCH_PARTS, served_users, user_batch_of
 from adaptdiv_spark.lists.summary import Sample, samples_of
-from adaptdiv_spark.metrics.list_batch import ItemStats, ListBatch
-from adaptdiv_spark.metrics.results import Results, Sums
-from adaptdiv_spark.rerank.greedy import Lists
-from adaptdiv_spark.rerank.reranker import Plan, Reranker
-from adaptdiv_spark.rerank.settings import SettingArrays
+from adaptdiv_spark.metrics.list_batch import ItemStats, ListBatch, variety_of
+from adaptdiv_spark.metrics.results import Pair, Results, Sums
+from adaptdiv_spark.models.saving import TrainedModel
+from adaptdiv_spark.rerank.lists import Lists
+from adaptdiv_spark.rerank.plan import Plan
+from adaptdiv_spark.rerank.reranker import BatchReranker
+from adaptdiv_spark.rerank.settings import Rerank, SettingArrays
 from adaptdiv_spark.users.grouping import numbers_of
+from adaptdiv_spark.users.history import decay
 from adaptdiv_spark.users.rows import Rows
 
 LISTS_AT_ONCE = 2**18
+OWN_ITEMS = "own items"
+"""The baseline that gives users what they have had most, and most lately."""
+_OWN_ITEMS_HALF_LIFE_DAYS = 90
 
-Samples = dict[int, list[Sample]]
-"""By an entry's first column, some users' lists in that column and the next."""
 
-
-class Entry(NamedTuple):
+class Columns(NamedTuple):
     """One model's candidates, and a column of results for each setting."""
 
     plan: Plan
     settings: SettingArrays | None
     """None for the blocks' own `lists`."""
-    columns: Sequence[str]
+    names: Sequence[str]
+
+    @classmethod
+    def unranked(cls, plan: Plan, name: str) -> "Columns":
+        """The candidates' own order, which needs no more of them than a list holds."""
+        return cls(replace(plan, depth=plan.rerank.count), SettingArrays.of([None]), [name])
+
+
+Entry = Columns
 
 
 class Measurement(NamedTuple):
     results: Results
-    samples: Samples
+    samples: dict[int, list[Sample]]
+    """By the first of a model's columns, some users' lists in that column and the next."""
+    outcomes: dict[int, Outcome]
+    """By the same, what the solver needs to know of the model's lists."""
+
+
+class Solved(NamedTuple):
+    """Lists that were made as a run makes them."""
+
+    columns: Columns
+    measured: Measurement
+    budgets: list[dict[str, Any]]
+    """For each setting, λ and the expected loss: see `Solution.figures`."""
 
 
 class _Shared(NamedTuple):
-    entries: Sequence[Entry]
+    columns: Sequence[Columns]
     names: Sequence[str]
-    pairs: Sequence[tuple[int, int]]
+    pairs: Sequence[Pair]
+    baselines: range
     item_stats: ItemStats
     item_ids: pa.StringArray
     all_ids: pa.StringArray
@@ -68,41 +96,98 @@ def metric_names(config: Config, eild: bool) -> list[str]:
 
 def measure(
     dataset: Dataset,
-    entries: Sequence[Entry],
+    columns: Sequence[Columns],
     names: Sequence[str],
-    pairs: Sequence[tuple[int, int]] = (),
+    pairs: Sequence[Pair] = (),
+    baselines: Sequence[Columns] = (),
 ) -> Measurement:
     """The named metrics of every column, with a paired test for each pair of columns.
 
-    The entries' plans have the same attributes, and the same length of list.
+    All plans have the same attributes, and the same length of list.
     """
-    item_stats, job = item_stats_of(dataset, entries[0].plan, names), dataset.job
-    ids = (dataset.item_ids, given_lists.all_item_ids(dataset))
+    item_stats, job = item_stats_of(dataset, columns[0].plan, names), dataset.job
+    titles = [name for one in (*columns, *baselines) for name in one.names]
+    last = range(len(titles) - len(baselines), len(titles))
+    ids = (dataset.item_ids, all_item_ids(dataset))
+    shared = _Shared([*columns, *baselines], names, pairs, last, item_stats, *ids)
     with job.stage("measure"):
         blocks = dataset.blocks.only("ids", "test", "lists", *USER_BATCH_PARTS)
-        sums, samples = blocks.sum(_measure_block, _Shared(entries, names, pairs, item_stats, *ids))
-    columns = [name for entry in entries for name in entry.columns]
+        sums, *by_model = blocks.sum(_measure_block, shared)
     attributes = list(job.config.attribute_sources)
-    return Measurement(Results(columns, names, attributes, item_stats, sums), samples)
+    return Measurement(Results(titles, names, attributes, item_stats, sums, last), *by_model)
 
 
-def measure_settled(
-    dataset: Dataset, plan: Plan, config: Config, columns: Sequence[str], names: Sequence[str]
-) -> tuple[Entry, Measurement]:
-    """The candidates' own order, and the lists that a run of the config would publish."""
+def measure_solved(
+    dataset: Dataset,
+    plan: Plan,
+    settings: Mapping[str, tuple[Rerank, Exposure]],
+    names: Sequence[str],
+    pairs: Sequence[Pair] = (),
+    baselines: Sequence[Columns] = (),
+    first_name: str = "candidates",
+) -> Solved:
+    """The candidates' own order, and then the lists of each setting, which are compared with it.
 
-    def make(settings: SettingArrays) -> tuple[Measurement, Array, int]:
-        measured = measure(dataset, [Entry(plan, settings, columns)], names, [(AFTER, BEFORE)])
-        sums = measured.results.sums
-        return measured, sums.exposure, sums.lists[AFTER]
+    The first setting's are those that a run would publish. The others keep a cap only as far as the
+    solver's sample shows.
+    """
+    wanted = list(settings.values())
+    with dataset.job.stage("solve"), Solver(dataset, plan, wanted[0][1].max_share) as solver:
+        first, *others = solver.solve(wanted)
+    pairs = [*((column, BEFORE) for column in range(AFTER, AFTER + len(wanted))), *pairs]
+    while True:
+        arrays = [first.settings, *(other.settings.take([AFTER]) for other in others)]
+        columns = Columns(plan, SettingArrays.stack(arrays), [first_name, *settings])
+        measured = measure(dataset, [columns], names, pairs, baselines)
+        if not (corrected := first.corrected(measured.outcomes[0], dataset)):
+            break
+        first = corrected
+    budgets = [
+        solution.figures(Outcome(*(sums[[BEFORE, column]] for sums in measured.outcomes[0])))
+        for column, solution in enumerate([first, *others], AFTER)
+    ]
+    return Solved(columns, measured, budgets)
 
-    settings, measured = settle(dataset, plan, config, make)
-    return Entry(plan, settings, columns), measured
+
+def baselines_of(dataset: Dataset, plan: Plan, config: Config) -> list[Columns]:
+    """What a team could serve with no model at all, under the same rules."""
+
+    def baseline(name: str, model: str) -> Columns:
+        keys = config.candidates.model_dump(include={"exclude", "among"})
+        simple = config.model_copy(update={"candidates": Candidates(model=model, **keys)})
+        trained = None if name == OWN_ITEMS else training.fit(dataset, simple)
+        return Columns.unranked(with_model(dataset, plan, trained, simple), name)
+
+    models = (
+        {"trending": "trending"}
+        if config.interactions.time and "trending" in Candidates.model_fields
+        else {}
+    )
+    models["popular"] = "popularity"
+    if config.candidates.exclude_for(dataset.inputs.exclude) == "none":
+        models[OWN_ITEMS] = "popularity"
+    return [baseline(*pair) for pair in models.items()]
+
+
+def with_model(dataset: Dataset, plan: Plan, trained: TrainedModel | None, config: Config) -> Plan:
+    """The plan with another model, so that attributes are clustered and laid out only once."""
+    return replace(plan, sourcing=training.sourcing_of(dataset, trained, config))
+
+
+def only_measuring(config: Config, rerank: dict[str, Any]) -> Config:
+    """For a job that recommends nothing: no model or rule may cost it time or an extra."""
+    tree = tree_of(config)
+    for section in ("rules", "fatigue", "exposure", "experiment", "shelves"):
+        tree.pop(section, None)
+    kept = {"exclude": config.candidates.exclude, "among": config.candidates.among}
+    tree["candidates"] = {"model": "popularity", "count": rerank["count"], **kept}
+    tree["rerank"] = {"min_profile": config.rerank.min_profile, **rerank}
+    return load_config(tree)
 
 
 def item_stats_of(dataset: Dataset, plan: Plan, names: Sequence[str]) -> ItemStats:
     embeds = any(metrics.find(name).needs == "embeddings" for name in names)
-    others = (0, len(given_lists.all_item_ids(dataset)) - dataset.items)
+    others = (0, len(all_item_ids(dataset)) - dataset.items)
     return ItemStats(
         length=plan.rerank.count,
         attributes=plan.attributes,
@@ -120,38 +205,67 @@ def relevant_of(block: Block, item_ids: pa.StringArray) -> Rows:
 
 
 def list_batch_of(
-    item_stats: ItemStats, reranker: Reranker, made: Sequence[Lists], relevant: Rows
+    item_stats: ItemStats, reranker: BatchReranker, made: Sequence[Lists], relevant: Rows
 ) -> ListBatch:
     parts = [(lists.items, lists.sizes, lists.ild(reranker.entropy.shape[1])) for lists in made]
     items, sizes, ild = parts[0] if len(made) == 1 else map(np.hstack, zip(*parts, strict=True))
     return ListBatch(item_stats, items, sizes, ild, reranker.profiles, relevant)
 
 
-def _measure_block(block: Block, shared: _Shared) -> tuple[Sums, Samples] | None:
+def all_item_ids(dataset: Dataset) -> pa.StringArray:
+    """The dataset's items, and after them those that only the given lists have."""
+    if "lists" not in dataset.table_counts:
+        return dataset.item_ids
+    listed = dataset.table_counts["lists"].items.ids
+    others = listed.filter(numbers_of(listed, dataset.item_ids) < 0)
+    return pa.concat_arrays([dataset.item_ids, others.sort()])
+
+
+def as_lists(ranked: Rows, plan: Plan) -> Lists:
+    """Rows whose values are ranks, as the lists of one setting."""
+    ranked, length = ranked.sorted_by(ranked.values), plan.rerank.count
+    ranked = ranked.where(places_of(ranked.starts) < length)
+    lists = Lists.empty(ranked.users, 1, length)
+    lists.items[ranked.owners, 0, places_of(ranked.starts)] = ranked.items
+    lists.sizes[:, 0] = ranked.lengths
+    pairs = ranked.lengths * (ranked.lengths - 1) / 2
+    lists.similarity[:, 0] = np.nansum(1 - variety_of(ranked, plan.attributes), axis=1) * pairs
+    return lists
+
+
+def _measure_block(block: Block, shared: _Shared) -> Any:
     return reduce(add, _measure_in_turns(block, shared), None)
 
 
-def _measure_in_turns(block: Block, shared: _Shared) -> Iterator[tuple[Sums, Samples]]:
+def _measure_in_turns(block: Block, shared: _Shared) -> Iterator[tuple[Any, ...]]:
+    """For a bounded number of users at a time, the parts of a `Measurement`."""
     served, relevant = served_users(block), relevant_of(block, shared.all_ids)
-    at_once = max(LISTS_AT_ONCE // sum(len(entry.columns) for entry in shared.entries), 1)
+    at_once = max(LISTS_AT_ONCE // sum(len(one.names) for one in shared.columns), 1)
     for first in range(0, len(served), at_once):
         users = served[first : first + at_once]
-        batch, made = user_batch_of(block, shared.item_ids, users), []
-        for plan, settings, _ in shared.entries:
-            reranker = Reranker(plan, batch)
+        batch = user_batch_of(block, shared.item_ids, users)
+        made, samples, outcomes, column = [], {}, {}, 0
+        for plan, settings, names in shared.columns:
+            own = _own_items(batch.users.history) if OWN_ITEMS in names else batch.candidates
+            reranker = BatchReranker(plan, replace(batch, candidates=own))
             if settings is None:
                 assert block.lists
-                ranked = block.lists.numbered_as(shared.all_ids).take(users)
-                made.append(given_lists.as_lists(ranked, plan))
+                made.append(as_lists(block.lists.numbered_as(shared.all_ids).take(users), plan))
             else:
                 made.append(reranker.lists(settings))
+            if len(names) > 1:
+                outcomes[column] = Outcome.of(made[-1], len(shared.item_ids))
+                both = made[-1].items[:, : AFTER + 1]
+                samples[column] = [] if first else samples_of(reranker, both, block.ids.take(users))
+            column += len(names)
         lists = list_batch_of(shared.item_stats, reranker, made, relevant.take(users))
         cold: Array = batch.users.history.lengths == 0
-        sums = Sums.of(lists, shared.names, shared.pairs, cold, reranker.quadrants)
-        samples, column = {}, 0
-        for entry in shared.entries:
-            if not first and len(entry.columns) > 1:
-                both = lists.lists[:, column : column + 2]
-                samples[column] = samples_of(reranker, both, block.ids.take(users))
-            column += len(entry.columns)
-        yield sums, samples
+        sums = Sums.of(
+            lists, shared.names, shared.pairs, shared.baselines, cold, reranker.quadrants
+        )
+        yield sums, samples, outcomes
+
+
+def _own_items(history: Rows) -> Rows:
+    liked = history.where(history.positive)
+    return liked if liked.times is None else decay(liked, _OWN_ITEMS_HALF_LIFE_DAYS, "days")

@@ -1,7 +1,6 @@
-"""The models that `evaluate` compares, and the choice of their settings on the validation part."""
+"""The models that `evaluate` and `tune` try, and the choice among them on the validation part."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 from itertools import product
 from statistics import harmonic_mean
 from typing import Any, NamedTuple
@@ -9,21 +8,25 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from adaptdiv_spark.candidates import training
-from adaptdiv_spark.candidates.sources import PlacedModel
+from adaptdiv_spark.candidates.settings import Candidates
 from adaptdiv_spark.config import Config, load_config
 from adaptdiv_spark.config.loading import tree_of
 from adaptdiv_spark.dataset.dataset import Dataset
+from adaptdiv_spark.dataset.splitting import TrainingPart
 from adaptdiv_spark.errors import InputError
-from adaptdiv_spark.evaluation.measuring import Entry, measure
+from adaptdiv_spark.evaluation.measuring import Columns, measure, with_model
+from adaptdiv_spark.evaluation.picks import ModelTrial
+from adaptdiv_spark.evaluation.setting_search import accuracy_by_user
+from adaptdiv_spark.lists.planning import make_plan
+from adaptdiv_spark.metrics.results import Moments
 from adaptdiv_spark.models import Trainers, is_outside
-from adaptdiv_spark.models.saving import TrainedModel
-from adaptdiv_spark.rerank.reranker import Plan
-from adaptdiv_spark.rerank.settings import SettingArrays
+from adaptdiv_spark.rerank.plan import Plan
 
 _HALF_LIVES = ("half_life_days", "half_life_items")
+_USUAL_MODELS = ("als", "graph")
 
 
-class Variant(NamedTuple):
+class GridPoint(NamedTuple):
     """One model at one point of its grid."""
 
     keys: dict[str, Any]
@@ -31,8 +34,12 @@ class Variant(NamedTuple):
     scores: Mapping[str, float] = {}
     """Its metrics on the validation part, once it has been tried."""
 
+    @property
+    def needs_log(self) -> bool:
+        return self.config.needs_embeddings or self.config.candidates.needs_log
 
-def variants_of(config: Config) -> dict[str, list[Variant]]:
+
+def grid_points(config: Config) -> dict[str, list[GridPoint]]:
     """By model, every point of its grids as a valid config. Nothing is read yet."""
     named = "model" in config.candidates.model_fields_set
     unlisted = [] if named else list(config.evaluate.grids)
@@ -48,7 +55,7 @@ def variants_of(config: Config) -> dict[str, list[Variant]]:
             )
     return {
         model: [
-            variant_of(config, model, dict(zip(grid, values, strict=True)))
+            point_of(config, model, dict(zip(grid, values, strict=True)))
             for grid in config.evaluate.grids.get(model) or [{}]
             for values in product(*grid.values())
         ]
@@ -56,43 +63,29 @@ def variants_of(config: Config) -> dict[str, list[Variant]]:
     }
 
 
-def with_model(plan: Plan, trained: TrainedModel | None, config: Config) -> Plan:
-    """The plan with a model of the same dataset. Attributes are clustered and laid out once."""
-    numbers = np.arange(len(plan.eligible), dtype=np.int32)
-    placed = PlacedModel(trained.model, numbers, numbers) if trained else None
-    return replace(plan, model=placed, half_life=config.candidates.half_life)
-
-
 def try_out(
-    validation: Dataset, plan: Plan, variants: Sequence[Variant], names: Sequence[str]
-) -> Iterator[Variant]:
-    """Each variant with its candidates' scores. Those that differ in half-life share a model."""
-    plan = replace(plan, depth=plan.rerank.count)
-    for trainer in dict.fromkeys(variant.config.candidates.trainer for variant in variants):
-        alike = [variant for variant in variants if variant.config.candidates.trainer == trainer]
+    validation: Dataset, plan: Plan, points: Sequence[GridPoint], names: Sequence[str]
+) -> Iterator[GridPoint]:
+    """Each point with its candidates' scores."""
+    for alike in _by_training(points):
         trained = training.fit(validation, alike[0].config)
-        entries = [
-            Entry(
-                with_model(plan, trained, variant.config), SettingArrays.of([None]), ["candidates"]
-            )
-            for variant in alike
-        ]
-        results = measure(validation, entries, names).results
-        for column, variant in enumerate(alike):
-            yield variant._replace(scores=results.values(column))
+        plans = (with_model(validation, plan, trained, point.config) for point in alike)
+        results = measure(validation, [Columns.unranked(own, "") for own in plans], names).results
+        for column, point in enumerate(alike):
+            yield point._replace(scores=results.values(column))
 
 
-def best_of(tried: Sequence[Variant], names: Sequence[str]) -> Variant:
+def best_of(tried: Sequence[GridPoint], names: Sequence[str]) -> GridPoint:
     """By the harmonic mean of the named metrics. A tie goes to the earlier."""
     return max(tried, key=lambda one: harmonic_mean([max(one.scores.get(n, 0), 0) for n in names]))
 
 
-def variant_of(config: Config, model: str, keys: dict[str, Any]) -> Variant:
+def point_of(config: Config, model: str, keys: dict[str, Any]) -> GridPoint:
     """The config with another model, and with some of its settings or a half-life changed."""
     tree = tree_of(config)
-    candidates = tree["candidates"] = tree.get("candidates", {}) | {"model": model}
-    if model != config.candidates.model:
-        candidates.pop("settings", None)
+    candidates = tree["candidates"] = config.candidates.keys_for(model)
+    if model != config.candidates.model:  # its scores may be no probabilities
+        tree.get("rerank", {}).pop("max_loss", None)
     half_life = {key: candidates.pop(key) for key in _HALF_LIVES if key in candidates}
     for key, value in keys.items():
         if key in _HALF_LIVES:
@@ -106,4 +99,80 @@ def variant_of(config: Config, model: str, keys: dict[str, Any]) -> Variant:
             varied = load_config(tree | {"candidates": candidates | half_life})
     except InputError as error:
         raise InputError(f"{error}\nThis comes from evaluate.grids.{model}.") from None
-    return Variant(keys, varied)
+    return GridPoint(keys, varied)
+
+
+def points_to_try(config: Config) -> list[GridPoint]:
+    """For `tune`: the config as it is, then each model's grid without the keys that are set."""
+    own, models = config.candidates, config.tune.models
+    if not own.trainer:
+        if models:
+            raise InputError('candidates.model is "file", so tune.models has no use. Remove it.')
+        return [GridPoint({}, config)]
+    if models is None:
+        models = [own.model, *(() if "model" in own.model_fields_set else _USUAL_MODELS)]
+    points = [GridPoint({}, config)]
+    for model in dict.fromkeys(models):
+        trainer, fixed = getattr(own, model), set(getattr(own, model).model_fields_set)
+        if own.half_life or not config.interactions.time:
+            fixed |= set(_HALF_LIVES)
+        declared = [{key: grid[key] for key in grid if key not in fixed} for grid in trainer.grid]
+        for grid in config.evaluate.grids.get(model) or [{}, *declared]:
+            for values in product(*grid.values()):
+                points.append(point_of(config, model, dict(zip(grid, values, strict=True))))
+    distinct: dict[object, GridPoint] = {}
+    for point in points:
+        distinct.setdefault((_training_of(point), point.config.candidates.half_life), point)
+    return list(distinct.values())
+
+
+def spelt_out(config: Config) -> Candidates:
+    """With the model and its main settings set, even where they are the defaults."""
+    own, trainer = config.candidates, config.candidates.trainer
+    if not trainer:
+        return own
+    values = trainer.model_dump()
+    keys = {key: values[key] for grid in trainer.grid for key in grid if key in values}
+    return point_of(config, own.model, keys).config.candidates
+
+
+def choose_model(
+    validation: TrainingPart, points: Sequence[GridPoint]
+) -> tuple[GridPoint, Plan, list[ModelTrial]]:
+    """The first point, unless another is clearly more accurate: with its plan, and with every
+    point's accuracy, the chosen one's first."""
+    config, chosen = points[0].config, points[0]
+    trained = training.fit(validation, config)
+    best = plan = make_plan(validation, trained, config)
+    if len(points) == 1:
+        return chosen, plan, []
+    own = accuracy_by_user(validation, plan, config.tune)
+    trials: list[ModelTrial] = []
+    place, margin = 0, 0.0
+    for number, alike in enumerate(_by_training(points)):
+        trained = training.fit(validation, alike[0].config) if number else trained
+        for point in alike:
+            other = with_model(validation, plan, trained, point.config)
+            accuracy = accuracy_by_user(validation, other, config.tune) if trials else own
+            change = Moments.of((accuracy - own)[:, None])
+            gain, error = np.nan_to_num([change.mean[0], change.standard_error[0]]).tolist()
+            if gain > max(config.tune.caution * error, margin):
+                best, chosen, place, margin = other, point, len(trials), gain
+            mean = float(accuracy.sum() / max(len(own), 1))
+            trials.append(ModelTrial(point.config.candidates.model, point.keys, mean, error))
+    return chosen, best, [trials.pop(place), *trials]
+
+
+def _by_training(points: Sequence[GridPoint]) -> list[list[GridPoint]]:
+    """Points that differ only in half-life share a trained model."""
+    groups: dict[str, list[GridPoint]] = {}
+    for point in points:
+        groups.setdefault(_training_of(point), []).append(point)
+    return list(groups.values())
+
+
+def _training_of(point: GridPoint) -> str:
+    return repr((point.config.candidates.model, point.config.candidates.model_settings))
+
+
+variants_of = grid_points

@@ -1,24 +1,57 @@
-"""Which settings are tried: a random start, then rounds among the neighbours of the best so far.
+"""The settings that `tune` tries, and how it scores them by the thousand.
 
-The settings that `tune` may try: the grid of Di Noia et al., for each method and adaptation.
+The grid is that of Di Noia et al., for each method and adaptation. The search starts at random, and
+goes on among the neighbours of the best so far. A sample's candidates are computed once for all.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
+from adaptdiv_spark import metrics
 from adaptdiv_spark.arrays import Array
-from adaptdiv_spark.evaluation.picks import frontier, most_diverse_above
+from adaptdiv_spark.candidates.pools import Pool
+from adaptdiv_spark.dataset.block import Block
+from adaptdiv_spark.dataset.splitting import TrainingPart
+from adaptdiv_spark.evaluation.measuring import (
+    LISTS_AT_ONCE,
+    item_stats_of,
+    list_batch_of,
+    relevant_of,
+)
+from adaptdiv_spark.evaluation.picks import Setting, Trials, frontier, most_diverse_above
 from adaptdiv_spark.evaluation.settings import Tune
-from adaptdiv_spark.exposure.prices import Exposure
-from adaptdiv_spark.rerank.settings import Adaptation, Rerank
+from adaptdiv_spark.exposure import Exposure
+from adaptdiv_spark.exposure.solver import AFTER, OWN_ORDER, Solver
+from adaptdiv_spark.hashing import uniform
+from adaptdiv_spark.lists.planning import USER_BATCH_PARTS, served_users, user_batch_of
+from adaptdiv_spark.metrics.list_batch import ItemStats, ListBatch
+from adaptdiv_spark.metrics.results import Moments
+from adaptdiv_spark.rerank.plan import Plan
+from adaptdiv_spark.rerank.reranker import BatchReranker
+from adaptdiv_spark.rerank.settings import Adaptation, Rerank, SettingArrays
+from adaptdiv_spark.rules.rule import UserBatch
+from adaptdiv_spark.users.rows import Rows
 
 _NOVELTY_WEIGHTS = (0.0, 0.05, 0.1, 0.2, 0.4, 0.8)
 _STRENGTHS = (0.1, 0.2, 0.35, 0.6, 1.0, 1.5, 2.5)
+_LISTS_A_SEARCH = 1_500_000
+_FEWEST, _MOST = 60, 1_800
+_RANDOM_SHARE = 0.4
+_ROUNDS = 6
+_LAYERS = 2
+_SETTINGS_WITH_EXPOSURE = 32
+_LARGEST_LOSS_WITH_EXPOSURE = 0.3
+_STEP_LENGTHS = np.array([1, 0.5, 0.5, 0.5, 0.5, 1, 1])  # a step of weight changes two weights
+_EXPOSURES_A_PASS = 2**22
+
+Score = Callable[[Sequence[Setting]], Array]
+"""Gives (settings, 3), as `Trials.figures`."""
 
 
 @dataclass(frozen=True)
@@ -29,7 +62,7 @@ class Grid:
     novelty_weights: Sequence[float]
     length_discounts: Sequence[float]
     exposure: Exposure
-    """One whose prices need no learning."""
+    """One whose penalties need no learning."""
 
     @cached_property
     def points(self) -> Array:
@@ -47,6 +80,7 @@ class Grid:
         *steps, novelty, discount = self.points[row].tolist()
         relevance_weight, *weights = (round(step / self.steps, 6) for step in steps)
         keys = {
+            "max_loss": None,
             "relevance_weight": relevance_weight,
             "novelty_weight": self.novelty_weights[novelty],
             "length_discount": self.length_discounts[discount],
@@ -76,78 +110,26 @@ def exposures_of(tune: Tune, exposure: Exposure) -> list[Exposure]:
     return [exposure.model_copy(update={"strength": one}) for one in strengths]
 
 
-def family_of(rerank: Rerank) -> str:
-    """The name of the setting's grid, such as `mmr quadrant`."""
-    return f"{rerank.objective} {'plain' if rerank.adaptation == 'none' else rerank.adaptation}"
-
-
 def _base(rerank: Rerank, objective: str, adaptation: Adaptation) -> Rerank:
     method, _, redundancy = objective.partition("_")
     keys = {"method": method, "redundancy": redundancy or "mean", "adaptation": adaptation}
     return rerank.model_copy(update=keys)
 
 
-_LISTS_A_SEARCH = 1_500_000
-_FEWEST, _MOST = 60, 1_800
-_RANDOM_SHARE = 0.4
-_ROUNDS = 6
-_LAYERS = 2
-_PRICED_SETTINGS = 32
-_LARGEST_PRICED_LOSS = 0.3
-_STEP_LENGTHS = np.array([1, 0.5, 0.5, 0.5, 0.5, 1, 1])  # a step of weight changes two weights
-
-
-class Setting(NamedTuple):
-    rerank: Rerank
-    exposure: Exposure = Exposure()
-
-
-Score = Callable[[Sequence[Setting]], Array]
-"""Gives (settings, 4), as `Trials.figures`."""
-
-
-@dataclass(frozen=True)
-class Trials:
-    settings: list[Setting]
-    figures: Array
-    """(settings, 4): the two `scores`, `errors`, and 1 if the setting keeps the spread."""
-
-    @property
-    def scores(self) -> Array:
-        """Accuracy and diversity, such that higher is better."""
-        return self.figures[:, :2]
-
-    @property
-    def errors(self) -> Array:
-        """The standard error of each setting's change in accuracy from the candidates' order."""
-        return self.figures[:, 2]
-
-    def __add__(self, other: "Trials") -> "Trials":
-        return Trials(self.settings + other.settings, np.vstack([self.figures, other.figures]))
-
-    def by_family(self) -> dict[str, Array]:
-        """The rows of each method and adaptation that may be picked. The first changes least."""
-        names = np.array([family_of(setting.rerank) for setting in self.settings])
-        firsts = np.sort(np.unique(names, return_index=True)[1])
-        allowed = self.figures[:, 3] > 0
-        allowed[firsts] = True
-        return {str(name): np.flatnonzero(allowed & (names == name)) for name in names[firsts]}
-
-
-def budget_for(grids: int, users: int) -> int:
+def settings_to_try(grids: int, users: int) -> int:
     """How many settings of each grid to try. A search then takes seconds at any size."""
     return int(np.clip(_LISTS_A_SEARCH / (grids * users), _FEWEST, _MOST))
 
 
-def search(grids: Sequence[Grid], score: Score, budget: float, seed: int) -> Trials:
+def search(grids: Sequence[Grid], score: Score, limit: float, seed: int) -> Trials:
     """Try so many settings of each grid. Each round is one call of `score`, for all grids."""
     random = np.random.default_rng(seed)
-    budgets = [int(min(len(grid.points), budget)) for grid in grids]
-    found = [np.full((len(grid.points), 4), np.nan) for grid in grids]
+    limits = [int(min(len(grid.points), limit)) for grid in grids]
+    found = [np.full((len(grid.points), 3), np.nan) for grid in grids]
     for spent in np.linspace(_RANDOM_SHARE, 1, _ROUNDS + 1):
         chosen = [
-            _next_rows(grid.points, scores, budget, spent, random)
-            for grid, scores, budget in zip(grids, found, budgets, strict=True)
+            _next_rows(grid.points, scores, limit, spent, random)
+            for grid, scores, limit in zip(grids, found, limits, strict=True)
         ]
         if settings := _settings(grids, chosen):
             parts = np.split(score(settings), np.cumsum([len(rows) for rows in chosen])[:-1])
@@ -161,22 +143,22 @@ def search(grids: Sequence[Grid], score: Score, budget: float, seed: int) -> Tri
 def with_exposure(free: Trials, exposures: Sequence[Exposure], score: Score) -> Trials:
     """Try a few settings of the frontier under each exposure control.
 
-    Prices are learnt anew for each, which costs as much as some hundreds of settings without.
+    Penalties are learnt anew for each, which costs as much as some hundreds of settings without.
     """
     controls = [exposure for exposure in exposures if exposure.is_learnt]
     if not controls:
         return free
-    losses = np.linspace(0, 1, max(_PRICED_SETTINGS // len(controls) - 1, 1), endpoint=False)
-    floors = free.scores[:, 0].max() * (1 - _LARGEST_PRICED_LOSS * losses**3)
+    losses = np.linspace(0, 1, max(_SETTINGS_WITH_EXPOSURE // len(controls) - 1, 1), endpoint=False)
+    floors = free.scores[:, 0].max() * (1 - _LARGEST_LOSS_WITH_EXPOSURE * losses**3)
     reranks = [free.settings[most_diverse_above(free.scores, floor)].rerank for floor in floors]
-    # The first setting keeps the candidates' order, so prices are also tried alone.
+    # The first setting keeps the candidates' order, so penalties are also tried alone.
     discounts = sorted({setting.rerank.length_discount for setting in free.settings})
     alone = [free.settings[0].rerank.model_copy(update={"length_discount": d}) for d in discounts]
     settings = [
         Setting(one, control) for one in dict.fromkeys(alone + reranks) for control in controls
     ]
-    priced = Trials(settings, score(settings))
-    return priced if len(controls) == len(exposures) else free + priced
+    controlled = Trials(settings, score(settings))
+    return controlled if len(controls) == len(exposures) else free + controlled
 
 
 def _settings(grids: Sequence[Grid], rows: Sequence[Array]) -> list[Setting]:
@@ -185,11 +167,11 @@ def _settings(grids: Sequence[Grid], rows: Sequence[Array]) -> list[Setting]:
 
 
 def _next_rows(
-    points: Array, scores: Array, budget: int, spent: float, random: np.random.Generator
+    points: Array, scores: Array, limit: int, spent: float, random: np.random.Generator
 ) -> Array:
-    """The untried points that bring a grid to this share of its budget."""
+    """The untried points that bring a grid to this share of its limit."""
     untried = np.isnan(scores[:, 0])
-    if budget == len(points):
+    if limit == len(points):
         return np.flatnonzero(untried)
     priority = random.random(len(points))
     if not untried.all():
@@ -198,7 +180,7 @@ def _next_rows(
     priority[points[:, 0] == points[0, 0]] = np.inf
     priority[0] = -np.inf
     rows = np.flatnonzero(untried)
-    wanted = int(spent * budget) - (len(points) - len(rows))
+    wanted = int(spent * limit) - (len(points) - len(rows))
     return rows[np.argsort(priority[rows], kind="stable")[:wanted]]
 
 
@@ -206,10 +188,141 @@ def _distance_from_best(points: Array, scores: Array) -> Array:
     """Steps to the nearest point of the frontier. Each layer behind it counts as a step more."""
     from scipy.spatial.distance import cdist
 
-    left, nearest = np.flatnonzero(scores[:, 3] > 0), np.full(len(points), np.inf)
+    left, nearest = np.flatnonzero(~np.isnan(scores[:, 0])), np.full(len(points), np.inf)
     places = points * _STEP_LENGTHS
     for layer in range(_LAYERS):
         best = left[frontier(scores[left])]
         steps = cdist(places[best], places, "cityblock").min(axis=0, initial=np.inf)
         nearest, left = np.minimum(nearest, steps + layer), np.setdiff1d(left, best)
     return nearest
+
+
+_Draw = tuple[Plan, pa.StringArray, float]
+"""With the share of the tested users who are in the sample."""
+
+
+class _Shared(NamedTuple):
+    plan: Plan
+    item_stats: ItemStats
+    names: list[str]
+    before: SettingArrays
+    settings: SettingArrays
+
+
+@dataclass(frozen=True, slots=True)
+class _Tested:
+    """One block's share of the sample."""
+
+    batch: UserBatch
+    pools: list[Pool]
+    relevant: Rows
+
+
+def accuracy_by_user(dataset: TrainingPart, plan: Plan, tune: Tune) -> Array:
+    """Of the candidates' own order, for the users of the sample."""
+    plan = replace(plan, depth=plan.rerank.count)
+    item_stats, own_order = item_stats_of(dataset, plan, [tune.accuracy]), SettingArrays.of([None])
+    shared = _Shared(plan, item_stats, [tune.accuracy], own_order, own_order)
+    blocks = dataset.blocks.only("test", *USER_BATCH_PARTS)
+    return np.concatenate([[], *blocks.sum(_accuracy, (_draw(dataset, plan, tune), shared))])
+
+
+class SettingScorer:
+    """The sample is of users with a relevant item: the others say nothing of accuracy."""
+
+    def __init__(
+        self, dataset: TrainingPart, plan: Plan, tune: Tune, solver: Solver, cap: float | None
+    ) -> None:
+        self._job, self._solver, names = dataset.job, solver, [tune.accuracy, tune.diversity]
+        with dataset.job.stage("candidates"):
+            whole = dataset.blocks.only("test", *USER_BATCH_PARTS)
+            self._blocks = whole.derive(_sample, _draw(dataset, plan, tune), _Tested)
+            self.users: int = self._blocks.only("relevant").sum(
+                lambda block, _: block.relevant.users, None
+            )
+        before = solver.quick_settings([(OWN_ORDER, Exposure(max_share=cap, strength=0))])
+        self._shared = _Shared(plan, item_stats_of(dataset, plan, names), names, before, before)
+        self.signs = np.array([metrics.find(name).sign for name in names])
+        """+1, or -1 where lower is better. score * sign is the metric."""
+        self._begun = 0
+
+    @cached_property
+    def baseline(self) -> Array:
+        """(2,) the scores of the candidates' own order, under the rules and the cap."""
+        return self._figures(self._shared.before)[0, :2]
+
+    def __call__(self, tried: Sequence[Setting]) -> Array:
+        """A `Score`, for settings with a fixed λ."""
+        step, figures = max(_EXPOSURES_A_PASS // len(self._shared.plan.eligible), 1), []
+        for first in range(0, len(tried), step):
+            some = tried[first : first + step]
+            self._begun += len(some)
+            self._job.progress.detail = f"{self._begun:,} settings begun"
+            figures.append(self._figures(self._solver.quick_settings(some)))
+        return np.vstack(figures)
+
+    def solved(self, tried: list[Setting]) -> Trials:
+        """Settings whose λ follows from their `max_loss`."""
+        found = [solution.settings.take([AFTER]) for solution in self._solver.solve(tried)]
+        return Trials(tried, self._figures(SettingArrays.stack(found)))
+
+    def _figures(self, settings: SettingArrays) -> Array:
+        shared = self._shared._replace(settings=settings)
+        before, change, moments, exposures, lists = self._blocks.sum(_sums, shared)
+        metric, diversity = metrics.find(shared.names[1]), moments.mean
+        if metric.of == "exposure":
+            by_setting = zip(exposures, lists, strict=True)
+            diversity = [metric.function(*sums, shared.item_stats) for sums in by_setting]
+        scores = np.c_[before.mean + change.mean, diversity] * self.signs
+        return np.nan_to_num(np.c_[scores, change.standard_error])
+
+
+def _draw(dataset: TrainingPart, plan: Plan, tune: Tune) -> _Draw:
+    return plan, dataset.item_ids, tune.max_users / dataset.sizes.tested_users
+
+
+def _sample(block: Block, draw: _Draw) -> _Tested:
+    plan, item_ids, share = draw
+    users, relevant = served_users(block), relevant_of(block, item_ids)
+    drawn = uniform(block.keys[users], plan.seed + 2) < share
+    users = users[drawn & (relevant.lengths[users] > 0)]
+    batch = user_batch_of(block, item_ids, users)
+    pools = list(BatchReranker(plan, batch).first_pools()) if len(users) else []
+    return _Tested(batch, pools, relevant.take(users))
+
+
+def _judged(
+    block: _Tested, reranker: BatchReranker, settings: SettingArrays, item_stats: ItemStats
+) -> ListBatch:
+    made = reranker.lists(settings, block.pools)
+    return list_batch_of(item_stats, reranker, [made], block.relevant)
+
+
+def _accuracy(block: Block, given: tuple[_Draw, _Shared]) -> list[Array]:
+    sampled, (plan, item_stats, [name], _, settings) = _sample(block, given[0]), given[1]
+    if not sampled.relevant.users:
+        return []
+    lists = _judged(sampled, BatchReranker(plan, sampled.batch), settings, item_stats)
+    return [metrics.per_list(name, lists)[:, 0]]
+
+
+def _sums(block: _Tested, shared: _Shared) -> tuple[Moments, Moments, Moments, Array, Array] | None:
+    """The candidates' accuracy. Then by setting: its change, diversity, exposure and lists."""
+    if not (users := block.relevant.users):
+        return None
+    plan, item_stats, (accuracy, diversity), own_order, settings = shared
+    reranker, step = BatchReranker(plan, block.batch), LISTS_AT_ONCE // users + 1
+    before = metrics.per_list(accuracy, _judged(block, reranker, own_order, item_stats))
+    turns = []
+    for first in range(0, len(settings.objective), step):
+        lists = _judged(block, reranker, settings.take(slice(first, first + step)), item_stats)
+        change = Moments.of(metrics.per_list(accuracy, lists) - before)
+        by_list = metrics.find(diversity).of == "lists"
+        moments = Moments.of(metrics.per_list(diversity, lists)) if by_list else change
+        turns.append((change, moments, (lists.exposure(), np.count_nonzero(lists.sizes, axis=0))))
+    changes, diversities, shown = map(_joined, zip(*turns, strict=True))
+    return Moments.of(before), Moments(*changes), Moments(*diversities), shown[0], shown[1]
+
+
+def _joined(turns: Sequence[tuple[Array, ...]]) -> tuple[Array, ...]:
+    return tuple(map(np.concatenate, zip(*turns, strict=True)))

@@ -1,7 +1,4 @@
-"""The settings of `evaluate`, and the split that `tune` shares.
-
-The settings of `tune`.
-"""
+"""The settings of `evaluate` and `tune`, and of the split that they share."""
 
 from typing import Annotated, Any, Literal, Self
 
@@ -9,7 +6,6 @@ from pydantic import Field, field_validator, model_validator
 
 from adaptdiv_spark import metrics
 from adaptdiv_spark.io.tables import ListTable
-from adaptdiv_spark.metrics import checked
 from adaptdiv_spark.models import Trainers
 from adaptdiv_spark.rerank.settings import Adaptation
 from adaptdiv_spark.section import Section
@@ -81,7 +77,7 @@ class Evaluate(Section):
     @field_validator("metrics", "choose_by")
     @classmethod
     def _known_metrics(cls, keys: list[str]) -> list[str]:
-        return [checked(key) for key in keys]
+        return [metrics.checked(key) for key in keys]
 
 
 TunedMethod = Literal["mmr", "mmr_max", "xquad", "xquad_product", "dpp", "calibrated"]
@@ -92,13 +88,11 @@ class Tune(Section):
     """What `tune` searches, and how it picks."""
 
     accuracy: str = "precision"
-    """The metric to protect."""
+    """The metric to protect. The verdict of `evaluate` rests on it too."""
     diversity: str = "ild"
     """The metric to improve: any of diversity, novelty or exposure."""
     pick: PickRule = "budget"
-    """The most diversity within `max_loss`, the paper's two rules, or the harmonic mean."""
-    max_loss: float = Field(0.01, ge=0, le=1)
-    """The share of the candidates' accuracy that `budget` may give up."""
+    """The most diversity within `rerank.max_loss`, the paper's two rules, or the harmonic mean."""
     caution: float = Field(1.65, ge=0, le=5)
     """The standard errors that `budget` adds to each loss on the validation part. At 0 it takes
     the losses as measured, and then often passes the budget on new rows."""

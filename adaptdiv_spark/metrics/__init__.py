@@ -2,15 +2,56 @@
 
 import inspect
 import pkgutil
-from dataclasses import replace
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, Literal
 
 import numpy as np
 
 from adaptdiv_spark.arrays import Array
 from adaptdiv_spark.errors import InputError
-from adaptdiv_spark.metrics import aggregate, formulas
+from adaptdiv_spark.metrics import formulas
 from adaptdiv_spark.metrics.list_batch import ListBatch
-from adaptdiv_spark.metrics.metric import Kind, Metric
+
+Kind = Literal["hits", "lists", "exposure", "correlation"]
+
+
+@dataclass(frozen=True)
+class Metric:
+    """A measure of lists, with the words by which reports explain it.
+
+    >>> length = Metric("List length", "The items in a list.", lambda batch: batch.sizes)
+    >>> length.of, length.sign
+    ('lists', 1)
+    """
+
+    name: str
+    """In plain words."""
+    meaning: str
+    """One sentence."""
+    function: Callable[..., Any]
+    of: Kind = "lists"
+    """What the function takes and gives.
+
+    - `lists`: a `ListBatch`. It gives (users, lists), with NaN where a list has no such figure.
+    - `hits`: (users, lists, k) bool and each user's number of relevant items, (users, 1). It gives
+      (users, lists).
+    - `exposure`: the number of lists that hold each item, the number of lists, and `ItemStats`.
+      It gives one number for all lists together.
+    - `correlation`: a `ListBatch`. It gives (users, lists) and (users,), both in [0, 1] or NaN. The
+      metric is their rank correlation over users.
+    """
+    lower_is_better: bool = False
+    is_share: bool = False
+    """Whether reports show it as a percentage."""
+    needs: Literal["attributes", "embeddings"] | None = None
+    """It is left out where the job lacks these."""
+
+    @property
+    def sign(self) -> int:
+        """+1, or -1 where lower is better."""
+        return -1 if self.lower_is_better else 1
+
 
 METRICS = {
     "precision": Metric(
@@ -111,14 +152,14 @@ METRICS = {
     "coverage": Metric(
         "Catalogue shown",
         "The share of the catalogue that is in anybody's list.",
-        lambda exposure, _, items: aggregate.coverage(exposure[items.in_catalogue]),
+        lambda exposure, _, items: formulas.coverage(exposure[items.in_catalogue]),
         of="exposure",
         is_share=True,
     ),
     "gini_equity": Metric(
         "Evenness of exposure",
         "1 if all items are in equally many lists, near 0 if a few items fill them all.",
-        lambda exposure, _, items: aggregate.gini_equity(exposure[items.in_catalogue]),
+        lambda exposure, _, items: formulas.gini_equity(exposure[items.in_catalogue]),
         of="exposure",
     ),
     "max_share": Metric(
@@ -132,14 +173,14 @@ METRICS = {
     "long_tail": Metric(
         "Long tail",
         "The share of slots that go to the least popular 80% of the catalogue.",
-        lambda exposure, _, items: aggregate.long_tail(exposure, items.in_tail),
+        lambda exposure, _, items: formulas.long_tail(exposure, items.in_tail),
         of="exposure",
         is_share=True,
     ),
     "personalization": Metric(
         "Difference between users",
         "The share of a list's items that another user's list lacks.",
-        lambda exposure, lists, _: aggregate.personalization(exposure, lists),
+        lambda exposure, lists, _: formulas.personalization(exposure, lists),
         of="exposure",
         is_share=True,
     ),

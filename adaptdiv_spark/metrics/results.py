@@ -14,12 +14,14 @@ from scipy import sparse
 
 from adaptdiv_spark import metrics
 from adaptdiv_spark.arrays import Array, totals_by_item
+from adaptdiv_spark.items.attributes import Attributes
 from adaptdiv_spark.metrics.list_batch import ItemStats, ListBatch, variety_of
 from adaptdiv_spark.users.profiles import Histogram
 from adaptdiv_spark.users.rows import Rows
 
 _NORMAL_QUANTILE = 1.959964
 _STEPS = 1024
+_TASTES_A_BATCH = 2_000
 
 
 class Moments(NamedTuple):
@@ -100,6 +102,9 @@ class Joint(NamedTuple):
         return counts @ (ranks[0] * ranks[1]) / spread if spread else math.nan
 
 
+Pair = tuple[int, int]
+"""A column, and the one that it is compared with."""
+
 EVERYONE, WARM, COLD, FIRST_QUADRANT = range(4)
 """The groups. From `FIRST_QUADRANT` on, each attribute has five: no quadrant, then 1 to 4."""
 
@@ -121,23 +126,26 @@ class Sums(NamedTuple):
     """By metric, (groups, columns)."""
     paired: dict[tuple[str, int, int], Paired]
     """By metric, column and the column that it is compared with."""
-    changed: dict[tuple[int, int], int]
+    changed: dict[Pair, int]
     """For the same pairs of columns, the users whose two lists differ in more than order."""
     joint: dict[tuple[str, int], Joint]
     """By metric of correlation, and column."""
     tastes: Moments
-    """(2, attributes, columns + 1): the variety on each attribute of narrow users' lists, and of
-    varied users'. The last column is that of their later choices."""
+    """As `tastes_of` gives them. A further, last column is for the users' later choices."""
 
     @classmethod
     def of(
         cls,
         batch: ListBatch,
         names: Sequence[str],
-        pairs: Sequence[tuple[int, int]],
+        pairs: Sequence[Pair],
+        baselines: Sequence[int],
         cold: Array,
         quadrants: Array,
     ) -> "Sums":
+        """`pairs` are compared on every metric. Each other column is compared with each of the
+        `baselines`, on accuracy alone."""
+        against = [(own, other) for other in baselines for own in range(baselines[0])]
         groups, moments = group_matrix(cold, quadrants), {}
         paired: dict[tuple[str, int, int], Paired] = {}
         joint: dict[tuple[str, int], Joint] = {}
@@ -151,26 +159,40 @@ class Sums(NamedTuple):
                 few = kind == "hits"
                 values = values[batch.tested] if few else values
                 moments[name] = Moments.of(values, groups[:, batch.tested] if few else groups)
-                paired |= {(name, a, b): Paired.of(values[:, a] - values[:, b]) for a, b in pairs}
+                for a, b in [*pairs, *against] if few else pairs:
+                    paired[name, a, b] = Paired.of(values[:, a] - values[:, b])
         lists = np.count_nonzero(batch.sizes, axis=0)
         exposure, places = batch.exposure(), np.arange(1.0, batch.lists.shape[2] + 1)
         ranks = totals_by_item(batch.lists, exposure.shape[1], places)
         held = {column: np.sort(batch.lists[:, column]) for pair in pairs for column in pair}
         changed = {(a, b): int((held[a] != held[b]).any(axis=1).sum()) for a, b in pairs}
         users, tested = groups.getnnz(axis=1), len(batch.tested)
-        tastes = _tastes(batch, quadrants)
+        tastes = tastes_of(batch.lists, quadrants, batch.item_stats.attributes, batch.later_variety)
         return cls(users, tested, lists, exposure, ranks, moments, paired, changed, joint, tastes)
 
 
-def _tastes(batch: ListBatch, quadrants: Array) -> Moments:
-    classed, attributes = np.flatnonzero(quadrants.any(axis=1)), batch.item_stats.attributes
-    by_column = batch.lists[classed].transpose(1, 0, 2)
-    variety = [variety_of(Rows.of_padded(lists), attributes) for lists in by_column]
-    values = np.stack([*variety, batch.later_variety[classed]], axis=2)
+def tastes_of(lists: Array, quadrants: Array, attributes: Attributes, *further: Array) -> Moments:
+    """(2, attributes, lists): the variety of narrow users' lists, and of varied users'.
+
+    `lists` is (users, lists, k). Each of `further` is (users, attributes), and adds a column. Users
+    come in the order of their hashes, so the first ones with a quadrant are a fair sample.
+    """
+    classed = np.flatnonzero(quadrants.any(axis=1))[:_TASTES_A_BATCH]
+    variety = [variety_of(Rows.of_padded(own), attributes) for own in lists[classed].swapaxes(0, 1)]
+    values = np.stack([*variety, *(column[classed] for column in further)], axis=2)
     is_narrow = quadrants[classed, :, None] % 2 == 1
-    return Moments.of(
-        np.stack([np.where(own, values, np.nan) for own in (is_narrow, ~is_narrow)], 1)
-    )
+    by_taste = [np.where(own, values, np.nan) for own in (is_narrow, ~is_narrow)]
+    return Moments.of(np.stack(by_taste, axis=1))
+
+
+def tastes_record(
+    tastes: Moments, attributes: Sequence[str], columns: Sequence[int]
+) -> dict[str, list[list[float | None]]]:
+    """By attribute, the narrow users' means in these columns, and then the varied users'."""
+    return {
+        name: [[_finite(means[column]) for column in columns] for means in tastes.mean[:, place]]
+        for place, name in enumerate(attributes)
+    }
 
 
 class Difference(NamedTuple):
@@ -186,6 +208,8 @@ class Results:
     attributes: Sequence[str]
     item_stats: ItemStats
     sums: Sums
+    baselines: Sequence[int] = ()
+    """The last columns: simple rules, which the others are compared with."""
     _of_exposure: dict[tuple[str, int], float | None] = field(default_factory=dict, repr=False)
     """Kept, as each takes a pass over the catalogue."""
 
@@ -240,10 +264,15 @@ class Results:
             for other, difference in self.differences(metric, column).items():
                 against.setdefault(self.columns[other], {})[metric] = difference._asdict()
         groups = {name: group for name, group in self.groups.items() if group != EVERYONE}
+        tastes = tastes_record(self.sums.tastes, self.attributes, [column])
         return {
             "metrics": self.values(column),
             "margins": {metric: self.margin(metric, column) for metric in self.sums.moments},
             "against": against,
+            "variety_by_taste": {
+                name: {"narrow": narrow[0], "varied": varied[0]}
+                for name, (narrow, varied) in tastes.items()
+            },
             "groups": {name: self.values(column, group) for name, group in groups.items()},
         }
 

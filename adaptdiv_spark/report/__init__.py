@@ -1,1 +1,1 @@
-"""One self-contained HTML page: no script, no network, and charts as inline SVG."""
+"""All that people read: verdicts and tables, for the console and as one HTML page."""

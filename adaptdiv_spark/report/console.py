@@ -54,13 +54,18 @@ def print_run(run: "Run") -> None:
 
 
 def print_remarks(record: dict[str, Any], file: TextIO | None = None) -> None:
-    """The rows that a job left out or could not match, and its notes."""
+    say(*remarks(record), *(f"Note: {note}" for note in record["notes"]), file=file)
+
+
+def remarks(record: dict[str, Any]) -> list[str]:
+    """Sentences on the rows that a job left out or could not match."""
+    found = []
     for key, rows in record["rows"].items():
         if rows["left_out"]:
             reasons = ", ".join(f"{count:,} {reason}" for reason, count in rows["left_out"].items())
-            say(f"Left out of {key}: {reasons}.", file=file)
+            found.append(f"Left out of {key}: {reasons}.")
         if unmatched := [f"{n:,} {kind}" for kind, n in rows.get("unmatched", {}).items() if n]:
-            say(f"Not matched in {key}: {', '.join(unmatched)}.", file=file)
+            found.append(f"Not matched in {key}: {', '.join(unmatched)}.")
         if future := rows.get("future"):
-            say(f"Rows of {key} that are dated in the future: {future:,}.", file=file)
-    say(*(f"Note: {note}" for note in record["notes"]), file=file)
+            found.append(f"Rows of {key} that are dated in the future: {future:,}.")
+    return found

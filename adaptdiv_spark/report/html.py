@@ -6,11 +6,23 @@ from xml.etree.ElementTree import Element, tostring
 
 from adaptdiv_spark.errors import printable
 from adaptdiv_spark.redaction import without_passwords
-from adaptdiv_spark.report.charts import Chart
-from adaptdiv_spark.report.page import Cell, Page, Part, Shares, Table, Verdict, text_of
+from adaptdiv_spark.report.page import Cell, Chart, Page, Part, Shares, Table, Verdict, text_of
 
 _COLOURS = 12
 _LEAST_LABELLED = 0.08
+
+
+class Displayed:
+    """A result that shows as its verdict and tables. As a dataclass it needs `repr=False`."""
+
+    def overview(self) -> tuple[Verdict, Sequence[Table]]:
+        raise NotImplementedError
+
+    def __repr__(self) -> str:
+        return printable(f"<{type(self).__name__}: {self.overview()[0].headline}>")
+
+    def _repr_html_(self) -> str:
+        return _fragment_html(*self.overview())
 
 
 def page_html(page: Page) -> str:
@@ -35,7 +47,7 @@ def page_html(page: Page) -> str:
     return f"<!doctype html>\n{_text(_tag('html', head, body, lang='en'))}\n"
 
 
-def fragment_html(verdict: Verdict, tables: Sequence[Table]) -> str:
+def _fragment_html(verdict: Verdict, tables: Sequence[Table]) -> str:
     """For a notebook, which has styles of its own."""
     parts = [_tag("p", _tag("b", verdict.headline))]
     parts += [_tag("p", _tag("i", f"{key}: "), text) for key, text in verdict.points.items()]
@@ -57,8 +69,8 @@ def _part(part: Part) -> Element:
 def _verdict(verdict: Verdict) -> Element:
     points = _tag("dl")
     for label, text in verdict.points.items():
-        pieces = [_tag("kbd", piece) if n % 2 else piece for n, piece in enumerate(text.split("`"))]
-        points.extend([_tag("dt", label), _tag("dd", *pieces)])
+        spans = [_tag("kbd", span) if n % 2 else span for n, span in enumerate(text.split("`"))]
+        points.extend([_tag("dt", label), _tag("dd", *spans)])
     return _tag(f"div.verdict.wide.{verdict.tone}", _tag("p", verdict.headline), points)
 
 

@@ -1,145 +1,469 @@
-"""The reports of `evaluate` and `tune`, which have held-out rows."""
+"""The verdicts and reports of `evaluate` and `tune`, which measure lists on held-out rows."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from datetime import UTC, datetime
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from adaptdiv_spark import metrics
+from adaptdiv_spark.arrays import Array
 from adaptdiv_spark.config import Config
 from adaptdiv_spark.dataset.splitting import TrainingPart
 from adaptdiv_spark.evaluation.measuring import Measurement
-from adaptdiv_spark.evaluation.outcome import Outcome, keys_of
+from adaptdiv_spark.evaluation.picks import Findings, Setting
 from adaptdiv_spark.evaluation.settings import Tune
-from adaptdiv_spark.metrics.results import FIRST_QUADRANT, Results
-from adaptdiv_spark.report import results as tables
-from adaptdiv_spark.report import sections, verdicts
+from adaptdiv_spark.metrics.results import FIRST_QUADRANT, Results, tastes_record
+from adaptdiv_spark.report import sections
 from adaptdiv_spark.report.html import page_html
-from adaptdiv_spark.report.items import most_exposed, sample_tables
-from adaptdiv_spark.report.page import Headline, Page, Part, Section, Table, Verdict
-from adaptdiv_spark.report.wording import Change, described, figure, heading
+from adaptdiv_spark.report.page import (
+    Cell,
+    Chart,
+    Headline,
+    Page,
+    Part,
+    Section,
+    Series,
+    Table,
+    Tone,
+    Verdict,
+)
+from adaptdiv_spark.report.wording import (
+    FEWEST_USERS,
+    Change,
+    described,
+    figure,
+    heading,
+    label,
+    listed,
+    narrowing,
+    p_value,
+    percent,
+    what_changed,
+)
+from adaptdiv_spark.rerank.settings import DEFAULT_MAX_LOSS
 
-Models = Mapping[str, Any]
-"""The record of each model, in the order of the columns. Each has two: before and after."""
+Overview = tuple[Verdict, list[Table]]
 
-_CLOSE_UP = 0.9
-
-
-def evaluation_overview(
-    results: Results, models: Models, config: Config
-) -> tuple[Verdict, list[Table]]:
-    if not models:
-        return verdicts.of_lists(results, config.tune), [tables.alone(results)]
-    if len(models) == 1:
-        verdict = verdicts.of_reranking(results, 0, 1, config.tune)
-        return verdict, [tables.compared(results, 0, 1, statistics=False)]
-    key, about = config.evaluate.choose_by[0], {}
-    for model, first in _firsts(models).items():
-        keys = models[model]["chosen"] | {"seconds to train": models[model]["seconds_to_train"]}
-        about[first] = described(keys)
-        if (results.sums.ranks[first] != results.sums.ranks[first + 1]).any():
-            about[first + 1] = ""
-    note = "Candidates are compared with the first model's, and a re-ranking with its candidates."
-    keys = tables.leading(results, *config.evaluate.choose_by)
-    table = tables.by_column(results, keys, "The models", about, note)
-    return verdicts.of_models(results, _firsts(models), key), [table]
-
-
-def evaluation_report(dataset: TrainingPart, measured: Measurement, models: Models) -> str:
-    results, config = measured.results, dataset.job.config
-    verdict, overview = evaluation_overview(results, models, config)
-    if len(models) < 2:
-        columns = [0, 1] if models else [0]
-        tried = [table for model in models.values() for table in _validation(model, config)]
-        parts = [
-            sections.sample_section(sample_tables(dataset, measured.samples.get(0, []))),
-            Section("Every metric", [*_statistics(results, columns), *tried]),
-            Section("Items and users", _spread(dataset, results, columns)),
-        ]
-        headlines = _headlines(results, config.tune)
-        return _page("adaptdiv evaluate", dataset, results, verdict, headlines, parts)
-    parts = [Section("Side by side", [*overview, tables.models_chart(results, _firsts(models))])]
-    for model, first in _firsts(models).items():
-        own = [
-            verdicts.of_reranking(results, first, first + 1, config.tune),
-            *sample_tables(dataset, measured.samples.get(first, []), most=2),
-            *_statistics(results, [first, first + 1]),
-            *_validation(models[model], config),
-            *_spread(dataset, results, [first, first + 1]),
-        ]
-        parts.append(Section(f"Model: {model}", own))
-    return _page("adaptdiv evaluate", dataset, results, verdict, [], parts)
+_LEADING = ("precision", "ndcg", "ild", "variety_fit", "coverage", "gini_equity")
+_SPREAD = ("coverage", "gini_equity", "max_share")
+_NEAR_THE_BUDGET = 1.5
+"""A measured loss up to this times the budget is taken for chance, if its interval allows."""
+_ITEMS_PLOTTED = 150
+_CLOSE_UP = 0.85
 
 
-def tuning_overview(results: Results, outcome: Outcome, tune: Tune) -> tuple[Verdict, list[Table]]:
-    picks = {family: outcome.trials.settings[row] for family, row in outcome.picks(tune).items()}
-    about = {0: ""} | {results.columns.index(f): described(keys_of(s)) for f, s in picks.items()}
-    title = "The pick first, then the best of each other family, on the test part"
-    keys = tables.leading(results, tune.accuracy, tune.diversity)
-    table = tables.by_column(results, keys, title, about, "Changes are from the candidates.")
-    verdict = verdicts.of_reranking(results, 0, 1, tune, is_tuned=True)
+class Judged(NamedTuple):
+    """One model's or one shelf's lists: before re-ranking in a column, and after it in the next."""
+
+    measured: Measurement
+    before: int
+    config: Config
+    record: Mapping[str, Any]
+    """Its `budget`, and for `evaluate` what was `chosen` on the `validation` part."""
+
+    @property
+    def columns(self) -> list[int]:
+        return [self.before, self.before + 1]
+
+    def change(self, key: str) -> Change:
+        return change_of(self.measured.results, key, *self.columns)
+
+
+def report_of_lists(dataset: TrainingPart, results: Results) -> tuple[Overview, str]:
+    """Somebody else's lists, which are compared with nothing."""
+    tune = dataset.job.config.tune
+    keys = [key for key in (tune.accuracy, tune.diversity, "coverage") if key in results.metrics]
+    changes = [Change(key, metrics.find(key), None, results.value(key, 0)) for key in keys]
+    figures = [f"{change.metric.name.lower()} {change.figures[1]}" for change in changes]
     points = {
-        "The pick": f"{results.columns[1]}, with {about[1]}. Tried "
-        f"{len(outcome.trials.settings):,} settings on {outcome.users:,} of "
-        f"{outcome.tested_users:,} users with a validation item."
+        "How sure": f"Measured on {results.sums.tested:,} users with a test item.",
+        "Whether to ship": "One set of lists cannot tell. Measure others on the same split.",
     }
-    if outcome.models:
-        chosen = outcome.models[0]
-        keys_text = f", with {described(chosen.keys)}" if chosen.keys else ""
-        points["The model"] = (
-            f"{chosen.model}{keys_text}, chosen among {len(outcome.models)} on the validation "
-            "part. The figures below compare its lists before and after re-ranking."
-        )
-    return verdict._replace(points={**points, **verdict.points}), [table]
-
-
-def tuning_report(dataset: TrainingPart, outcome: Outcome, confirmed: Measurement) -> str:
-    results, tune = confirmed.results, dataset.job.config.tune
-    verdict, overview = tuning_overview(results, outcome, tune)
-    search = [
-        tables.frontier_chart(outcome, tune, 0, "The best trades on the validation part"),
-        tables.frontier_chart(outcome, tune, _CLOSE_UP, "Their accurate end"),
-    ]
+    verdict = Verdict(f"{results.sums.lists[0]:,} lists: {listed(figures)}.", points)
     parts = [
-        sections.sample_section(sample_tables(dataset, confirmed.samples.get(0, []))),
-        Section("The search", [*search, *overview, *_model_trials(outcome, tune)]),
-        Section("Every metric of the pick", _statistics(results, [0, 1])),
-        Section("Items and users", _spread(dataset, results, [0, 1])),
+        Section("Every metric", [_alone(results, results.metrics), _by_group(results, [0])]),
+        Section("Items and users", _spread(dataset, results, [0])),
     ]
-    return _page("adaptdiv tune", dataset, results, verdict, _headlines(results, tune), parts)
+    page = _page("evaluate", dataset, results, verdict, [one.headline() for one in changes], parts)
+    return (verdict, [_alone(results, _leading(results, tune))]), page
 
 
-def _model_trials(outcome: Outcome, tune: Tune) -> list[Table]:
-    metric = metrics.find(tune.accuracy)
-    rows = [
-        [trial.model, described(trial.keys), figure(metric, trial.accuracy)]
-        for trial in outcome.models
+def report_of_models(dataset: TrainingPart, models: Mapping[str, Judged]) -> tuple[Overview, str]:
+    """The models' columns are those of one measurement."""
+    first = next(iter(models.values()))
+    results, config = first.measured.results, dataset.job.config
+    if len(models) == 1:
+        return _report_of_one("evaluate", dataset, first, _verdict(first))
+    about = {}
+    for judged in models.values():
+        seconds = {"seconds to train": judged.record["seconds_to_train"]}
+        about[judged.before] = described(judged.record["chosen"] | seconds)
+        if not np.array_equal(*results.sums.ranks[judged.columns]):
+            about[judged.before + 1] = ""
+    about |= dict.fromkeys(results.baselines, "a simple rule")
+    note = "Candidates are compared with the first model's, and a re-ranking with its candidates."
+    keys = _leading(results, config.tune, *config.evaluate.choose_by)
+    table, verdict = _by_column(results, keys, "The models", about, note), _best_model(models)
+    parts = [Section("Side by side", [table, _models_chart(results, models)])]
+    parts += [_details(dataset, f"Model: {name}", judged) for name, judged in models.items()]
+    return (verdict, [table]), _page("evaluate", dataset, results, verdict, [], parts)
+
+
+def report_of_shelves(dataset: TrainingPart, shelves: Mapping[str, Judged]) -> tuple[Overview, str]:
+    verdicts = {name: _verdict(judged) for name, judged in shelves.items()}
+    points = {
+        name: f"{one.headline} Ship it? {one.points['Whether to ship']}"
+        for name, one in verdicts.items()
+    }
+    verdict = Verdict("Every shelf is fit to ship.", points, "good")
+    if doubtful := [name for name, one in verdicts.items() if one.tone != "good"]:
+        verdict = Verdict(
+            f"Look at these shelves before you ship: {listed(doubtful)}.", points, "mixed"
+        )
+    tables = [_overview_table(judged, name) for name, judged in shelves.items()]
+    parts = [_details(dataset, f"Shelf: {name}", judged) for name, judged in shelves.items()]
+    results = next(iter(shelves.values())).measured.results
+    return (verdict, tables), _page("evaluate", dataset, results, verdict, [], parts)
+
+
+def report_of_tuning(
+    dataset: TrainingPart,
+    judged: Judged,
+    findings: Findings,
+    settings: Mapping[str, Setting],
+    budgets: Mapping[str, Mapping[str, Any]],
+) -> tuple[Overview, str]:
+    """`settings` has the pick first. `budgets` has the record of each shown budget's pick."""
+    results, tune = judged.measured.results, judged.config.tune
+    about = {name: described(setting.searched_keys) for name, setting in settings.items()}
+    picked = results.columns[1]
+    points = {
+        "The pick": f"{picked}, with {about[picked]}. Tried {len(findings.trials.settings):,} "
+        f"settings on {findings.users:,} of {findings.tested_users:,} users with a validation item."
+    }
+    if findings.models:
+        chosen = findings.models[0]
+        keys = f", with {described(chosen.keys)}" if chosen.keys else ""
+        points["The model"] = f"{chosen.model}{keys}, the best of {len(findings.models)} tried."
+    verdict = _verdict(judged, is_tuned=True)
+    verdict = verdict._replace(points={**points, **verdict.points})
+
+    families = {results.columns.index(name): about[name] for name in about if name not in budgets}
+    title, note = "The pick, and the best of each other family", "Changes are from the candidates."
+    row = findings.trials.settings.index(settings[picked])
+    search: list[Part] = [
+        _frontier_chart(findings, tune, row, 0, "The best trades on the validation part"),
+        _frontier_chart(findings, tune, row, _CLOSE_UP, "Their accurate end"),
+        _by_column(results, _leading(results, tune), title, {0: ""} | families, note),
+        *_model_trials(findings, tune),
     ]
-    header = ["Model", "settings", heading(tune.accuracy)]
-    title = "The models on the validation part, the chosen one first"
-    return [Table(title, header, rows, labels=2, wide=True)] if rows else []
-
-
-def _firsts(models: Models) -> dict[str, int]:
-    return {model: 2 * place for place, model in enumerate(models)}
-
-
-def _headlines(results: Results, tune: Tune) -> list[Headline]:
-    keys = dict.fromkeys([tune.accuracy, tune.diversity, "coverage", "gini_equity"])
-    return [
-        tables.change_of(results, key, 0, 1).headline()
-        if len(results.columns) > 1
-        else Change(key, metrics.find(key), None, results.value(key, 0)).headline()
-        for key in keys
-        if key in results.metrics
-    ]
-
-
-def _statistics(results: Results, columns: Sequence[int]) -> list[Table]:
-    every = (
-        tables.compared(results, columns[0], columns[1]) if columns[1:] else tables.alone(results)
+    table = _budgets_table(results, tune, settings, budgets)
+    return _report_of_one(
+        "tune", dataset, judged, verdict, [table], [Section("The search", search)]
     )
-    return [every, tables.by_group(results, columns)]
+
+
+def decision(users: int, gain: Change, cost: Change, budget: float) -> tuple[str, str, Tone]:
+    """On re-ranking: the headline, the advice and the tone, from so many tested users."""
+    name = gain.metric.name.lower()
+    better = "Lists are more varied" if gain.key == "ild" else f"Lists are better on {name}"
+    allowed = f"the budget of {percent(budget)}"
+    if not cost.before:
+        headline = "The cost cannot be measured: the candidates hold no test item."
+        return headline, "Do not decide on these figures. Check the notes and the split.", "bad"
+    if gain.tone != "good":
+        lacking = f"Re-ranking brings no clear gain in {name}"
+        if cost.tone == "good":
+            return f"{lacking}, but is more accurate.", "Yes, for the accuracy.", "good"
+        advice = 'Not with re-ranking. Set rerank.method = "none", or choose other attributes.'
+        if cost.tone == "bad":
+            return f"{lacking}, and costs accuracy.", advice, "bad"
+        return f"{lacking}.", advice, ""
+    if not cost.interval or users < FEWEST_USERS:
+        headline = f"{better}, at a cost that so few users cannot show."
+        return headline, "Not yet. Test on more users.", "mixed"
+    low, high = cost.interval
+    loss = -(low + high) / 2
+    accuracy = "with no clear change in accuracy"
+    if low > 0 or high < 0:
+        accuracy = f"and {abs(loss):.1%} {'more' if low > 0 else 'less'} accurate"
+    headline = f"{better}, {accuracy}."
+    if low >= -budget:
+        return headline, f"Yes. Any loss is within {allowed}.", "good"
+    if high < -budget:
+        return headline, f"Not as it is. The loss is clearly above {allowed}.", "bad"
+    if loss <= _NEAR_THE_BUDGET * budget:
+        return headline, f"Yes. The loss is in line with {allowed}.", "good"
+    return headline, f"Only to a share of users first. The loss may be above {allowed}.", "mixed"
+
+
+def change_of(results: Results, key: str, before: int, after: int) -> Change:
+    """With the paired interval where the two columns were compared, and else an unpaired one."""
+    paired = results.differences(key, after).get(before)
+    paired = paired or results.differences(key, before).get(after)
+    margins = [results.margin(key, column) for column in (before, after)]
+    unpaired = None if None in margins else float(np.hypot(*np.array(margins)))
+    values = results.value(key, before), results.value(key, after)
+    return Change(key, metrics.find(key), *values, paired.margin if paired else unpaired)
+
+
+def _verdict(judged: Judged, is_tuned: bool = False) -> Verdict:
+    """By the two metrics of `[tune]`, the budget, and the most accurate simple rule."""
+    results, tune, (before, after) = judged.measured.results, judged.config.tune, judged.columns
+    budget = judged.record["budget"]
+    gain = judged.change(tune.diversity if tune.diversity in results.metrics else "epc")
+    cost = judged.change(tune.accuracy)
+    limit = budget["max_loss"] or DEFAULT_MAX_LOSS
+    headline, advice, tone = decision(results.sums.tested, gain, cost, limit)
+    if cost.before and judged.config.rerank.method == "none" and not is_tuned:
+        headline, advice, tone = "The lists are not re-ranked.", "Yes.", "good"
+    if gain.tone == "good" and cost.tone == "bad" and tone != "good":
+        cheaper = "`adaptdiv tune` looks for a setting that costs less."
+        advice += " Lower rerank.max_loss." if is_tuned else f" {cheaper}"
+    if narrowed := narrowing([judged.change(key) for key in _SPREAD]):
+        advice, tone = f"{advice} {narrowed}", "mixed" if tone == "good" else tone
+
+    rule = max(results.baselines, key=lambda column: results.value(tune.accuracy, column) or 0)
+    name = results.columns[rule]
+    lead, lead_before = (change_of(results, tune.accuracy, own, rule) for own in (after, before))
+    if cost.before and lead.tone == "good" and results.sums.tested >= FEWEST_USERS:
+        wins = f'The simple rule "{name}" beats these lists on accuracy'
+        if lead_before.tone == "good":
+            headline, tone = f"{wins}: {lead.figures[1]} against {lead.figures[0]}.", "bad"
+            advice = "No. Serve that rule, or compare other models with evaluate.models."
+        else:
+            headline += f" {wins}, but not clearly before re-ranking."
+
+    expected = budget["expected_loss"]
+    shown = [
+        gain,
+        *(one for key in _SPREAD if key != gain.key and (one := judged.change(key)).tone),
+    ]
+    changed = results.sums.changed[after, before] / max(int(results.sums.lists[after]), 1)
+    points = {
+        "What changed": what_changed(changed, shown),
+        "What it cost": cost.sentence
+        + ("" if expected is None else f" The expected change was {-expected:+.1%}."),
+        "Simple rules": f'The most accurate is "{name}". On {lead.metric.name.lower()} it has '
+        f"{lead.figures[1]}, and these lists have {lead.figures[0]}.",
+        "How sure": _sureness(results, cost, f"the change in {cost.metric.name.lower()}"),
+        "Whether to ship": advice,
+    }
+    return Verdict(headline, points, tone)
+
+
+def _best_model(models: Mapping[str, Judged]) -> Verdict:
+    """By the models' candidates. The simple rules take part only if one clearly wins."""
+    first = next(iter(models.values()))
+    results, key = first.measured.results, first.config.evaluate.choose_by[0]
+    metric, columns = metrics.find(key), {name: one.before for name, one in models.items()}
+    values = [results.value(key, column) or 0 for column in range(len(results.columns))]
+    best, second, *_ = sorted(columns, key=lambda name: -values[columns[name]])
+    ranking = [f"{name} {figure(metric, values[column])}" for name, column in columns.items()]
+    rule = max(results.baselines, key=values.__getitem__)
+    if metric.of == "hits" and change_of(results, key, columns[best], rule).tone == "good":
+        best, second = f'the simple rule "{results.columns[rule]}"', best
+        columns[best] = rule
+    if not values[columns[best]]:
+        return Verdict(f"No model scores above 0 on {metric.name.lower()}.", tone="bad")
+    lead = change_of(results, key, columns[second], columns[best])
+    points = {
+        "What was compared": f"{metric.name} before re-ranking: {', '.join(ranking)}.",
+        "How sure": _sureness(results, lead, f"the lead of {best} over {second}"),
+    }
+    if lead.tone == "good" and results.sums.tested >= FEWEST_USERS:
+        points["Whether to ship"] = f"Use {best}."
+        return Verdict(f"The best on {metric.name.lower()} is {best}.", points, "good")
+    points["Whether to ship"] = f"Take the cheaper of {best} and {second}."
+    return Verdict(f"{best} is ahead of {second}, but that may be chance.", points, "mixed")
+
+
+def _sureness(results: Results, change: Change, what: str) -> str:
+    users = f"Measured on {results.sums.tested:,} users with a test item"
+    if not change.interval or results.sums.tested < FEWEST_USERS:
+        return f"{users}, which is too few to be sure of anything."
+    return (
+        f"{users}. With 95% confidence, {what} is {change.sureness()}. Only an experiment shows "
+        "how users respond to the lists."
+    )
+
+
+def _report_of_one(
+    command: str,
+    dataset: TrainingPart,
+    judged: Judged,
+    verdict: Verdict,
+    tables: Sequence[Table] = (),
+    further: Sequence[Section] = (),
+) -> tuple[Overview, str]:
+    results, tune = judged.measured.results, judged.config.tune
+    keys = dict.fromkeys([tune.accuracy, tune.diversity, "coverage", "gini_equity"])
+    headlines = [judged.change(key).headline() for key in keys if key in results.metrics]
+    overview = [_overview_table(judged), *tables]
+    parts = [
+        Section("At a glance", [*overview, *_tastes(judged)]),
+        sections.sample_section(sections.sample_tables(dataset, judged.measured.samples[0])),
+        *further,
+        Section("Every metric", _statistics(judged)),
+        Section("Items and users", _spread(dataset, results, judged.columns)),
+    ]
+    return (verdict, overview), _page(command, dataset, results, verdict, headlines, parts)
+
+
+def _details(dataset: TrainingPart, title: str, judged: Judged) -> Section:
+    """All about one of several models or shelves."""
+    parts = [
+        _verdict(judged),
+        _overview_table(judged),
+        *sections.sample_tables(dataset, judged.measured.samples[judged.before], most=2),
+        *_statistics(judged),
+        *_tastes(judged),
+        *_spread(dataset, judged.measured.results, judged.columns),
+    ]
+    return Section(title, parts)
+
+
+def _page(
+    command: str,
+    dataset: TrainingPart,
+    results: Results,
+    verdict: Verdict,
+    headlines: Sequence[Headline],
+    parts: Sequence[Section],
+) -> str:
+    counts = results.sums.users[FIRST_QUADRANT:].reshape(-1, 5).tolist()
+    log = sections.log_section(dataset.table_counts["history"].statistics, dataset.counts.seen)
+    quadrants = sections.quadrant_shares(dict(zip(results.attributes, counts, strict=True)))
+    parts = [*parts, log._replace(parts=[*quadrants, *log.parts])]
+    title, notes = f"adaptdiv {command}", dataset.job.notes
+    return page_html(
+        Page(title, split_sentence(dataset.record()), verdict, headlines, notes, parts)
+    )
+
+
+def split_sentence(split: Mapping[str, Any]) -> str:
+    """From the record of a split."""
+    how = {
+        "user_time": "each user's last",
+        "random": "some of each user's, at random",
+        "file": "those of split.test_path",
+        "time": "the log's last",
+    }[split["method"]]
+    if days := split["days"]:
+        start = datetime.fromtimestamp(split["instant"], UTC)
+        how = f"the {days:.3g} day{'s' * (days != 1)} from {start:%Y-%m-%d %H:%M} UTC"
+    return (
+        f"Learnt from {split['training_rows']:,} rows, and tested on {split['held_rows']:,}: {how}."
+    )
+
+
+def _leading(results: Results, tune: Tune, *first: str) -> list[str]:
+    """The handful of metrics that the console shows."""
+    keys = dict.fromkeys([*first, *_LEADING, tune.accuracy, tune.diversity])
+    return [key for key in keys if key in results.metrics and results.value(key, 0) is not None]
+
+
+def _figure(results: Results, key: str, column: int, group: int = 0) -> str:
+    return figure(metrics.find(key), results.value(key, column, group))
+
+
+def _overview_table(judged: Judged, corner: str = "") -> Table:
+    results = judged.measured.results
+    rows = [
+        [*judged.change(key).row(), *(_figure(results, key, rule) for rule in results.baselines)]
+        for key in _leading(results, judged.config.tune)
+    ]
+    header = [corner, "before", "after", "change", *(results.columns[n] for n in results.baselines)]
+    return Table("Before and after re-ranking, beside simple rules", header, rows, wide=True)
+
+
+def _budgets_table(
+    results: Results,
+    tune: Tune,
+    settings: Mapping[str, Setting],
+    budgets: Mapping[str, Mapping[str, Any]],
+) -> Table:
+    """A row for each budget, with the changes from the candidates."""
+    keys = list(dict.fromkeys([tune.accuracy, tune.diversity, "gini_equity"]))
+    rows = [
+        [
+            Cell(name, detail=described(settings[name].searched_keys)),
+            "-" if budget["expected_loss"] is None else f"{-budget['expected_loss']:+.1%}",
+            *(change_of(results, key, 0, results.columns.index(name)).cell() for key in keys),
+        ]
+        for name, budget in budgets.items()
+    ]
+    header = ["", "Right picks, expected", *map(heading, keys)]
+    note = "The pick at each rerank.max_loss against the candidates, on the test part."
+    return Table("What other budgets would buy", header, rows, note, wide=True)
+
+
+def _tastes(judged: Judged) -> list[Table]:
+    results = judged.measured.results
+    tastes = tastes_record(results.sums.tastes, results.attributes, [*judged.columns, -1])
+    return sections.tastes_table(tastes)
+
+
+def _statistics(judged: Judged) -> list[Table]:
+    """Every metric, the groups of users, and the points of the model's grid."""
+    results, (before, after), rows = judged.measured.results, judged.columns, []
+    for key in results.metrics:
+        change, paired = judged.change(key), results.differences(key, after).get(before)
+        rows.append([*change.row(), change.sureness(), p_value(paired.p_value) if paired else ""])
+    header = ["", "before", "after", "change", "95% interval", "p"]
+    note = (
+        "Colour marks a change beyond its interval. A figure of all lists together has none. "
+        "p is that of Wilcoxon's paired test."
+    )
+    every = Table(f"Lists of {results.item_stats.length}", header, rows, note, wide=True)
+    return [every, _by_group(results, judged.columns), *_validation(judged.record, judged.config)]
+
+
+def _alone(results: Results, keys: Sequence[str]) -> Table:
+    """A row for each metric of the only column."""
+    rows = []
+    for key in keys:
+        margin = results.margin(key, 0)
+        interval = "" if margin is None else f"± {figure(metrics.find(key), margin)}"
+        rows.append([label(key), _figure(results, key, 0), interval])
+    header = ["", results.columns[0], "95% interval"]
+    return Table(f"Lists of {results.item_stats.length}", header, rows, wide=True)
+
+
+def _by_column(
+    results: Results, keys: Sequence[str], title: str, about: Mapping[int, str], note: str
+) -> Table:
+    """A row for each column that `about` describes, with its changes from its first comparison."""
+
+    def cell(key: str, column: int) -> Cell:
+        text = _figure(results, key, column)
+        other = next((b for a, b in results.sums.changed if a == column), None)
+        if other is None:
+            return Cell(text)
+        change = change_of(results, key, other, column)
+        return Cell(text, detail=change.cell().text, tone=change.tone)
+
+    rows = [
+        [Cell(results.columns[column], detail=detail), *(cell(key, column) for key in keys)]
+        for column, detail in about.items()
+    ]
+    return Table(title, ["", *map(heading, keys)], rows, note, wide=True)
+
+
+def _by_group(results: Results, columns: Sequence[int]) -> Table:
+    keys = [key for key in (*_LEADING, "epc") if key in results.sums.moments]
+    rows = [
+        [
+            name,
+            f"{results.sums.users[group]:,}",
+            *(" → ".join(_figure(results, key, n, group) for n in columns) for key in keys),
+        ]
+        for name, group in results.groups.items()
+    ]
+    title = "By group of users" + (", before → after" if len(columns) > 1 else "")
+    note = "Cold users have no row to learn from."
+    return Table(title, ["", "users", *map(heading, keys)], rows, note, wide=True)
 
 
 def _validation(model: Mapping[str, Any], config: Config) -> list[Table]:
@@ -149,38 +473,66 @@ def _validation(model: Mapping[str, Any], config: Config) -> list[Table]:
             described({key: value for key, value in tried.items() if key not in keys}),
             *(figure(metrics.find(key), tried.get(key)) for key in keys),
         ]
-        for tried in model["validation"]
+        for tried in model.get("validation", [])
     ]
     header = ["Settings", *map(heading, keys)]
     return [Table("Tried on the validation part", header, rows)] if rows else []
 
 
+def _model_trials(findings: Findings, tune: Tune) -> list[Table]:
+    metric = metrics.find(tune.accuracy)
+    rows = [
+        [trial.model, described(trial.keys), figure(metric, trial.accuracy)]
+        for trial in findings.models
+    ]
+    header = ["Model", "settings", heading(tune.accuracy)]
+    title = "The models on the validation part, the chosen one first"
+    return [Table(title, header, rows, labels=2, wide=True)] if rows else []
+
+
 def _spread(dataset: TrainingPart, results: Results, columns: Sequence[int]) -> list[Part]:
     exposure, counts = results.sums.exposure[list(columns)], dataset.counts
     parts: list[Part] = [
-        most_exposed(dataset, exposure, results.sums.lists[columns[-1]]),
+        sections.most_exposed(dataset, exposure, results.sums.lists[columns[-1]]),
         sections.exposure_chart(exposure),
     ]
     if (counts.positive < counts.seen).any():
         rates = counts.positive / np.where(counts.seen > 0, counts.seen, np.nan)
-        parts.append(tables.rank_against_rate(results, columns[0], rates))
+        parts.append(_rank_against_rate(results, columns[0], rates))
     return parts
 
 
-def _page(
-    title: str,
-    dataset: TrainingPart,
-    results: Results,
-    verdict: Verdict,
-    headlines: Sequence[Headline],
-    parts: Sequence[Section],
-) -> str:
-    sizes, counts = dataset.sizes, results.sums.users[FIRST_QUADRANT:].reshape(-1, 5).tolist()
-    subtitle = (
-        f"Split by {dataset.cut.method}: {sizes.training_rows:,} rows to learn from, and "
-        f"{sizes.held_rows:,} to test on."
-    )
-    log = sections.log_section(dataset.table_counts["history"].statistics, dataset.counts.seen)
-    quadrants = sections.quadrant_shares(dict(zip(results.attributes, counts, strict=True)))
-    parts = [*parts, log._replace(parts=[*quadrants, *log.parts])]
-    return page_html(Page(title, subtitle, verdict, headlines, dataset.job.notes, parts))
+def _models_chart(results: Results, models: Mapping[str, Judged]) -> Chart:
+    keys = next(key for key in ("ild", "eild", "epc") if key in results.metrics), "ndcg"
+    series = [
+        Series(name, *np.array([[results.value(key, judged.before)] for key in keys], float))
+        for name, judged in models.items()
+    ]
+    return Chart("Before re-ranking", str(heading(keys[0])), str(heading(keys[1])), series)
+
+
+def _rank_against_rate(results: Results, column: int, rates: Array) -> Chart:
+    """Figure 2 of Sidana et al.: does a model just rank by click-through rate?"""
+    exposure = results.sums.exposure[column, : len(rates)]
+    items = np.argsort(-exposure, kind="stable")[: min(_ITEMS_PLOTTED, np.count_nonzero(exposure))]
+    ranks, ends = results.sums.ranks[column, items] / exposure[items], results.item_stats.length
+    series = [
+        Series("the mean of all items", np.full(2, np.nanmean(rates)), np.array([1, ends])),
+        Series("the most recommended items", rates[items], ranks, "dots"),
+    ]
+    title = "Do the candidates just follow the click-through rate?"
+    return Chart(title, "click-through rate", "mean rank", series)
+
+
+def _frontier_chart(
+    findings: Findings, tune: Tune, picked: int, least_share: float, title: str
+) -> Chart:
+    """The frontiers, down to this share of the candidates' accuracy."""
+    scores = findings.trials.scores * findings.signs
+    floor = min(least_share * findings.baseline[0], scores[picked, 0])
+    series = [Series("candidates", *(findings.baseline * findings.signs)[::-1, None])]
+    for family, rows in findings.frontiers().items():
+        accuracy, diversity = scores[rows[scores[rows, 0] >= floor]].T
+        series.append(Series(family, diversity, accuracy))
+    series.append(Series("the pick", scores[[picked], 1], scores[[picked], 0], "ring"))
+    return Chart(title, str(heading(tune.diversity)), str(heading(tune.accuracy)), series)

@@ -7,8 +7,8 @@ from adaptdiv_spark.lists.making import Recommendations
 from adaptdiv_spark.publishing.runs import recent_runs
 from adaptdiv_spark.report import runs, sections
 from adaptdiv_spark.report.html import page_html
-from adaptdiv_spark.report.items import most_exposed, sample_tables
 from adaptdiv_spark.report.page import Page, Part, Section
+from adaptdiv_spark.report.sections import most_exposed, sample_tables
 
 _EARLIER_RUNS = 7
 

@@ -2,15 +2,26 @@
 
 from collections.abc import Mapping, Sequence
 from datetime import date, timedelta
+from itertools import zip_longest
 
 import numpy as np
+import pyarrow as pa
+from scipy import sparse
 
 from adaptdiv_spark.arrays import Array
-from adaptdiv_spark.report.charts import Chart, Series
-from adaptdiv_spark.report.page import Section, Shares, Table
+from adaptdiv_spark.dataset.dataset import Dataset
+from adaptdiv_spark.lists.summary import Sample
+from adaptdiv_spark.metrics import METRICS
+from adaptdiv_spark.report.page import Cell, Chart, Section, Series, Shares, Table, number
+from adaptdiv_spark.report.wording import figure
 from adaptdiv_spark.users.profiles import LogStatistics
 
 QUADRANTS = ("no quadrant", "narrow, short", "varied, short", "narrow, long", "varied, long")
+_ATTRIBUTES = 3
+_VALUES = 3
+_LETTERS = 120
+_RANKS = 20
+_MOST_EXPOSED = 10
 
 
 def sample_section(tables: Sequence[Table]) -> Section:
@@ -18,9 +29,71 @@ def sample_section(tables: Sequence[Table]) -> Section:
     return Section("Some users' lists", tables, note)
 
 
+def sample_tables(dataset: Dataset, samples: Sequence[Sample], most: int = 4) -> list[Table]:
+    """Of some users of each quadrant, the median one among those whose list got other items."""
+    chosen = _typical(samples)[:most]
+    if not chosen:
+        return []
+    config = dataset.job.config
+    lists = [items[:_RANKS] for sample in chosen for items in (sample.before, sample.after)]
+    cells = _cells(dataset, np.concatenate(lists))
+    tables = []
+    for place, sample in enumerate(chosen, 1):
+        before = [cells[item] for item in sample.before[:_RANKS]]
+        after = [
+            Cell(cells[item].text, "", cells[item].detail, "" if item in sample.before else "good")
+            for item in sample.after[:_RANKS]
+        ]
+        user = f"User {sample.user}" if config.output.report_user_ids else f"Sample user {place}"
+        tastes = zip(config.attribute_sources, sample.quadrants, strict=True)
+        about = [f"{name}: {QUADRANTS[quadrant]}" for name, quadrant in tastes if quadrant]
+        repeats = [
+            f"{name} {_commonest(holds, sample.before)} → {_commonest(holds, sample.after)}"
+            for name, (holds, _) in _shown_attributes(dataset)
+        ]
+        note = f"The most items with one value: {', '.join(repeats)}. " if repeats else ""
+        note += f"Quadrant on {'; '.join(about[:_ATTRIBUTES])}." if about else ""
+        title = f"{user}, with {sample.length:,} items in the profile"
+        rows = list(zip_longest(before, after, fillvalue=""))
+        tables.append(Table(title, ["Before", "After"], rows, note.strip(), labels=2))
+    return tables
+
+
+def most_exposed(dataset: Dataset, exposure: Array, lists: int) -> Table:
+    """`exposure` has a row for the lists before re-ranking and one for after, or just one."""
+    last = exposure[-1, : dataset.items]
+    items = np.flatnonzero(last)
+    items = items[np.argsort(-last[items], kind="stable")[:_MOST_EXPOSED]]
+    cells, shares = _cells(dataset, items), exposure[:, items].T / max(lists, 1)
+    rows = [
+        [cells[item], *(figure(METRICS["max_share"], share) for share in own)]
+        for item, own in zip(items.tolist(), shares, strict=True)
+    ]
+    header = ["", "before", "after"] if len(exposure) > 1 else ["", "share"]
+    return Table("The most exposed items", header, rows, "The share of lists that hold the item.")
+
+
+def tastes_table(variety: Mapping[str, Sequence[Sequence[float | None]]]) -> list[Table]:
+    """By attribute, the variety for narrow users and that for varied ones: in their lists before
+    and after re-ranking, and where it is known in their later choices."""
+    stages = ("before re-ranking", "after re-ranking", "what they chose next")
+    rows = [
+        [name if stage == stages[0] else "", stage, number(narrow), number(varied)]
+        for name, tastes in variety.items()
+        for stage, narrow, varied in zip(stages, *tastes, strict=False)
+        if narrow is not None or varied is not None
+    ]
+    header = ["Attribute", "", "narrow users", "varied users"]
+    note = (
+        "Variety on each attribute: 0 is all alike, 1 is nothing in common. Narrow users are the "
+        "half whose history is least varied on it."
+    )
+    return [Table("Narrow and varied users", header, rows, note, labels=2)] if rows else []
+
+
 def quadrant_shares(counts: Mapping[str, Sequence[int]]) -> list[Shares]:
     """By attribute, the users without a quadrant and then those of each."""
-    names = [f"{number or ''} {name}".strip() for number, name in enumerate(QUADRANTS)]
+    names = [f"{place or ''} {name}".strip() for place, name in enumerate(QUADRANTS)]
     note = "Whether a user's taste is narrow or varied, and their history short or long."
     return [Shares("Users by quadrant", names, counts, note)] if counts else []
 
@@ -58,7 +131,7 @@ def log_section(statistics: LogStatistics | None, met_by: Array) -> Section:
     parts: list[Table | Chart] = [
         Table("In numbers", [], list(figures.items())),
         Chart("Users by their number of rows", "rows", "users", by_count, "xy"),
-        Chart("The long tail", "items, the most met first", "users", tail, "y"),
+        Chart("The long tail", "items, the most popular first", "users", tail, "y"),
     ]
     weeks = weekly_users.values
     if len(weeks) > 1:
@@ -68,6 +141,47 @@ def log_section(statistics: LogStatistics | None, met_by: Array) -> Section:
         ]
         parts.append(Chart("Week by week", _weeks_from(int(weeks[0])), "count", by_week))
     return Section("The log", parts)
+
+
+def _typical(samples: Sequence[Sample]) -> list[Sample]:
+    """The largest quadrant first, by the first attribute. Users without one come last."""
+    groups: dict[int, list[Sample]] = {}
+    changed = [sample for sample in samples if set(sample.after) - set(sample.before)]
+    for sample in sorted(changed or samples, key=lambda one: len(set(one.after) - set(one.before))):
+        groups.setdefault(sample.quadrants[0] if sample.quadrants else 0, []).append(sample)
+    order = sorted(groups, key=lambda quadrant: (not quadrant, -len(groups[quadrant]), quadrant))
+    return [groups[quadrant][len(groups[quadrant]) // 2] for quadrant in order]
+
+
+def _commonest(holds: sparse.csr_matrix, items: Array) -> int:
+    return int(np.unique(holds[items].indices, return_counts=True)[1].max(initial=0))
+
+
+def _shown_attributes(
+    dataset: Dataset,
+) -> list[tuple[str, tuple[sparse.csr_matrix, pa.StringArray]]]:
+    return list(dataset.attribute_values.items())[:_ATTRIBUTES]
+
+
+def _cells(dataset: Dataset, items: Array) -> dict[int, Cell]:
+    """By item, its title and its attribute values."""
+
+    def values(item: int) -> str:
+        texts = []
+        for _, (holds, names) in _shown_attributes(dataset):
+            own = holds.indices[holds.indptr[item] : holds.indptr[item + 1]]
+            more = ", …" if len(own) > _VALUES else ""
+            texts.append(", ".join(names[value].as_py() for value in own[:_VALUES]) + more)
+        return " · ".join(filter(None, texts))
+
+    return {
+        item: Cell(_short(title), detail=_short(values(item)))
+        for item, title in zip(items.tolist(), dataset.titles(items), strict=True)
+    }
+
+
+def _short(text: str) -> str:
+    return text if len(text) <= _LETTERS else text[: _LETTERS - 1] + "…"
 
 
 def _weeks_from(week: int) -> str:

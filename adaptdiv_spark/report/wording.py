@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from adaptdiv_spark import metrics
-from adaptdiv_spark.metrics.metric import Metric
+from adaptdiv_spark.metrics import Metric
 from adaptdiv_spark.report.page import Cell, Headline, Tone, number
 
 SIGNIFICANT = 0.05
@@ -106,6 +106,21 @@ def what_changed(changed: float | None, changes: Sequence[Change]) -> str:
             less = 1 - (1 - change.after) / (1 - change.before)
             sentences.append(f"So two items of a list have {less:.0%} less in common.")
     return " ".join(sentences)
+
+
+def narrowing(spread: Sequence[Change]) -> str:
+    """A sentence if any of these measures of the catalogue's exposure got worse."""
+    if not (worse := [change.metric.name.lower() for change in spread if change.tone == "bad"]):
+        return ""
+    return (
+        f"Re-ranking narrowed the catalogue: {listed(worse)} got worse. Raise exposure.strength "
+        "to widen it."
+    )
+
+
+def percent(share: float) -> str:
+    """For a setting, which needs no trailing zeros: 5%."""
+    return f"{share * 100:g}%"
 
 
 def listed(names: Sequence[str]) -> str:

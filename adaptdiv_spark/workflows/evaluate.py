@@ -11,25 +11,26 @@ from adaptdiv_spark.dataset.job import Job
 from adaptdiv_spark.dataset.splitting import TrainingPart, read_split
 from adaptdiv_spark.errors import InputError
 from adaptdiv_spark.evaluation import model_search
-from adaptdiv_spark.evaluation.given_lists import check_lists, only_measuring
+from adaptdiv_spark.evaluation.checks import check_lists, check_reach
 from adaptdiv_spark.evaluation.measuring import (
-    Entry,
-    Measurement,
+    Columns,
+    baselines_of,
     measure,
-    measure_settled,
+    measure_solved,
     metric_names,
+    only_measuring,
+    with_model,
 )
-from adaptdiv_spark.evaluation.model_search import Variant
-from adaptdiv_spark.evaluation.reach import check_reach
-from adaptdiv_spark.exposure.solver import AFTER, BEFORE, check_cap
+from adaptdiv_spark.evaluation.model_search import GridPoint
+from adaptdiv_spark.exposure.solver import AFTER, BEFORE
 from adaptdiv_spark.lists.planning import make_plan
 from adaptdiv_spark.metrics import find
-from adaptdiv_spark.metrics.results import Results
+from adaptdiv_spark.metrics.results import Pair, Results
 from adaptdiv_spark.publishing.publish import check_writable
-from adaptdiv_spark.report.display import Displayed
-from adaptdiv_spark.report.measured import evaluation_overview, evaluation_report
-from adaptdiv_spark.report.page import Table, Verdict
-from adaptdiv_spark.rules.building import check_rules
+from adaptdiv_spark.report import measured as reports
+from adaptdiv_spark.report.html import Displayed
+from adaptdiv_spark.report.measured import Judged, Overview
+from adaptdiv_spark.workflows.check import check_before_training
 
 STAGES = ("candidates", "reranked")
 
@@ -41,27 +42,32 @@ class Evaluation(Displayed):
     folder: str
     """Holds `evaluation.json` and `report.html`."""
     metrics: dict[str, Any]
-    """Each metric of `candidates` and `reranked`, or of `lists`. With several models, by model."""
+    """Each metric of `candidates` and `reranked`, or of `lists`. With several models or with
+    shelves, the same for each of them by name."""
     results: Results
+    """With shelves, the first one's."""
     record: dict[str, Any]
-    """What `evaluation.json` holds: also intervals, paired tests and groups of users."""
+    """What `evaluation.json` holds: also the simple rules, intervals, paired tests and groups."""
     config: Config
+    _overview: Overview
 
-    def overview(self) -> tuple[Verdict, list[Table]]:
-        return evaluation_overview(self.results, self.record["models"], self.config)
+    def overview(self) -> Overview:
+        return self._overview
 
 
 def evaluate(job: Job) -> Evaluation:
     """Measure the config's lists before and after re-ranking, or those of `evaluate.lists`."""
     check_writable(job.engine, job.config.output.path, "evaluations")
     if job.config.evaluate.lists:
-        return _of_given_lists(job)
+        rerank = {"count": job.config.rerank.count, "method": "none"}
+        return _of_given_lists(job.with_config(only_measuring(job.config, rerank)))
+    job = job.with_config(job.config.model_copy(update={"experiment": None}))
     return _of_models(job)
 
 
-def wants_eild(config: Config, variants: Sequence[Variant] = ()) -> bool:
+def wants_eild(config: Config, points: Sequence[GridPoint] = ()) -> bool:
     """Whether Item2Vec is trained for `eild`. Raises if a model lacks its library."""
-    configs = [variant.config for variant in variants] or [config]
+    configs = [point.config for point in points] or [config]
     eild = config.evaluate.eild
     if eild is None:
         eild = any(one.needs_embeddings for one in configs)
@@ -81,23 +87,22 @@ def write_results(job: Job, kind: str, texts: Mapping[str, str]) -> str:
 
 
 def _of_given_lists(job: Job) -> Evaluation:
-    rerank = {"count": job.config.rerank.count, "method": "none"}
-    config = job.config = only_measuring(job.config, rerank)
-    eild = wants_eild(config)
-    names = metric_names(config, eild)
-    dataset = read_split(job, keep_log=eild or config.needs_embeddings)
+    eild = wants_eild(job.config)
+    names = metric_names(job.config, eild)
+    dataset = read_split(job, keep_log=eild)
     check_lists(dataset)
     check_reach(dataset)
-    entry = Entry(make_plan(dataset, None), None, ["lists"])
-    measured = measure(dataset, [entry], names)
-    return _finish(dataset, measured, {"lists": measured.results.values(0)}, {})
+    plan = make_plan(dataset, None, job.config)
+    results = measure(dataset, [Columns(plan, None, ["lists"])], names).results
+    report = reports.report_of_lists(dataset, results)
+    return _finish(dataset, results, {"lists": results.values(0)}, results.record(), *report)
 
 
 def _of_models(job: Job) -> Evaluation:
     config, choose_by = job.config, job.config.evaluate.choose_by
-    variants = model_search.variants_of(config)
-    everyone = [variant for some in variants.values() for variant in some]
-    eild, undecided = wants_eild(config, everyone), len(everyone) > len(variants)
+    grids = model_search.grid_points(config)
+    points = [point for grid in grids.values() for point in grid]
+    eild, undecided = wants_eild(config, points), len(points) > len(grids)
     names = metric_names(config, eild)
     for key in choose_by:
         if key not in names or find(key).lower_is_better:
@@ -105,47 +110,60 @@ def _of_models(job: Job) -> Evaluation:
                 f"evaluate.choose_by names {key}. Choose a metric on which higher is better, and "
                 "for which the config has the attributes."
             )
-    embeds = eild or any(variant.config.needs_embeddings for variant in everyone)
-    dataset = read_split(job, keep_log=embeds or undecided)
-    check_rules(dataset, config)
-    check_cap(dataset, config)
-    for variant in everyone:
-        training.check_limits(dataset, variant.config)
+    keep_log = eild or any(point.needs_log for point in points)
+    dataset = read_split(job, keep_log=keep_log or undecided)
+    for point in points:
+        check_before_training(dataset, point.config)
     check_reach(dataset)
 
     if undecided:
-        validation = dataset.for_validation(keep_log=embeds)
-        plan = make_plan(validation, None)
-        for model, some in variants.items():
-            if len(some) > 1:
-                variants[model] = list(model_search.try_out(validation, plan, some, choose_by))
+        validation = dataset.for_validation(keep_log)
+        plan = make_plan(validation, None, config)
+        for model, grid in grids.items():
+            if len(grid) > 1:
+                grids[model] = list(model_search.try_out(validation, plan, grid, choose_by))
+    models = _measure_models(dataset, grids, names)
 
-    plan, entries, scores, models = make_plan(dataset, None), [], [], {}
-    several = len(variants) > 1
-    at_first = choose_by[:1] if several else names
-    for model, some in variants.items():
-        chosen, before = model_search.best_of(some, choose_by), job.seconds.get("train", 0)
-        own = model_search.with_model(plan, training.fit(dataset, chosen.config), chosen.config)
-        columns = [f"{model} {stage}" if config.evaluate.models else stage for stage in STAGES]
-        entry, measured = measure_settled(dataset, own, config, columns, at_first)
-        entries.append(entry)
-        scores.append(measured.results.value(choose_by[0], BEFORE) or 0)
-        models[model] = {
-            "chosen": chosen.keys,
-            "seconds_to_train": round(job.seconds.get("train", 0) - before, 2),
-            "validation": [{**one.keys, **one.scores} for one in some if one.scores],
+    results = next(iter(models.values())).measured.results
+    by_model = {model: _metrics_of(judged) for model, judged in models.items()}
+    metrics = by_model if config.evaluate.models or len(models) > 1 else by_model.popitem()[1]
+    record = results.record() | {"models": {name: one.record for name, one in models.items()}}
+    return _finish(dataset, results, metrics, record, *reports.report_of_models(dataset, models))
+
+
+def _measure_models(
+    dataset: TrainingPart, grids: Mapping[str, Sequence[GridPoint]], names: Sequence[str]
+) -> dict[str, Judged]:
+    """Train each model at the best point of its grid, and measure all in one pass."""
+    job, config = dataset.job, dataset.job.config
+    plan, choose_by = make_plan(dataset, None, config), config.evaluate.choose_by
+    baselines = baselines_of(dataset, plan, config)
+    is_named = len(grids) > 1 or bool(config.evaluate.models)
+    models, columns = {}, []
+    for model, grid in grids.items():
+        (keys, own, _), seconds = model_search.best_of(grid, choose_by), job.seconds.get("train", 0)
+        trained = with_model(dataset, plan, training.fit(dataset, own), own)
+        titles = [f"{model} {stage}" if is_named else stage for stage in STAGES]
+        setting = {titles[AFTER]: (own.rerank, own.exposure)}
+        # Several models are measured again together, for the paired tests.
+        wanted, beside = (names, baselines) if len(grids) == 1 else (choose_by[:1], [])
+        solved = measure_solved(dataset, trained, setting, wanted, (), beside, titles[BEFORE])
+        columns.append(solved.columns)
+        record = {
+            "chosen": keys,
+            "seconds_to_train": round(job.seconds.get("train", 0) - seconds, 2),
+            "validation": [{**point.keys, **point.scores} for point in grid if point.scores],
+            "budget": solved.budgets[0],
         }
-    if several:  # paired tests need all models' lists in one pass
-        measured = measure(dataset, entries, names, _pairs(scores))
-    by_model = {
-        model: {stage: measured.results.values(2 * n + row) for row, stage in enumerate(STAGES)}
-        for n, model in enumerate(models)
-    }
-    metrics = by_model if config.evaluate.models else by_model[config.candidates.model]
-    return _finish(dataset, measured, metrics, models)
+        models[model] = Judged(solved.measured, len(STAGES) * len(models), own, record)
+    if len(models) == 1:
+        return models
+    scores = [one.measured.results.value(choose_by[0], BEFORE) or 0 for one in models.values()]
+    measured = measure(dataset, columns, names, _pairs(scores), baselines)
+    return {model: judged._replace(measured=measured) for model, judged in models.items()}
 
 
-def _pairs(scores: Sequence[float]) -> list[tuple[int, int]]:
+def _pairs(scores: Sequence[float]) -> list[Pair]:
     """From each model's score: each re-ranking against its candidates, those against the first
     model's, and the best model's against the next."""
     firsts = range(0, 2 * len(scores), 2)
@@ -155,15 +173,21 @@ def _pairs(scores: Sequence[float]) -> list[tuple[int, int]]:
     return pairs + ([(best + BEFORE, second + BEFORE)] if best and second else [])
 
 
+def _metrics_of(judged: Judged) -> dict[str, dict[str, float]]:
+    values = map(judged.measured.results.values, judged.columns)
+    return dict(zip(STAGES, values, strict=True))
+
+
 def _finish(
-    dataset: TrainingPart, measured: Measurement, metrics: dict[str, Any], models: dict[str, Any]
+    dataset: TrainingPart,
+    results: Results,
+    metrics: dict[str, Any],
+    found: dict[str, Any],
+    overview: Overview,
+    page: str,
 ) -> Evaluation:
     job = dataset.job
-    record = {"split": dataset.record(), **measured.results.record(), "models": models}
-    record |= job.record()
-    texts = {
-        "evaluation.json": json.dumps(record, indent=2) + "\n",
-        "report.html": evaluation_report(dataset, measured, models),
-    }
+    record = {"split": dataset.record(), "models": {}} | found | job.record()
+    texts = {"evaluation.json": json.dumps(record, indent=2) + "\n", "report.html": page}
     folder = write_results(job, "evaluations", texts)
-    return Evaluation(folder, metrics, measured.results, record, job.config)
+    return Evaluation(folder, metrics, results, record, job.config, overview)

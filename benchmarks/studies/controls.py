@@ -8,20 +8,19 @@ from dataclasses import replace
 from pathlib import Path
 
 from adaptdiv_spark.candidates import training
-from adaptdiv_spark.evaluation.outcome import keys_of
-from adaptdiv_spark.exposure.prices import Exposure
+from adaptdiv_spark.exposure import Exposure
 from adaptdiv_spark.lists.planning import make_plan
 from adaptdiv_spark.workflows.tune import confirm, explore
 from benchmarks.studies.curves import REDUNDANCY_LEFT, Curves, plot
-from benchmarks.studies.di_noia import GRIDS, chosen_candidates
+from benchmarks.studies.di_noia import GRIDS, MAX_LOSS, chosen_candidates
 from benchmarks.studies.frame import job_of, movielens_config, parser_for, print_markdown
 
 METRICS = ["precision", "ild", "gini_equity"]
 EQUITY_FACTOR = 2
 DISCOUNTS = [0, 0.25, 0.5, 0.75]
-# Prices can spread exposure only over items that are among somebody's candidates.
-PRICED_DEPTH = 1_500
-PRICED_DISCOUNTS = [-1, -0.5]
+# Penalties can spread exposure only over items that are among somebody's candidates.
+PENALTY_DEPTH = 1_500
+PENALTY_DISCOUNTS = [-1, -0.5]
 STRENGTHS = [0.18, 0.21, 0.24, 0.27, 0.3, 0.42, 0.46, 0.5, 0.55]
 
 
@@ -35,12 +34,12 @@ def main():
         picks = pick(validation, plan, config)
 
         plan = make_plan(dataset, training.fit(dataset, config), config)
-        deep = Curves(dataset, replace(plan, depth=PRICED_DEPTH))
-        priced = {"prices": picks.pop("prices")}
-        priced["prices, raised to the goal"] = raised(deep, priced["prices"])
+        deep = Curves(dataset, replace(plan, depth=PENALTY_DEPTH))
+        penalised = {"penalties": picks.pop("penalties")}
+        penalised["penalties, raised to the goal"] = raised(deep, penalised["penalties"])
         report(dataset, plan, picks)
-        report(dataset, deep.plan, priced)
-        plot(Curves(dataset, plan), deep, picks | priced, options.plot)
+        report(dataset, deep.plan, penalised)
+        plot(Curves(dataset, plan), deep, picks | penalised, options.plot)
 
 
 def raised(curves, setting):
@@ -64,15 +63,15 @@ def pick(validation, plan, config):
         return settings[max(rows, key=lambda row: scores[row, 0])]
 
     def within_budget(outcome, caution):
-        rows = outcome.picks(config.tune.model_copy(update={"caution": caution}))
-        return outcome.trials.settings[next(iter(rows.values()))]
+        tune = config.tune.model_copy(update={"caution": caution})
+        return outcome.trials.settings[outcome.best(tune, MAX_LOSS)]
 
     varied = searched(plan.depth, length_discounts=DISCOUNTS, adaptations=["none", "quadrant"])
     floor = 1 - REDUNDANCY_LEFT * (1 - varied.baseline[1])
     even = searched(
-        PRICED_DEPTH,
+        PENALTY_DEPTH,
         diversity="gini_equity",
-        length_discounts=PRICED_DISCOUNTS,
+        length_discounts=PENALTY_DISCOUNTS,
         strengths=STRENGTHS,
         adaptations=["none"],
         step=1,
@@ -86,12 +85,12 @@ def pick(validation, plan, config):
         "adapted MMR": most_precise(varied, floor),
         "within 1%": within_budget(varied, config.tune.caution),
         "within 1%, as measured": within_budget(varied, 0),
-        "prices": most_precise(even, EQUITY_FACTOR * even.baseline[1]),
+        "penalties": most_precise(even, EQUITY_FACTOR * even.baseline[1]),
     }
 
 
 def report(dataset, plan, picks):
-    results = confirm(dataset, plan, picks, METRICS).results
+    results = confirm(dataset, plan, picks, METRICS).measured.results
 
     def against(column, other):
         moved, before = (
@@ -106,7 +105,7 @@ def report(dataset, plan, picks):
     lines = [
         [
             name,
-            keys_of(picks[name]) if column else "",
+            picks[name].searched_keys if column else "",
             f"{results.value('precision', column):.4f}",
             against(column, 0),
             against(column, 1),

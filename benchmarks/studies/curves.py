@@ -4,14 +4,14 @@ import numpy as np
 import pyversity
 from matplotlib.figure import Figure
 
-from adaptdiv_spark.evaluation.given_lists import as_lists
-from adaptdiv_spark.evaluation.measuring import relevant_of
-from adaptdiv_spark.exposure.prices import Exposure, with_prices
-from adaptdiv_spark.exposure.samples import PriceSample
+from adaptdiv_spark.evaluation.measuring import as_lists, relevant_of
+from adaptdiv_spark.exposure import Exposure
+from adaptdiv_spark.exposure.solver import Solver
 from adaptdiv_spark.lists.planning import served_users, user_batch_of
-from adaptdiv_spark.metrics.aggregate import gini_equity
-from adaptdiv_spark.rerank.reranker import Reranker, UserBatch
+from adaptdiv_spark.metrics.formulas import gini_equity
+from adaptdiv_spark.rerank.reranker import BatchReranker
 from adaptdiv_spark.rerank.settings import Rerank, SettingArrays
+from adaptdiv_spark.rules.rule import UserBatch
 from adaptdiv_spark.users.rows import Rows
 from benchmarks.peers.work import min_max
 from benchmarks.studies.frame import print_markdown
@@ -32,16 +32,15 @@ class Curves:
             ]
 
         batches, relevant = dataset.blocks.sum(collect, dataset.item_ids)
-        self.plan, self.reranker = plan, Reranker(plan, UserBatch.stack(batches))
-        self.sample = PriceSample(dataset, plan)
+        self.plan, self.reranker = plan, BatchReranker(plan, UserBatch.stack(batches))
+        self.solver = Solver(dataset, plan)
         self.pools = list(self.reranker.first_pools())
         self.relevant = Rows.stack(relevant).pattern(dataset.items + 1).toarray() > 0
         self.before = self._measures(self.reranker.lists(SettingArrays.of([None]), self.pools))
 
     def own(self, reranks, strengths=()):
-        exposures = [Exposure(strength=strength) for strength in strengths]
-        settings = SettingArrays.of(reranks)
-        settings = with_prices(settings, exposures, self.sample) if exposures else settings
+        exposures = [Exposure(strength=one) for one in list(strengths) or [0] * len(reranks)]
+        settings = self.solver.quick_settings(list(zip(reranks, exposures, strict=True)))
         return self._relative(self.reranker.lists(settings, self.pools))
 
     def peer(self, strategy):
@@ -93,10 +92,10 @@ def plot(curves, deep_curves, picks, path):
         for name, rerank in methods.items()
     }
     strengths, novelties = [0, 0.5, 1, 1.25, 1.5, 2, 2.5], [0, 0.2, 0.4, 0.6, 0.8, 1.2, 1.6]
-    lines["prices"] = curves.own([Rerank(method="none")] * len(strengths), strengths)
-    best_priced = picks["prices"]
-    around = best_priced.exposure.strength * np.array([0, 0.5, 0.75, 1, 1.25])
-    lines["prices, deep candidates"] = deep_curves.own([best_priced.rerank] * len(around), around)
+    lines["penalties"] = curves.own([Rerank(method="none")] * len(strengths), strengths)
+    penalised = picks["penalties"]
+    around = penalised.exposure.strength * np.array([0, 0.5, 0.75, 1, 1.25])
+    lines["penalties, deep candidates"] = deep_curves.own([penalised.rerank] * len(around), around)
     lines["novelty"] = curves.own([Rerank(method="none", novelty_weight=w) for w in novelties])
 
     def loss_at_goal(line):

@@ -8,7 +8,7 @@ import numpy as np
 from adaptdiv_spark.candidates import training
 from adaptdiv_spark.dataset.splitting import read_split
 from adaptdiv_spark.evaluation import model_search
-from adaptdiv_spark.evaluation.measuring import Entry, measure
+from adaptdiv_spark.evaluation.measuring import Columns, measure, with_model
 from adaptdiv_spark.lists.planning import make_plan
 from adaptdiv_spark.report.wording import described, p_value
 from adaptdiv_spark.rerank.settings import SettingArrays
@@ -18,6 +18,7 @@ from benchmarks.studies.marks import cell
 
 METRICS = ["precision", "recall", "ndcg", "ild", "s_recall", "alpha_ndcg"]
 RULES = ["most_accurate", "weighted_mean", "budget"]
+MAX_LOSS = 0.01
 GRIDS = {
     "als": {"regularization": [0.01, 0.03, 0.1], "alpha": [0.3, 1, 3]},
     "bpr_slim": {"regularization": [0.01, 0.05]},
@@ -40,13 +41,13 @@ def chosen_candidates(job):
     dataset = read_split(job, keep_log=True, cold=False)
     validation = dataset.for_validation(keep_log=False)
     plan = make_plan(validation, None)
-    [variants] = model_search.variants_of(job.config).values()
+    [variants] = model_search.grid_points(job.config).values()
     tried = list(model_search.try_out(validation, plan, variants, ["precision"]))
     keys, config, _ = model_search.best_of(tried, ["precision"])
     print(
         f"Attributes: {', '.join(config.attributes)}. {config.candidates.model}: {described(keys)}."
     )
-    plan = model_search.with_model(plan, training.fit(validation, config), config)
+    plan = with_model(validation, plan, training.fit(validation, config), config)
     return dataset, validation, config, plan
 
 
@@ -56,9 +57,9 @@ def study(job):
     plan = make_plan(dataset, training.fit(dataset, config), config)
     adaptive = {}
     for rule in RULES:
-        rows = outcome.picks(config.tune.model_copy(update={"pick": rule}))
+        rows = outcome.picks(config.tune.model_copy(update={"pick": rule}), MAX_LOSS)
         picks = {name: outcome.trials.settings[rows[name]] for name in outcome.trials.by_family()}
-        results = confirm(dataset, plan, picks, METRICS).results
+        results = confirm(dataset, plan, picks, METRICS).measured.results
         settings = [["", ""], *(columns_of(pick.rerank) for pick in picks.values())]
         lines = [
             [name, *settings[column], *(cell(results, metric, column) for metric in METRICS)]
@@ -84,7 +85,7 @@ def at_equal_ild(dataset, plan, adaptive):
     """Each adaptive pick against the plain λ with its ILD, which is found without any test row."""
 
     def results_of(reranks, names, pairs=()):
-        entry = Entry(plan, SettingArrays.of(reranks), [""] * len(reranks))
+        entry = Columns(plan, SettingArrays.of(reranks), [""] * len(reranks))
         return measure(dataset, [entry], names, pairs).results
 
     def plain(rerank, relevance_weight):

@@ -29,6 +29,7 @@ OWN_SETTINGS = [
     "candidates.als.factors=32",
     "candidates.als.regularization=0.1",
     "candidates.als.alpha=1",
+    "rerank.fill=popular",
     "exposure.strength=0",
     "tune.max_settings=1800",
 ]
@@ -45,7 +46,9 @@ def movielens_config(data):
 def job_of(name, data, overrides=(), **sections):
     """A job on conf/<name>.toml, whose data/ is the given folder."""
     text = (CONF / f"{name}.toml").read_text().replace('"data/', f'"{Path(data).as_posix()}/')
-    config = load_config(tomllib.loads(text) | sections, [*OWN_SETTINGS, *overrides])
+    tree = tomllib.loads(text) | sections
+    tree["candidates"] = {"model": "als"} | tree.get("candidates", {})
+    config = load_config(tree, [*OWN_SETTINGS, *overrides])
     with Job(None, config) as job:
         yield job
 

@@ -14,11 +14,10 @@ import pyarrow.csv
 from adaptdiv_spark.candidates import training
 from adaptdiv_spark.dataset.splitting import read_split
 from adaptdiv_spark.evaluation import model_search
-from adaptdiv_spark.evaluation.measuring import Entry, measure
+from adaptdiv_spark.evaluation.measuring import Columns, measure, with_model
 from adaptdiv_spark.lists.planning import make_plan
 from adaptdiv_spark.report.page import number
 from adaptdiv_spark.report.wording import described
-from adaptdiv_spark.rerank.settings import SettingArrays
 from adaptdiv_spark.synthetic import Shop
 from benchmarks.studies.frame import job_of, parser_for, print_markdown
 
@@ -51,7 +50,7 @@ def study(job):
     dataset = read_split(job, keep_log=True, cold=False)
     validation = dataset.for_validation(keep_log=True)
     early_plan, plan = make_plan(validation, None), make_plan(dataset, None)
-    variants = model_search.variants_of(job.config)
+    variants = model_search.grid_points(job.config)
     print(f"{dataset.sizes}; {validation.sizes.tested_users} users on validation")
     models = {}
 
@@ -60,8 +59,9 @@ def study(job):
         config = variants[model][place].config
         if (model, place) not in models:
             models[model, place] = training.fit(dataset, config)
-        own = model_search.with_model(plan, models[model, place], config)
-        entry = Entry(replace(own, only_history=interacted), SettingArrays.of([None]), [model])
+        own = with_model(dataset, plan, models[model, place], config)
+        own = replace(own, sourcing=replace(own.sourcing, only_history=interacted))
+        entry = Columns.unranked(own, model)
         results = measure(dataset, [entry], list(COLUMNS)).results
         return {name: number(results.value(name, 0)) for name in COLUMNS}
 

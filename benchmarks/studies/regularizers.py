@@ -3,7 +3,7 @@
 from adaptdiv_spark.candidates import training
 from adaptdiv_spark.dataset.splitting import read_split
 from adaptdiv_spark.evaluation import model_search
-from adaptdiv_spark.evaluation.measuring import Entry, measure
+from adaptdiv_spark.evaluation.measuring import Columns, measure, with_model
 from adaptdiv_spark.lists.planning import make_plan
 from adaptdiv_spark.report.wording import described
 from adaptdiv_spark.rerank.settings import SettingArrays
@@ -30,10 +30,10 @@ def main():
 def study(job):
     dataset = read_split(job, keep_log=True)
     plan = make_plan(dataset, None)
-    for model, variants in model_search.variants_of(job.config).items():
+    for model, variants in model_search.grid_points(job.config).items():
         entries = [
-            Entry(
-                model_search.with_model(plan, training.fit(dataset, config), config),
+            Columns(
+                with_model(dataset, plan, training.fit(dataset, config), config),
                 SettingArrays.of([None]),
                 [described(keys)],
             )

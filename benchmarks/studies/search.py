@@ -8,9 +8,9 @@ import numpy as np
 
 from adaptdiv_spark.candidates import training
 from adaptdiv_spark.dataset.splitting import read_split
-from adaptdiv_spark.evaluation.picks import hypervolume
-from adaptdiv_spark.evaluation.setting_scorer import SettingScorer
-from adaptdiv_spark.evaluation.setting_search import grids_of, search
+from adaptdiv_spark.evaluation.picks import frontier
+from adaptdiv_spark.evaluation.setting_search import SettingScorer, grids_of, search
+from adaptdiv_spark.exposure.solver import Solver
 from adaptdiv_spark.lists.planning import make_plan
 from benchmarks.studies.frame import job_of, movielens_config, parser_for, print_markdown
 
@@ -23,13 +23,20 @@ def main():
     tune = {"adaptations": ["quadrant", "fuzzy"], "max_users": 500}
     with job_of(movielens_config(options.data), options.data, options.set, tune=tune) as job:
         validation = read_split(job, keep_log=True, cold=False).for_validation(keep_log=False)
-        score = SettingScorer(
-            validation, make_plan(validation, training.fit(validation)), job.config.tune
-        )
-        grids = grids_of(job.config.tune, job.config.rerank, job.config.exposure)
-        lines = [compare(grid, search([grid], score, np.inf, 0)) for grid in grids]
+        config = job.config
+        plan = make_plan(validation, training.fit(validation, config), config)
+        with Solver(validation, plan) as solver:
+            score = SettingScorer(validation, plan, config.tune, solver, None)
+            grids = grids_of(config.tune, config.rerank, config.exposure)
+            lines = [compare(grid, search([grid], score, np.inf, 0)) for grid in grids]
     header = ["", *(f"{budget:,} settings" for budget in BUDGETS)]
     print_markdown(f"Of the hypervolume: {score.users:,} users, {SEEDS} seeds", header, lines)
+
+
+def hypervolume(scores, reference):
+    """The area above `reference` that some setting beats."""
+    accuracy, diversity = np.maximum(scores[frontier(scores)] - reference, 0).T
+    return float(accuracy @ np.diff(diversity, prepend=0))
 
 
 def compare(grid, whole):

@@ -13,7 +13,7 @@ from scipy import stats
 from adaptdiv_spark import metrics
 from adaptdiv_spark.engine.interface import add
 from adaptdiv_spark.items.attributes import lay_out
-from adaptdiv_spark.metrics import aggregate
+from adaptdiv_spark.metrics.formulas import coverage, gini_equity, personalization
 from adaptdiv_spark.metrics.list_batch import ItemStats, ListBatch
 from adaptdiv_spark.metrics.results import Joint
 from tests import formulas
@@ -202,14 +202,14 @@ def test_variety_fit_is_spearmans_correlation_of_two_ilds(seed):
 
 def test_exposure_of_half_the_catalogue():
     exposure = np.array([2, 2, 0, 0])
-    assert aggregate.gini_equity(exposure) == pytest.approx(0.6)
-    assert aggregate.coverage(exposure) == 0.5
+    assert gini_equity(exposure) == pytest.approx(0.6)
+    assert coverage(exposure) == 0.5
 
 
 def test_personalization_of_three_lists():
     exposure = judge([[0, 1], [0, 2], [3, 4]], [[]] * 3, 2).exposure()[0]
-    assert aggregate.personalization(exposure, 3) == pytest.approx(5 / 6)
-    assert math.isnan(aggregate.personalization(exposure, 1))
+    assert personalization(exposure, 3) == pytest.approx(5 / 6)
+    assert math.isnan(personalization(exposure, 1))
 
 
 @given(st.lists(st.permutations(range(8)).map(lambda items: items[:3]), min_size=2, max_size=9))
@@ -217,7 +217,7 @@ def test_personalization_of_three_lists():
 def test_personalization_is_the_mean_over_pairs_of_lists(lists):
     stated = 1 - mean(len({*a} & {*b}) / 3 for a, b in combinations(lists, 2))
     exposure = np.bincount(np.ravel(lists))
-    assert aggregate.personalization(exposure, len(lists)) == pytest.approx(stated)
+    assert personalization(exposure, len(lists)) == pytest.approx(stated)
 
 
 def test_the_tail_is_the_least_popular_four_fifths():

@@ -4,10 +4,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from adaptdiv_spark.arrays import starts_of
+from adaptdiv_spark.dataset.splitting import first_of_each_user, kept_count
 from adaptdiv_spark.users.grouping import Part
 from adaptdiv_spark.users.profiles import SECONDS_A_WEEK, LogStatistics
 from adaptdiv_spark.users.rows import Rows
-from adaptdiv_spark.users.splits import first_of_each_user, kept_count
 
 rows = st.tuples(st.integers(0, 5), st.integers(0, 3), st.booleans())
 logs = st.lists(st.lists(rows, max_size=40), min_size=1, max_size=5)

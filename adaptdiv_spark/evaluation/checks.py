@@ -1,4 +1,8 @@
-"""Which test items a list could hold at all. Accuracy misleads where few are within reach."""
+"""Finds inputs on which accuracy would mislead.
+
+These are test items that no list could hold, files whose maker has seen the test items, and given
+lists that repeat an item or match nothing.
+"""
 
 from typing import NamedTuple
 
@@ -29,10 +33,10 @@ class Reach(NamedTuple):
     relevant: int
     out_of_reach: dict[str, int]
     """By the first of `_CAUSES` that applies."""
-    offered: int
+    in_file: int
     """Those among the candidates of a file, or in given lists."""
     by_chance: float
-    """What `offered` would be if as many items were drawn at random."""
+    """What `in_file` would be if as many items were drawn at random."""
 
 
 class _Shared(NamedTuple):
@@ -51,13 +55,15 @@ def check_reach(dataset: TrainingPart) -> None:
     """
     job, only_history = dataset.job, dataset.job.config.candidates.among == "history"
     masks = (dataset.in_catalogue, dataset.eligible)
-    shared = _Shared(dataset.item_ids, *masks, dataset.inputs.exclude, only_history)
+    exclude = job.config.candidates.exclude_for(dataset.inputs.exclude)
+    shared = _Shared(dataset.item_ids, *masks, exclude, only_history)
     parts = ("users", "test", "history", "disliked", "blocked", "candidates", "lists")
     reach: Reach = dataset.blocks.only(*parts).sum(_reach, shared)
     if given := job.tables.get("evaluate.lists") or job.tables.get("candidates.file"):
         _check_unseen(dataset, given.name, reach)
+    # A shelf is meant to hold only some of the items.
     share = sum(reach.out_of_reach.values()) / reach.relevant
-    if share >= _WORTH_A_NOTE and "evaluate.lists" not in job.tables:
+    if share >= _WORTH_A_NOTE and not (job.config.evaluate.lists or job.config.shelves):
         causes = [f"{n:,} {_CAUSES[cause]}" for cause, n in reach.out_of_reach.items() if n]
         job.notes.append(
             f"No list could hold {share:.0%} of the {reach.relevant:,} test items, which count as "
@@ -71,9 +77,9 @@ def _check_unseen(dataset: TrainingPart, name: str, reach: Reach) -> None:
         "included. Train it on the training part alone, and give the rest as split.test_path."
     )
     finding = f"{name} has none of its users' test items."
-    if not reach.offered and reach.by_chance >= _HITS_BY_CHANCE:
+    if not reach.in_file and reach.by_chance >= _HITS_BY_CHANCE:
         raise InputError(f"{finding} Chance alone would give {reach.by_chance:,.0f}. {cause}")
-    if not reach.offered:
+    if not reach.in_file:
         dataset.job.notes.append(f"{finding} {cause}")
     elif dataset.cut.method != "file":
         dataset.job.notes.append(
@@ -116,3 +122,39 @@ def _reach(block: Block, shared: _Shared) -> Reach:
     given = block.lists or block.candidates
     drawn = given.rows.lengths[tested][relevant.owners[within]].sum() if given else 0
     return Reach(len(numbers), causes, int(among(given).sum()), drawn / shared.in_catalogue.sum())
+
+
+def check_lists(dataset: TrainingPart) -> None:
+    """Refuse lists that repeat an item, or that have no item of the log."""
+    name = dataset.job.tables["evaluate.lists"].name
+    repeats, tested_items = dataset.blocks.only("ids", "lists", "test").sum(
+        _repeats_and_tested, None
+    )
+    if repeats:
+        user, item = repeats[0]
+        raise InputError(
+            f"{name} has the item {item!r} twice in the list of user {user!r}. Keep one row for "
+            "each user and item."
+        )
+    ids = dataset.table_counts["lists"].items.ids
+    if not tested_items and (numbers_of(ids, dataset.item_ids) < 0).all():
+        raise InputError(
+            f"No item id of {name} is in the log. It has ids such as {ids[:3].to_pylist()}, the "
+            f"log {dataset.item_ids[:3].to_pylist()}. Check evaluate.lists.item, or make the ids "
+            "alike with a query."
+        )
+
+
+def _repeats_and_tested(block: Block, _: None) -> tuple[list[tuple[str, str]], int]:
+    """A user and item that the lists repeat, if any, and how many of their items are tested."""
+    lists, test = block.lists, block.test
+    assert lists
+    repeats = [
+        (
+            block.ids[lists.rows.owners[row]].as_py(),
+            lists.item_ids[lists.rows.items[row]].as_py(),
+        )
+        for row in np.flatnonzero(~lists.rows.first_of_repeats())[:1]
+    ]
+    items = np.count_nonzero(numbers_of(lists.item_ids, test.item_ids) >= 0)
+    return repeats, int(items)
