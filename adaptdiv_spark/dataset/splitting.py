@@ -5,16 +5,15 @@ No cut depends on the order of the rows, or on the blocks that they are in.
 
 from dataclasses import replace
 from functools import partial
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from adaptdiv_spark.arrays import Array
 from adaptdiv_spark.config import Config
-from adaptdiv_spark.dataset.block import Block
+from adaptdiv_spark.dataset.block import Block, with_history
 from adaptdiv_spark.dataset.dataset import Dataset
-from adaptdiv_spark.dataset.histories import with_history
 from adaptdiv_spark.dataset.inputs import Inputs, read_inputs
 from adaptdiv_spark.dataset.job import Job
 from adaptdiv_spark.engine.interface import Blocks, add
@@ -25,7 +24,7 @@ from adaptdiv_spark.io.tables import Interactions, Table
 from adaptdiv_spark.io.tally import Tally
 from adaptdiv_spark.kernel import kernel
 from adaptdiv_spark.users.grouping import Part
-from adaptdiv_spark.users.history import SECONDS_A_DAY, cancel_disliked
+from adaptdiv_spark.users.history import SECONDS_A_DAY, standing_rows
 from adaptdiv_spark.users.profiles import Histogram
 from adaptdiv_spark.users.rows import Rows
 
@@ -49,7 +48,7 @@ class Cut(NamedTuple):
     share: float
     """Of each user's rows, for `user_time` and `random`."""
     seed: int
-    repeats: Literal["sum", "last"]
+    log: Interactions
     only_positive_users: bool = False
     cold: bool = False
     """Whether users who have only held-out rows get a list."""
@@ -155,7 +154,7 @@ def choose_cut(blocks: Blocks[Block], config: Config, days: float | None = None)
 def _cut(config: Config, share: float) -> Cut:
     """A cut of each user's rows."""
     log = config.interactions
-    return Cut("user_time" if log.time else "random", share, config.seed, log.repeats)
+    return Cut("user_time" if log.time else "random", share, config.seed, log)
 
 
 def _is_by_share(config: Config) -> bool:
@@ -235,17 +234,15 @@ def cut_block(block: Block, cut: Cut) -> Block:
         training, held = (Part(log.item_ids, log.rows.where(rows)) for rows in (kept, ~kept))
 
     listed = (training.rows.lengths > 0) | (cut.cold & (held.rows.lengths > 0))
-    for part in filter(None, (block.candidates, block.lists)):
+    for part in filter(None, (*block.candidate_files, block.lists)):
         listed |= counted & (part.rows.lengths > 0)
     if block.users:
         listed &= block.users.rows.lengths > 0
-    relevant = held.rows
-    if relevant.disliked is not None:
-        relevant = replace(cancel_disliked(relevant, relevant.disliked), disliked=None)
+    relevant = standing_rows(held.rows, cut.log)[0]
     relevant = relevant.where(relevant.positive)
     relevant = relevant.where(relevant.first_of_repeats())
     return replace(
-        with_history(replace(block, log=training), cut.repeats, cut.keep_log),
+        with_history(replace(block, log=training), cut.log, cut.keep_log),
         test=Part(held.item_ids, relevant),
         users=Part(pa.array([""]), Rows.of_padded(listed[:, None].astype(np.int32) - 1)),
         split_rows=(len(training.rows.items), len(held.rows.items)),

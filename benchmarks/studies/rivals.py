@@ -27,6 +27,7 @@ START = (64.0, 32.0, 8.0)
 """Factors, regularization and alpha."""
 MOVES = [(1, 2, 2), (1, 2, 1), (1, 1, 2), (2, 1, 1)]
 """Regularization and alpha offset each other, so they also move together."""
+MOST_FACTORS = 512
 LEAST_GAIN = 1.01
 """A smaller gain is within what another seed gives."""
 
@@ -94,23 +95,24 @@ def als(weights, **settings):
 
 
 def tuned_als(validation):
-    """The best settings and their nDCG, by a coordinate search without bounds.
+    """The best settings and their nDCG, by two rounds of coordinate search.
 
-    A move multiplies settings by a step, or divides them, and is repeated while it gains. The
-    search ends where no move gains, so the result never lies on the edge of a grid.
+    A move multiplies settings by a step, or divides them, and is repeated while it gains. So there
+    is no grid whose edge could hold the result back, except for the most factors.
     """
 
     @cache
     def ndcg_at(point):
+        if point[0] > MOST_FACTORS:
+            return 0
         return validation.ndcg(als(validation.weights, **settings_at(point)))
 
     def settings_at(point):
         factors, regularization, alpha = point
         return {"factors": int(factors), "regularization": regularization, "alpha": alpha}
 
-    best, before = START, None
-    while best != before:
-        before = best
+    best = START
+    for _ in range(2):
         for move in MOVES:
             for steps in (np.array(move), 1 / np.array(move)):
                 while ndcg_at(point := tuple((best * steps).tolist())) > LEAST_GAIN * ndcg_at(best):
