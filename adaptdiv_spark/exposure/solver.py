@@ -29,7 +29,13 @@ from adaptdiv_spark.exposure import (
     GiniPenalty,
     SpreadPenalty,
 )
-from adaptdiv_spark.lists.planning import USER_BATCH_PARTS, served_users, user_batch_of
+from adaptdiv_spark.lists.planning import (
+    USER_BATCH_PARTS,
+    Shelf,
+    batch_after,
+    fill_shelves,
+    served_users,
+)
 from adaptdiv_spark.metrics.aggregate import coverage, gini_equity
 from adaptdiv_spark.rerank.lists import Lists
 from adaptdiv_spark.rerank.plan import Plan
@@ -171,11 +177,12 @@ def check_solvable(dataset: Dataset, config: Config, share: float = 1) -> None:
         )
 
 
-def solve(dataset: Dataset, plan: Plan, config: Config) -> Solution:
-    """The settings for one variant of a run."""
+def solve(dataset: Dataset, plan: Plan, config: Config, earlier: Sequence[Shelf] = ()) -> Solution:
+    """The settings for one variant of a run, whose users get the `earlier` shelves first."""
     config.rerank.check_budget(plan.probabilities)
     check_solvable(dataset, config, plan.share)
-    with dataset.job.stage("solve"), Solver(dataset, plan, config.exposure.max_share) as solver:
+    cap = config.exposure.max_share
+    with dataset.job.stage("solve"), Solver(dataset, plan, cap, earlier) as solver:
         return solver.solve([(config.rerank, config.exposure)])[0]
 
 
@@ -183,8 +190,10 @@ class Solver:
     """Solves any number of settings on one plan. The sample is scored when first needed, and kept
     until the `with` block ends. A cap needs a larger one."""
 
-    def __init__(self, dataset: Dataset, plan: Plan, cap: float | None = None) -> None:
-        self._dataset, self._plan = dataset, plan
+    def __init__(
+        self, dataset: Dataset, plan: Plan, cap: float | None = None, earlier: Sequence[Shelf] = ()
+    ) -> None:
+        self._dataset, self._plan, self._earlier = dataset, plan, earlier
         everybody = max(round(_users_to_serve(dataset) * plan.share), 1)
         wanted = max(_SAMPLE_USERS, min(_LISTS_AT_THE_CAP / cap, everybody / 4) if cap else 0)
         self._users = min(everybody, wanted, _MOST_CANDIDATES // plan.depth)
@@ -241,7 +250,7 @@ class Solver:
 
     @cached_property
     def _sample(self) -> Blocks["_Sampled"]:
-        shared = (self._plan, self._dataset.item_ids, self._share)
+        shared = (self._plan, self._dataset.item_ids, self._share, self._earlier)
         return self._dataset.blocks.only(*USER_BATCH_PARTS).derive(_sampled, shared, _Sampled)
 
     @cached_property
@@ -412,15 +421,15 @@ class _Sampled:
     pools: list[Pool]
 
 
-def _sampled(block: Block, shared: tuple[Plan, pa.StringArray, float]) -> _Sampled:
-    plan, item_ids, share = shared
+def _sampled(block: Block, shared: tuple[Plan, pa.StringArray, float, Sequence[Shelf]]) -> _Sampled:
+    plan, item_ids, share, earlier = shared
     users = served_users(block, plan)
     # A key's top bits choose its block. Without the first three, a small sample lies in eight
     # stretches of keys, and so in few blocks.
     users = users[(block.keys[users] << np.uint64(3)) / 2.0**64 <= share]
     if not len(users):
         return _Sampled(None, [])
-    batch = user_batch_of(block, item_ids, users)
+    batch = batch_after(fill_shelves(block, item_ids, users, earlier), block, item_ids, users)
     return _Sampled(batch, list(BatchReranker(plan, batch).first_pools()))
 
 
