@@ -13,7 +13,8 @@ from adaptdiv_spark.items.columns import AttributeSource
 from adaptdiv_spark.items.item2vec import Item2Vec
 from adaptdiv_spark.publishing.settings import Gates, Output
 from adaptdiv_spark.rerank.settings import Rerank
-from adaptdiv_spark.rules.settings import Fatigue, Rules
+from adaptdiv_spark.rules.registry import Rules, check_rule_settings
+from adaptdiv_spark.rules.settings import Fatigue
 from adaptdiv_spark.section import Overrides, Section, Tree, laid_over
 
 MAX_ATTRIBUTES = 32
@@ -78,21 +79,8 @@ class Config(Section):
 
     @model_validator(mode="after")
     def _rules_can_hold(self) -> Self:
-        rules, length, shown = self.rules, self.rerank.count, self.fatigue.shown
-        for key in ("eligible", "match", "boost", "reserve"):
-            if getattr(rules, key) and not self.items:
-                raise ValueError(f"rules.{key} reads columns of the catalogue; add [items]")
-        if rules.match and not self.users:
-            raise ValueError("rules.match reads columns of a table of users; add [users]")
-        for name in rules.max_per_value:
-            if name not in self.attribute_sources:
-                raise ValueError(f"rules.max_per_value names {name}; add [attributes.{name}]")
-        ranks = [rank for reserve in rules.reserve for rank in reserve.ranks]
-        if (needed := max([sum(reserve.count for reserve in rules.reserve), *ranks])) > length:
-            raise ValueError(
-                f"rules.reserve needs lists of {needed}, but rerank.count is {length}; reserve "
-                "fewer or earlier places, or raise rerank.count"
-            )
+        check_rule_settings(self)
+        length, shown = self.rerank.count, self.fatigue.shown
         if (showings := self.fatigue.runs * length) > MAX_SHOWINGS:
             raise ValueError(
                 f"fatigue.runs times rerank.count is {showings:,}; the limit is {MAX_SHOWINGS:,}"

@@ -12,6 +12,7 @@ from adaptdiv_spark.errors import InputError
 from adaptdiv_spark.io.arrow_storage import SCHEMES
 from adaptdiv_spark.io.storage import scheme_of
 from adaptdiv_spark.io.tables import Table
+from adaptdiv_spark.rules.registry import expressions_of
 
 BYTES_A_ROW = 150
 """What a row of a log costs the `process` engine at its peak, with room to spare."""
@@ -76,7 +77,7 @@ def _needs_of_settings(config: Config) -> Iterator[str]:
     trains_als = "als" in (config.candidates.model, *config.evaluate.models)
     if trains_als and config.candidates.als.trainer == "spark_ml":
         yield "candidates.als.trainer"
-    for key, expression in config.rules.expressions.items():
+    for key, expression in expressions_of(config).items():
         from adaptdiv_spark.io.expressions import needs_spark
 
         if needs_spark(expression):

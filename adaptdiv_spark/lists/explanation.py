@@ -5,16 +5,15 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
-import pyarrow as pa
 
 from adaptdiv_spark.arrays import Array
 from adaptdiv_spark.config.schema import Config, Variant
-from adaptdiv_spark.dataset.block import Block
+from adaptdiv_spark.dataset.block import BATCH_FIELDS, Block
 from adaptdiv_spark.dataset.dataset import Dataset
 from adaptdiv_spark.items.attributes import Attribute
 from adaptdiv_spark.items.building import attributes_of
 from adaptdiv_spark.lists.making import shelves_by_arm
-from adaptdiv_spark.lists.planning import USER_BATCH_PARTS, Shelf, batches_of, fill_shelves
+from adaptdiv_spark.lists.planning import Shelf, batches_of, fill_shelves
 from adaptdiv_spark.report.explanation import Explanation, Pick, Taste
 from adaptdiv_spark.rerank.lists import MODEL, RESERVED, SOURCE_NAMES, Lists
 from adaptdiv_spark.rerank.plan import Plan
@@ -37,8 +36,8 @@ def explanation_of(
     dataset: Dataset, shelves: Mapping[Variant, Shelf], user: str, run: str
 ) -> Explanation | None:
     """None if the dataset does not serve the user."""
-    shared = (shelves_by_arm(shelves), dataset.item_ids, user)
-    if not (traces := dataset.blocks.only("ids", *USER_BATCH_PARTS).sum(_trace, shared)):
+    shared = (shelves_by_arm(shelves), user)
+    if not (traces := dataset.blocks.only("ids", *BATCH_FIELDS).sum(_trace, shared)):
         return None
     config, first = dataset.job.config, traces[0]
     attributes = dict(zip(config.attribute_sources, attributes_of(dataset, config), strict=True))
@@ -66,19 +65,17 @@ def explanation_of(
     )
 
 
-def _trace(
-    block: Block, shared: tuple[dict[str, dict[Variant, Shelf]], pa.StringArray, str]
-) -> list[_Trace]:
+def _trace(block: Block, shared: tuple[dict[str, dict[Variant, Shelf]], str]) -> list[_Trace]:
     """The user is scored among the same others as in the run, so that rounding is the same."""
-    arms, item_ids, user = shared
+    arms, user = shared
     place, traces = block.ids.index(user).as_py(), []
     for shelves in arms.values() if place >= 0 else ():
         for users in batches_of(block, [shelf.plan for shelf in shelves.values()]):
             if len(row := np.flatnonzero(users == place)):
-                filled = fill_shelves(block, item_ids, users, list(shelves.values()), trace=True)
+                filled = fill_shelves(block, users, list(shelves.values()), trace=True)
                 for variant, (reranker, lists) in zip(shelves, filled, strict=True):
                     pools = (pool.take(pool.users == row) for pool in reranker.first_pools())
-                    found = [p.items[0, : p.sizes[0]] for p in pools if len(p.users)]
+                    found = [pool.items[0, : pool.sizes[0]] for pool in pools if len(pool.users)]
                     own = Lists(*(column[row[0], 0] for column in lists))
                     candidates = found[0] if found else row[:0]
                     traces.append(_Trace(variant, reranker.batch.take(row), candidates, own))

@@ -10,14 +10,13 @@ import pyarrow as pa
 from adaptdiv_spark.candidates.training import fit
 from adaptdiv_spark.config.schema import Variant
 from adaptdiv_spark.dataset import saved_counts
-from adaptdiv_spark.dataset.block import Block
+from adaptdiv_spark.dataset.block import BATCH_FIELDS, Block
 from adaptdiv_spark.dataset.dataset import Dataset
 from adaptdiv_spark.engine.interface import Blocks, BlockTable, add
 from adaptdiv_spark.exposure.solver import Solution, solve
 from adaptdiv_spark.lists import outputs
 from adaptdiv_spark.lists.outputs import BlockLists, ServedBlock
 from adaptdiv_spark.lists.planning import (
-    USER_BATCH_PARTS,
     Models,
     Shelf,
     batches_of,
@@ -79,7 +78,6 @@ class Recommendations(Displayed):
     def files(self) -> dict[str, bytes]:
         """By name, what a run's folder needs for `explain`."""
         dataset, config = self.dataset, self.dataset.job.config
-        populations = [plan.population for plan in self.plans.values()]
         unsaved = config.needs_embeddings and (not self.model or self.model.embeddings is None)
         prices: dict[str, Any] = {}
         for variant, solution in self.solutions.items():
@@ -88,7 +86,7 @@ class Recommendations(Displayed):
                 own = own.setdefault(key, {})
             own |= solution.saved(dataset.item_ids)
         return {
-            saved_counts.FILE: saved_counts.to_bytes(dataset, populations, unsaved),
+            saved_counts.FILE: saved_counts.to_bytes(dataset, unsaved),
             PRICES: json.dumps(prices).encode(),
         }
 
@@ -173,23 +171,23 @@ def _make_lists(
 ) -> tuple[Blocks[ServedBlock], RunTotals]:
     shelves = {variant: Shelf(plan, solutions[variant].settings) for variant, plan in plans.items()}
     user_type, length = dataset.inputs.id_types["user"], dataset.job.config.page_length
-    shared = (shelves_by_arm(shelves), dataset.item_ids, user_type, length)
-    blocks = dataset.blocks.only("ids", *USER_BATCH_PARTS).derive(_serve_block, shared, ServedBlock)
+    shared = (shelves_by_arm(shelves), dataset.items, user_type, length)
+    blocks = dataset.blocks.only("ids", *BATCH_FIELDS).derive(_serve_block, shared, ServedBlock)
     return blocks, blocks.only("totals").sum(lambda block, _: block.totals, None)
 
 
 def _serve_block(
-    block: Block, shared: tuple[dict[str, dict[Variant, Shelf]], pa.StringArray, pa.DataType, int]
+    block: Block, shared: tuple[dict[str, dict[Variant, Shelf]], int, pa.DataType, int]
 ) -> ServedBlock:
-    arms, item_ids, user_type, length = shared
+    arms, items, user_type, length = shared
     parts, totals = [], RunTotals({}, {}, 0)
     for number, (arm, shelves) in enumerate(arms.items()):
         for users in batches_of(block, [shelf.plan for shelf in shelves.values()]):
             ids = block.ids.take(users)
-            filled = fill_shelves(block, item_ids, users, list(shelves.values()))
+            filled = fill_shelves(block, users, list(shelves.values()))
             page = [lists for _, lists in filled]
             own = {v: Totals.of(*made, ids) for v, made in zip(shelves, filled, strict=True)}
             untyped = int(not outputs.fits(ids, user_type))
             totals = add(totals, RunTotals(own, {arm: UserCounts.of(page)}, untyped))
-            parts.append(BlockLists.of(ids, page, number, length, len(item_ids)))
+            parts.append(BlockLists.of(ids, page, number, length, items))
     return ServedBlock(BlockLists.stack(parts), totals)

@@ -9,11 +9,11 @@ import pyarrow as pa
 
 from adaptdiv_spark.arrays import Array
 from adaptdiv_spark.config.schema import Config, Variant
-from adaptdiv_spark.dataset.block import Block
+from adaptdiv_spark.dataset.block import BATCH_FIELDS, Block
 from adaptdiv_spark.dataset.dataset import Dataset
 from adaptdiv_spark.engine.interface import Blocks, BlockTable
 from adaptdiv_spark.io import cells
-from adaptdiv_spark.lists.planning import USER_BATCH_PARTS, batches_of, user_batch_of
+from adaptdiv_spark.lists.planning import batches_of, user_batch_of
 from adaptdiv_spark.lists.summary import RunTotals
 from adaptdiv_spark.rerank.lists import MODEL, RESERVED, SOURCE_NAMES, Lists
 from adaptdiv_spark.rerank.plan import Plan
@@ -125,11 +125,10 @@ def profile_table(
     }
     shared = (
         list(firsts.values()),
-        dataset.item_ids,
         user_type,
         list(dataset.job.config.attribute_sources),
     )
-    blocks = dataset.blocks.only("ids", *USER_BATCH_PARTS)
+    blocks = dataset.blocks.only("ids", *BATCH_FIELDS)
     return BlockTable(blocks, _profile_rows, shared, pa.schema(columns))
 
 
@@ -171,13 +170,11 @@ def _list_rows(
     return pa.table(columns)
 
 
-def _profile_rows(
-    block: Block, shared: tuple[list[Plan], pa.StringArray, pa.DataType, list[str]]
-) -> pa.Table:
-    plans, item_ids, user_type, names = shared
+def _profile_rows(block: Block, shared: tuple[list[Plan], pa.DataType, list[str]]) -> pa.Table:
+    plans, user_type, names = shared
     tables = [
         _profiles_of(
-            BatchReranker(plan, user_batch_of(block, item_ids, users)),
+            BatchReranker(plan, user_batch_of(block, plan, users)),
             block.ids.take(users).cast(user_type),
             pa.array(names, pa.string()),
         )

@@ -13,9 +13,8 @@ from adaptdiv_spark.arrays import Array
 from adaptdiv_spark.candidates.settings import MAX_CANDIDATES
 from adaptdiv_spark.candidates.training import sourcing_of
 from adaptdiv_spark.config.schema import Config, Variant
-from adaptdiv_spark.dataset.block import Block
-from adaptdiv_spark.dataset.dataset import Dataset, users_of
-from adaptdiv_spark.dataset.saved_counts import RecalledDataset
+from adaptdiv_spark.dataset.block import BATCH_FIELDS, Block
+from adaptdiv_spark.dataset.dataset import Dataset
 from adaptdiv_spark.errors import InputError
 from adaptdiv_spark.experiments.settings import Experiment
 from adaptdiv_spark.exposure import depth_for
@@ -27,24 +26,17 @@ from adaptdiv_spark.rerank.lists import Lists
 from adaptdiv_spark.rerank.plan import Plan
 from adaptdiv_spark.rerank.reranker import BatchReranker
 from adaptdiv_spark.rerank.settings import SettingArrays
-from adaptdiv_spark.rules.building import reserves_of, rules_of
+from adaptdiv_spark.rules.max_per_value import caps_of
+from adaptdiv_spark.rules.registry import rules_of
+from adaptdiv_spark.rules.reserve import reserves_of
 from adaptdiv_spark.rules.rule import UserBatch
 from adaptdiv_spark.users.history import Users
-from adaptdiv_spark.users.profiles import Population, profiles_of
+from adaptdiv_spark.users.profiles import Histogram, Population, profiles_of
 from adaptdiv_spark.users.rows import Rows
 
 MAX_BROADCAST_BYTES = 2**30
-USER_BATCH_PARTS = (
-    "keys",
-    "history",
-    "disliked",
-    "candidates",
-    "blocked",
-    "users",
-    "ignored",
-    "traits",
-)
-"""The fields of a block that `served_users` and `user_batch_of` read."""
+USER_BATCH_PARTS = BATCH_FIELDS  # OLD
+_KINDS = ("values", "counts")
 PLACES_AT_ONCE = 2**20
 """The most users x list length that one reranker is given."""
 
@@ -117,26 +109,29 @@ def make_plan(
         in_catalogue=dataset.in_catalogue,
         rules=rules_of(dataset, config),
         reserves=reserves_of(dataset, config),
+        read=dataset.batch_reader(config),
     )
 
 
-def user_batch_of(block: Block, item_ids: pa.StringArray, users: Array) -> UserBatch:
+def user_batch_of(block: Block, plan: Plan, users: Array) -> UserBatch:
     """The block's users at the given places, which ascend."""
-    parts = (block.candidates, block.blocked, block.disliked, block.ignored)
-    candidates, blocked, disliked, ignored = (p.numbered_as(item_ids) if p else None for p in parts)
-    everyone = UserBatch(
-        users_of(block, item_ids), candidates, blocked, disliked, ignored, block.traits
-    )
+    if isinstance(plan, pa.Array):  # OLD
+        from adaptdiv_spark.dataset.block import BatchReader
+
+        names = {
+            "candidates": "candidates.file",
+            "blocked": "rules.blocked",
+            "match": "rules.match",
+        }
+        return BatchReader(plan, names, "all", None, False)(block).take(users)
+    assert plan.read
+    everyone = plan.read(block)
     return everyone if len(users) == len(block.keys) else everyone.take(users)
 
 
 def served_users(block: Block, plan: Plan | None = None) -> Array:
-    """The places of the users who get a list: those of `[users]`, or else all with any row.
-
-    With the plan of an arm, only those in the arm.
-    """
-    parts = [block.users] if block.users else filter(None, (block.history, block.candidates))
-    served = np.flatnonzero(np.sum([part.rows.lengths for part in parts], axis=0))
+    """The places of the users who get a list. With the plan of an arm, only those in the arm."""
+    served = block.served()
     return served[plan.serves(block.keys[served])] if plan and plan.serves else served
 
 
@@ -150,32 +145,25 @@ def batches_of(block: Block, plans: Sequence[Plan]) -> list[Array]:
 
 
 def fill_shelves(
-    block: Block,
-    item_ids: pa.StringArray,
-    users: Array,
-    shelves: Sequence[Shelf],
-    trace: bool = False,
+    block: Block, users: Array, shelves: Sequence[Shelf], trace: bool = False
 ) -> list[tuple[BatchReranker, Lists]]:
     """These users' lists on each shelf in turn. No shelf repeats an item of an earlier one."""
     filled: list[tuple[BatchReranker, Lists]] = []
     for plan, settings in shelves:
-        reranker = BatchReranker(plan, batch_after(filled, block, item_ids, users))
+        reranker = BatchReranker(plan, batch_after(filled, block, plan, users))
         filled.append((reranker, reranker.lists(settings, trace=trace)))
     return filled
 
 
 def batch_after(
-    filled: Sequence[tuple[BatchReranker, Lists]],
-    block: Block,
-    item_ids: pa.StringArray,
-    users: Array,
+    filled: Sequence[tuple[BatchReranker, Lists]], block: Block, plan: Plan, users: Array
 ) -> UserBatch:
     """The users, for the shelf that follows those that `fill_shelves` has filled."""
-    batch = user_batch_of(block, item_ids, users)
+    batch = user_batch_of(block, plan, users)
     if not filled:
         return batch
     served = np.hstack([lists.items[:, -1] for _, lists in filled])
-    return replace(batch, taken=Rows.of_padded(np.sort(served, axis=1)))
+    return replace(batch, taken=Rows.of_padded(served))
 
 
 def _is_in_arm(experiment: Experiment, arm: str, keys: Array) -> Array:
@@ -188,10 +176,19 @@ def _depth(config: Config) -> int:
 
 
 def _population_of(dataset: Dataset, attributes: Attributes, shortest: int) -> Population:
-    if isinstance(dataset, RecalledDataset):
-        return dataset.population(shortest, len(attributes.starts))
-    with dataset.job.stage("profile"):
-        return dataset.sum(_population, (attributes, dataset.in_catalogue, shortest))
+    """It is counted once for a dataset, and a run saves it with the dataset's other totals."""
+
+    def count() -> dict[str, Array]:
+        with dataset.job.stage("profile"):
+            found = dataset.sum(_population, (attributes, dataset.in_catalogue, shortest))
+        histograms = enumerate([found.lengths, *found.entropies])
+        return {f"{kind} {n}": getattr(one, kind) for n, one in histograms for kind in _KINDS}
+
+    arrays = dataset.totals(f"population {shortest}", count)
+    lengths, *entropies = (
+        Histogram(*(arrays[f"{kind} {n}"] for kind in _KINDS)) for n in range(len(arrays) // 2)
+    )
+    return Population(shortest, lengths, tuple(entropies))
 
 
 def _population(users: Users, shared: tuple[Attributes, Array, int]) -> Population:
@@ -202,9 +199,8 @@ def _population(users: Users, shared: tuple[Attributes, Array, int]) -> Populati
 def _item_side(dataset: Dataset, config: Config, attributes: Attributes) -> ItemSide:
     sources = config.attribute_sources
     importance = np.array([source.importance for source in sources.values()], float)
-    caps = [config.rules.max_per_value.get(name, 0) for name in sources]
     profiles = dataset.counts.weighted * dataset.in_catalogue
-    return ItemSide.of(attributes, profiles, importance, caps, dataset.item_keys)
+    return ItemSide.of(attributes, profiles, importance, caps_of(config), dataset.item_keys)
 
 
 def _check_size(plans: Mapping[Variant, Plan]) -> None:

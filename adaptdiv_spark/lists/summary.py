@@ -14,9 +14,10 @@ from adaptdiv_spark.dataset.dataset import Dataset
 from adaptdiv_spark.engine.interface import add
 from adaptdiv_spark.exposure.solver import AFTER, BEFORE, Outcome, Solution
 from adaptdiv_spark.metrics.aggregate import coverage, gini_equity
-from adaptdiv_spark.rerank.lists import MODEL, POPULAR, RESERVED, Lists
+from adaptdiv_spark.rerank.lists import MODEL, POPULAR, Lists
 from adaptdiv_spark.rerank.plan import Plan
 from adaptdiv_spark.rerank.reranker import BatchReranker
+from adaptdiv_spark.rules.registry import summary_of
 
 _SAMPLES_A_BLOCK = 40
 _FEW_CLASSED = 0.1
@@ -83,15 +84,6 @@ class Totals(NamedTuple):
         sizes, ild = lists.sizes[:, AFTER], lists.ild(reranker.entropy.shape[1])
         both = np.sort(np.hstack([lists.items[:, BEFORE], items]), axis=1)
         new = sizes - np.count_nonzero((both[:, 1:] == both[:, :-1]) & (both[:, 1:] >= 0), axis=1)
-        counts: dict[str, Any] = {
-            rule.name: rule.counts(reranker.batch, items) for rule in plan.rules
-        }
-        counts["reserve"] = {
-            "unmet": np.array([np.sum((sizes > 0) & ~one.is_met(items)) for one in plan.reserves]),
-            "reserved": np.array(
-                [np.sum(sources == RESERVED + n) for n in range(len(plan.reserves))]
-            ),
-        }
         return cls(
             users=UserCounts.of([lists]),
             outcome=Outcome.of(lists, len(plan.eligible)),
@@ -100,7 +92,7 @@ class Totals(NamedTuple):
             quadrants=(reranker.quadrants[:, :, None] == np.arange(5)).sum(axis=0),
             samples=samples_of(reranker, lists.items, ids),
             changed=np.array([np.count_nonzero(new), new.sum()]),
-            rules=counts,
+            rules={rule.name: rule.counts(reranker.batch, items, sources) for rule in plan.rules},
         )
 
     @property
@@ -182,7 +174,8 @@ def summarise(
 
     summary: dict[str, Any] = figures() | {
         "items": _items(dataset, plans.values()),
-        "exclude": dataset.inputs.exclude,
+        "exclude": config.candidates.exclude_for(dataset.inputs.exclude),
+        "exclude_by_default": dataset.inputs.exclude,
         "medians": {
             "length": population.lengths.median(),
             "entropy": {n: h.median() for n, h in zip(names, population.entropies, strict=True)},
@@ -242,31 +235,14 @@ def _budget(variants: Sequence[tuple[Solution, Outcome]]) -> dict[str, Any]:
 
 
 def _rules(dataset: Dataset, variants: Sequence[tuple[Config, Plan, Totals]]) -> dict[str, Any]:
-    """What each rule did. Also adds a note for each reserve that some list does not meet."""
-    found: dict[str, Any] = {}
+    """What each rule did. Variants with the same rules are counted together."""
+    groups: dict[str, tuple[Plan, dict[str, Any]]] = {}
     for config, plan, totals in variants:
-        counts, reserves = dict(totals.rules), []
-        own = counts.pop("reserve")
-        for number, reserve in enumerate(plan.reserves):
-            exposure, unmet = totals.exposure[AFTER, reserve.members], int(own["unmet"][number])
-            reserves.append(
-                {
-                    "where": config.rules.reserve[number].where,
-                    "items": len(exposure),
-                    "new_items": len(plan.new_items[number].items),
-                    "items_served": int(np.count_nonzero(exposure)),
-                    "places": int(exposure.sum()),
-                    "places_reserved": int(own["reserved"][number]),
-                    "top_item_share": float(exposure.max(initial=0) / max(exposure.sum(), 1)),
-                    "lists_unmet": unmet,
-                }
-            )
-            if unmet:
-                dataset.job.notes.append(
-                    f"{unmet:,} lists do not meet the reserve for {reserves[-1]['where']!r}: their "
-                    f"users may get too few of its {len(exposure):,} items."
-                )
-        found = add(found, counts | ({"reserve": reserves} if reserves else {}))
+        key = repr(config.rules)
+        first, counts = groups.get(key, (plan, {}))
+        fullest = max(first, plan, key=lambda one: len(one.rules))  # fatigue may be off in one
+        groups[key] = fullest, add(counts, totals.rules)
+    found = reduce(add, (summary_of(*group, dataset.job.notes) for group in groups.values()))
     if "fatigue" in found and dataset.job.config.fatigue_runs:
         found["fatigue"] = found["fatigue"] | {"runs": dataset.inputs.shown_runs}
     return found

@@ -17,7 +17,7 @@ from adaptdiv_spark.publishing.nights import shown_lists
 from adaptdiv_spark.publishing.publish import check_destination
 from adaptdiv_spark.report.display import Displayed
 from adaptdiv_spark.report.page import Table, Verdict
-from adaptdiv_spark.rules.building import check_rules
+from adaptdiv_spark.rules.registry import check_rules
 from adaptdiv_spark.users.history import Users
 from adaptdiv_spark.users.profiles import Histogram, profiles_of
 
@@ -72,7 +72,7 @@ def check(job: Job) -> InputProfile:
             "outside_catalogue": int(np.sum(~dataset.in_catalogue & (counts.seen > 0))),
         },
         "pairs": {"total": int(counts.seen.sum()), "positive": int(counts.positive.sum())},
-        "exclude": dataset.inputs.exclude,
+        "exclude": job.config.candidates.exclude_for(dataset.inputs.exclude),
         "attributes": {name: _describe(dataset, name) for name in dataset.attribute_values},
     }
     return InputProfile(profile | job.record())

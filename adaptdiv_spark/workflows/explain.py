@@ -56,8 +56,9 @@ def _datasets(job: Job, run: Run, user: str) -> Iterator[Dataset]:
     recalled, shown = None, shown_lists(job)
     if saved := read_if_there(job.storage, f"{run.folder}/{saved_counts.FILE}"):
         with suppress(InputError, ValueError, KeyError):
-            inputs = read_user(job, user, run.record["exclude"], shown)
-            recalled = saved_counts.RecalledDataset(job, inputs, saved)
+            exclude = run.record.get("exclude_by_default") or run.record["exclude"]
+            inputs = read_user(job, user, exclude, shown)
+            recalled = saved_counts.recalled_dataset(job, inputs, saved)
     if recalled:
         yield recalled
     yield Dataset(job, read_inputs(job, fatigue=shown))
