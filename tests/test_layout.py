@@ -48,5 +48,5 @@ def test_the_mathematics_knows_nothing_of_jobs_or_engines():
 
 
 def test_only_the_spark_engine_imports_pyspark():
-    others = {one for one in importers_of("pyspark", "py4j") if ".engine.spark." not in one}
-    assert others <= {"adaptdiv_spark.api", "adaptdiv_spark.daemon"}
+    others = {one for one in importers_of("pyspark", "py4j") if ".engine.spark" not in one}
+    assert others <= {"adaptdiv_spark.api"}

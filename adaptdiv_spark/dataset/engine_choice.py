@@ -54,7 +54,9 @@ def why_too_large(config: Config, rows: Mapping[str, int]) -> str | None:
 
 
 def _needs_of(key: str, section: Any) -> list[str]:
-    needs = [f"{key}.{name}" for name in ("query", "catalog_table") if getattr(section, name, None)]
+    needs = [f"{key}.catalog_table"] * bool(section.catalog_table)
+    if (query := getattr(section, "query", None)) and _is_beyond_duckdb(query):
+        needs.append(f"{key}.query")
     return needs + _needs_of_path(f"{key}.path", section.path)
 
 
@@ -77,8 +79,10 @@ def _needs_of_settings(config: Config) -> Iterator[str]:
     trains_als = "als" in (config.candidates.model, *config.evaluate.models)
     if trains_als and config.candidates.als.trainer == "spark_ml":
         yield "candidates.als.trainer"
-    for key, expression in expressions_of(config).items():
-        from adaptdiv_spark.io.expressions import needs_spark
+    yield from (key for key, sql in expressions_of(config).items() if _is_beyond_duckdb(sql))
 
-        if needs_spark(expression):
-            yield key
+
+def _is_beyond_duckdb(sql: str) -> bool:
+    from adaptdiv_spark.io.expressions import needs_spark  # sqlglot is slow to import
+
+    return needs_spark(sql)

@@ -92,9 +92,12 @@ class Job:
         config: Config,
         given: Mapping[str, Any] | None = None,
         reads: bool = True,
+        aliases: Mapping[str, str] | None = None,
     ) -> None:
         """`session` is a SparkSession or None. `given` tables stand in for those of the config, by
-        key: `interactions`, `rules.blocked`. A job that `reads` no table may need no Spark."""
+        key: `interactions`, `rules.blocked`. A job that `reads` no table may need no Spark.
+        `aliases` has the names by which the caller knows config keys, for messages."""
+        self.aliases = aliases or {}
         self._config, self.given, self._reads = config, given or {}, reads
         self._engines: list[Engine] = []
         """Those that are open. `auto` may move from `process` to Spark."""
@@ -110,7 +113,13 @@ class Job:
         """What the user should know of the data, for the summary."""
 
     @classmethod
-    def of(cls, session: Any, config: ConfigSource, given: Mapping[str, Any]) -> Self:
+    def of(
+        cls,
+        session: Any,
+        config: ConfigSource,
+        given: Mapping[str, Any],
+        aliases: Mapping[str, str] | None = None,
+    ) -> Self:
         """A job from the arguments of a Python call. A table implies its section."""
         if session is not None and not hasattr(session, "createDataFrame"):
             raise InputError(
@@ -131,7 +140,8 @@ class Job:
                 section = section.setdefault(part, {})
         if "candidates" in given:
             tree["candidates"].setdefault("model", "file")
-        return cls(session, load_config(tree), {keys[name]: table for name, table in given.items()})
+        by_key = {keys[name]: table for name, table in given.items()}
+        return cls(session, load_config(tree), by_key, aliases=aliases)
 
     def __enter__(self) -> Self:
         self._start(why_spark(self.config, self.session, self.given, self._reads))
@@ -180,7 +190,9 @@ class Job:
         return self.engine.storage
 
     def open(self, key: str, table: Table, names: Sequence[str] = ()) -> OpenTable:
-        self.tables[key] = open_table(self.engine, key, table, self.given.get(key), names)
+        self.tables[key] = open_table(
+            self.engine, key, table, self.given.get(key), names, now=self.now, aliases=self.aliases
+        )
         return self.tables[key]
 
     def open_by_user(self, tables: Mapping[str, Table]) -> dict[str, OpenTable]:

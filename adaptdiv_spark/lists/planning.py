@@ -118,12 +118,8 @@ def user_batch_of(block: Block, plan: Plan, users: Array) -> UserBatch:
     if isinstance(plan, pa.Array):  # OLD
         from adaptdiv_spark.dataset.block import BatchReader
 
-        names = {
-            "candidates": "candidates.file",
-            "blocked": "rules.blocked",
-            "match": "rules.match",
-        }
-        return BatchReader(plan, names, "all", None, False)(block).take(users)
+        names = {key.split(".")[key.startswith("rules")]: key for key in block.tables}
+        return BatchReader(plan, names, "all", None, True)(block).take(users)
     assert plan.read
     everyone = plan.read(block)
     return everyone if len(users) == len(block.keys) else everyone.take(users)
