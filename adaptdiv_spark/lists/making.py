@@ -140,7 +140,10 @@ def serve(
     plans = {variant: adjust(plan) for variant, plan in make_plans(dataset, models).items()}
     solutions: dict[Variant, Solution] = {}
     for variant, config in dataset.job.config.variants.items():
-        solutions[variant] = solve(dataset, plans[variant], config)
+        earlier = [
+            Shelf(plans[v], one.settings) for v, one in solutions.items() if v.arm == variant.arm
+        ]
+        solutions[variant] = solve(dataset, plans[variant], config, earlier)
     with dataset.job.stage("rerank"):
         while True:
             blocks, totals = _make_lists(dataset, plans, solutions)

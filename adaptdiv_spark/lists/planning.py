@@ -144,6 +144,8 @@ def fill_shelves(
     block: Block, users: Array, shelves: Sequence[Shelf], trace: bool = False
 ) -> list[tuple[BatchReranker, Lists]]:
     """These users' lists on each shelf in turn. No shelf repeats an item of an earlier one."""
+    if isinstance(users, pa.Array):  # OLD
+        users, shelves, trace = shelves, trace, False
     filled: list[tuple[BatchReranker, Lists]] = []
     for plan, settings in shelves:
         reranker = BatchReranker(plan, batch_after(filled, block, plan, users))
