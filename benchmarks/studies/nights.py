@@ -4,6 +4,8 @@ python -m benchmarks.studies.nights DATA
 
 The data has no catalogue, so one is derived for each night. A product is listed on the morning of
 its first sale. It is on sale in the United Kingdom, and in each country that has bought it so far.
+The control arm serves a simple rule: a customer's own purchases, fading with a half-life of 90
+days, times the square root of 1 + the product's buyers in the last 14 days.
 """
 
 import tempfile
@@ -17,8 +19,7 @@ from adaptdiv_spark.config import load_config
 from benchmarks.studies.frame import CONF, parser_for, print_markdown
 
 NIGHTS = pd.date_range("2011-10-03", periods=14)
-HOME, DAY, NEW_DAYS = "United Kingdom", pd.Timedelta(days=1), 30
-ARMS = ("control", "varied")
+HOME, DAY = "United Kingdom", pd.Timedelta(days=1)
 
 
 def read_sales(data):
@@ -43,6 +44,15 @@ def customers_on(night, sales):
     return sales[sales["InvoiceDate"] < night].groupby("CustomerID")[["Country"]].last()
 
 
+def simple_rule_on(night, sales):
+    past = sales[sales["InvoiceDate"] < night]
+    days = (night - past["InvoiceDate"]) / DAY
+    buyers = past[days <= 14].groupby("StockCode")["CustomerID"].nunique()
+    scores = 0.5 ** (days / 90) * (1 + past["StockCode"].map(buyers).fillna(0)) ** 0.5
+    pairs = [past["CustomerID"].rename("user"), past["StockCode"].rename("item")]
+    return scores.groupby(pairs).sum().rename("score").reset_index()
+
+
 def config_on(night, data, folder, overrides):
     text = (CONF / "online-retail.toml").read_text().replace('"data/', f'"{data.as_posix()}/')
     tree = tomllib.loads(text.replace("out/online-retail", folder.as_posix()))
@@ -54,69 +64,48 @@ def run_night(night, sales, data, folder, overrides):
     products, customers = products_on(night, sales), customers_on(night, sales)
     products.to_csv(folder / "products.csv")
     customers.to_csv(folder / "customers.csv")
+    simple_rule_on(night, sales).to_parquet(folder / "rule.parquet")
     run = adaptdiv.run(None, config_on(night, data, folder, overrides))
     lists = pd.read_parquet(run.lists).join(products, on="item").join(customers, on="user")
     markets = zip(lists["Country"], lists["markets"], strict=True)
     assert all(country in own.split("|") for country, own in markets)
+    assert not lists.duplicated(["user", "item"]).any()
     return run.record, lists
 
 
-def share_among(pairs, others):
-    return len(pairs.merge(others[["user", "item"]])) / len(pairs)
+def pairs_of(sales):
+    return set(zip(sales["CustomerID"], sales["StockCode"], strict=True))
+
+
+def judged_on(night, lists, sales):
+    """The lists of the day's buyers, with whether each item was bought before, and on that day."""
+    today = sales[sales["InvoiceDate"].dt.floor("D") == night]
+    lists = lists[lists["user"].isin(today["CustomerID"])]
+    pairs = pd.MultiIndex.from_frame(lists[["user", "item"]])
+    earlier = pairs_of(sales[sales["InvoiceDate"] < night])
+    return lists.assign(had=pairs.isin(earlier), bought=pairs.isin(pairs_of(today)))
 
 
 def main():
     options = parser_for(__doc__).parse_args()
-    sales, rows, days = read_sales(options.data), [], []
+    sales, days = read_sales(options.data), []
     with tempfile.TemporaryDirectory() as folder:
-        unreserved = ["rules.reserve=[]", f"output.path={folder}/unreserved", *options.set]
-        plain = run_night(NIGHTS[0], sales, options.data, Path(folder), unreserved)[1]
-        before = None
         for night in NIGHTS:
-            record, lists = run_night(night, sales, options.data, Path(folder), options.set)
-            [new], by_arm = record["rules"]["reserve"], lists.groupby("arm")
-            changes = [
-                "" if before is None else f"{1 - share_among(by_arm.get_group(arm), before):.0%}"
-                for arm in ARMS
-            ]
-            rows.append(
-                [
-                    f"{night:%d %b}",
-                    f"{record['users']['served']:,}",
-                    f"{new['items_served']} of {new['items']}",
-                    new["new_items"],
-                    f"{new['top_item_share']:.0%}",
-                    new["lists_unmet"],
-                    *changes,
-                ]
-            )
-            bought = sales[sales["InvoiceDate"].dt.floor("D") == night]
-            bought = bought[["CustomerID", "StockCode"]].set_axis(["user", "item"], axis=1)
-            active = lists[lists["user"].isin(bought["user"])]
-            days.append(active.merge(bought.drop_duplicates(), how="left", indicator="bought"))
-            before = lists
+            lists = run_night(night, sales, options.data, Path(folder), options.set)[1]
+            days.append(judged_on(night, lists, sales))
         end = config_on(NIGHTS[-1] + DAY, options.data, Path(folder), options.set)
-        verdict = adaptdiv.readout(None, end).overview()[0]
+        verdict = adaptdiv.readout(None, end).verdict
 
-    header = ["Night", "Customers", "New products shown", "Never sold", "Top one's share"]
-    header += ["Lists without one", *(f"Changed, {arm}" for arm in ARMS)]
-    print_markdown("Night by night", header, rows)
-    places = plain[plain["age_days"] < NEW_DAYS]
-    print(
-        f"\nWithout the reserve, on the first night: {places['item'].nunique()} new products in "
-        f"{places['user'].nunique():,} lists."
-    )
-    judged = pd.concat(days).assign(hit=lambda rows: rows["bought"] == "both").groupby("arm")["hit"]
-    arms = [
-        [
-            arm,
-            f"{record['arms'][arm]['diversity']['ild']:.3f}",
-            f"{record['arms'][arm]['diversity']['coverage']:.0%}",
-            f"{judged.sum()[arm]:,} of {judged.size()[arm]:,}",
-        ]
-        for arm in ARMS
+    rows = [
+        [arm, shelf, f"{len(own):,}", f"{own['had'].mean():.0%}", f"{own['bought'].mean():.1%}"]
+        for (arm, shelf), own in pd.concat(days).groupby(["arm", "shelf"])
     ]
-    print_markdown("The arms", ["Arm", "ILD", "Coverage", "Listed items bought that day"], arms)
+    header = ["Arm", "Shelf", "Items listed", "Bought before", "Bought that day"]
+    print_markdown("The lists of each day's buyers", header, rows)
+    pages = lists[lists["arm"] == "shelves"]
+    for user in pages["user"].drop_duplicates().sort_values()[:3]:
+        titles = pages[pages["user"] == user].groupby("shelf", sort=False)["title"].agg("; ".join)
+        print_markdown(f"Customer {user}", ["Shelf", "Items"], titles.reset_index().to_numpy())
     print(f"\nreadout\n\n{verdict}")
 
 
