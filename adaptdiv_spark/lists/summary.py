@@ -14,6 +14,7 @@ from adaptdiv_spark.dataset.dataset import Dataset
 from adaptdiv_spark.engine.interface import add
 from adaptdiv_spark.exposure.solver import AFTER, BEFORE, Outcome, Solution
 from adaptdiv_spark.metrics.aggregate import coverage, gini_equity
+from adaptdiv_spark.metrics.results import Moments, tastes_of, tastes_record
 from adaptdiv_spark.rerank.lists import MODEL, POPULAR, Lists
 from adaptdiv_spark.rerank.plan import Plan
 from adaptdiv_spark.rerank.reranker import BatchReranker
@@ -72,6 +73,8 @@ class Totals(NamedTuple):
     lists_with_ild: Array
     quadrants: Array
     """(attributes, 5): users without a quadrant, then those of each."""
+    tastes: Moments
+    """The variety that narrow and varied users get on each attribute."""
     samples: list[Sample]
     changed: Array
     """(2,) the lists, and the places, that hold an item which the list before lacks."""
@@ -90,6 +93,7 @@ class Totals(NamedTuple):
             ild=np.nansum(ild, axis=0),
             lists_with_ild=np.isfinite(ild).sum(axis=0),
             quadrants=(reranker.quadrants[:, :, None] == np.arange(5)).sum(axis=0),
+            tastes=tastes_of(lists.items, reranker.quadrants, plan.attributes),
             samples=samples_of(reranker, lists.items, ids),
             changed=np.array([np.count_nonzero(new), new.sum()]),
             rules={rule.name: rule.counts(reranker.batch, items, sources) for rule in plan.rules},
@@ -166,6 +170,7 @@ def summarise(
                 "lists": float(own.changed[0] / max(lists, 1)),
                 "slots": float(own.changed[1] / max(places, 1)),
             },
+            "variety_by_taste": tastes_record(own.tastes, names, [BEFORE, AFTER]),
             "budget": _budget([(solutions[one], totals.variants[one].outcome) for one in variants]),
             "rules": _rules(
                 dataset, [(configs[v], plans[v], totals.variants[v]) for v in variants]
