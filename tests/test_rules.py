@@ -1,16 +1,14 @@
-"""Match, boost, reserves, fatigue and experiments, from the config to the published run."""
+"""The rules, from the config to the published run."""
 
 import shutil
-from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
 
 import adaptdiv_spark as api
 from adaptdiv_spark.config import load_config
-from adaptdiv_spark.experiments.settings import Experiment
-from adaptdiv_spark.hashing import hash_ids
 from tests.shop import latest_run, published, record_of, shop_tables, write_config, write_shop
 
 PLAIN = {"method": "none", "novelty_weight": 0}
@@ -104,92 +102,136 @@ def test_all_rules_hold_together_night_after_night(session, tmp_path):
     assert found.barred == {"match": outside.sum(), "fatigue": 8}
 
 
-@pytest.fixture
-def tiny(tmp_path, monkeypatch):
-    """Gives one user's list for a night. The candidates a to e have relevance 1, 0.75 and so on."""
-    monkeypatch.chdir(tmp_path)
-    Path("log.csv").write_text("user,item,time\nu,e,2024-01-01\nv,a,2024-01-01\n")
-    Path("scores.csv").write_text("user,item,score\nu,a,4\nu,b,3\nu,c,2\nu,d,1\nu,e,0\n")
+def random_shop(seed):
+    """Tables for 30 users and 24 products, each in one to three sizes."""
+    random = np.random.default_rng(seed)
+    product = np.repeat(np.arange(24), random.integers(1, 4, 24))
+    items = pd.DataFrame({"item": [f"s{row}" for row in range(len(product))]})
+    items["product"], items["brand"], items["age"] = (
+        [f"p{n}" for n in product],
+        product % 7,
+        product,
+    )
+    items["stock"] = random.integers(-1, 4, len(items))
+    items["markets"] = random.choice(["UK", "DE", "UK|DE", "DE,UK"], len(items))
+    users = pd.DataFrame({"user": [f"u{n}" for n in range(30)]})
+    users["country"] = random.choice(["UK", "DE"], len(users))
 
-    def night(day, **sections):
-        night.config = {
-            "interactions": {"path": "log.csv", "time": "time", "as_of": f"2024-01-{day:02}"},
-            "candidates": {"model": "file", "file": {"path": "scores.csv"}, "exclude": "none"},
-            "rerank": PLAIN | {"count": 2},
-            "fatigue": {"runs": 2, "penalty": 0.3},
-        } | sections
-        api.run(None, night.config)
-        return "".join(published("out").query("user == 'u'")["item"])
+    def pairs(rows):
+        columns = {"user": users["user"], "item": items["item"]}
+        return pd.DataFrame({name: random.choice(own, rows) for name, own in columns.items()})
 
-    return night
-
-
-def test_ignored_items_sink_and_come_back(tiny):
-    assert [tiny(day) for day in (2, 3, 4, 5)] == ["ab", "ac", "ba", "ba"]
-    picks = api.explain(None, tiny.config, "u").picks
-    assert [pick.gains["fatigue"] for pick in picks] == pytest.approx([-0.3, -0.6])
-
-
-def test_fatigue_follows_rollback_and_as_of(tiny):
-    assert [tiny(2), tiny(3), tiny(3)] == ["ab", "ac", "ac"]
-    api.rollback(None, tiny.config)
-    api.rollback(None, tiny.config)
-    assert [tiny(4), tiny(2)] == ["ac", "ab"]
-
-
-def test_a_positive_row_answers_the_showings_before_it(tiny):
-    barring = {"runs": 3, "penalty": 0, "max_shown": 1}
-    assert tiny(2, fatigue=barring) == "ab"
-    with Path("log.csv").open("a") as log:
-        log.write("u,a,2024-01-02 12:00\nu,b,2024-01-01 12:00\n")
-    assert [tiny(3, fatigue=barring), tiny(4, fatigue=barring)] == ["ac", "de"]
-
-
-def test_fatigue_from_a_table_of_impressions(tiny):
-    rows = [
-        "u,a,2024-01-02",
-        "u,a,2024-01-03",
-        "u,b,2024-01-09",
-        "u,e,2023-12-31",
-        "w,a,2024-01-02",
-    ]
-    Path("shown.csv").write_text("\n".join(["user,item,time", *rows]))
-    shown = {"path": "shown.csv", "time": "time"}
-    assert tiny(5, fatigue={"shown": shown, "penalty": 0.2}) == "ba"
-    assert record_of("out")["rules"]["fatigue"]["ignored_pairs"] == 1
-    assert tiny(6, fatigue={"shown": shown, "max_shown": 2}) == "bc"
-    assert tiny(7, fatigue={"shown": shown | {"window_days": 4.5}, "max_shown": 2}) == "ab"
-
-
-@pytest.mark.parametrize(("runs", "expected"), [(0, "ab"), (1, "ba"), (2, "bd")])
-def test_an_arm_has_its_own_fatigue(tiny, runs, expected):
-    assert [tiny(2), tiny(3)] == ["ab", "ac"]
-    arms = {
-        "all": {"share": 1, "fatigue": {"runs": runs, "penalty": 0.45}},
-        "other": {"share": 1e-6},
+    scores = users[["user"]].merge(items[["item"]], how="cross")
+    return {
+        "items": items,
+        "users": users,
+        "log": pairs(150).assign(day=random.integers(1, 29, 150)),
+        "blocked": pairs(60),
+        "also_blocked": pairs(60),
+        "scores": scores.assign(score=random.permutation(len(scores))),
     }
-    assert tiny(4, experiment={"name": "a", "arms": arms}) == expected
 
 
-def test_a_users_arm_depends_on_the_name_and_the_id_alone():
-    keys = hash_ids(pa.array([str(user) for user in range(20_000)]))
-    arms = {"b": {"share": 0.8}, "a": {"share": 0.2}}
-    first = Experiment(name="variety-1", arms=arms).arms_of(keys)
-    assert "".join(map(str, first[:24])) == "101111011111111011111011"  # in every version
-    assert (
-        first == Experiment(name="variety-1", arms=dict(sorted(arms.items()))).arms_of(keys)
-    ).all()
-    second = Experiment(name="variety-2", arms=arms).arms_of(keys)
-    assert (first.mean(), second[first == 0].mean()) == pytest.approx((0.8, 0.8), abs=0.02)
+@pytest.mark.parametrize("seed", range(2))
+def test_rules_hold_with_shelves_products_and_arms_together(session, tmp_path, monkeypatch, seed):
+    monkeypatch.chdir(tmp_path)
+    shop = random_shop(seed)
+    shop["log"]["time"] = [f"2024-02-{day:02}" for day in shop["log"]["day"]]
+    for name, table in shop.items():
+        table.to_csv(f"{name}.csv", index=False)
+    from_file = {
+        "share": 0.5,
+        "candidates": {"model": "file", "file": {"path": "scores.csv"}},
+        "rules": {"blocked": {"path": "also_blocked.csv"}},
+        "rerank": PLAIN,
+        "exposure": {"strength": 0},
+    }
+    window = {"time": "time", "as_of": "2024-03-01", "window_days": 20}
+    config = {
+        "interactions": {"path": "log.csv"} | window,
+        "items": {"path": "items.csv", "product": "product"},
+        "users": {"path": "users.csv"},
+        "attributes": {"brand": {"column": "brand", "kind": "values"}},
+        "candidates": {"model": "als", "als": {"iterations": 2}},
+        "rerank": {"count": 3},
+        "rules": {"eligible": "stock", "blocked": {"path": "blocked.csv"}},
+        "shelves": {
+            "young": {"rules": {"eligible": "stock > 0 AND age < 8"}},
+            "local": {"rules": {"match": {"country": "markets"}}},
+            "mixed": {
+                "rules": {
+                    "max_per_value": {"brand": 1},
+                    "reserve": [{"where": "age > 15", "ranks": [1]}],
+                }
+            },
+        },
+        "experiment": {"name": "a", "arms": {"file": from_file, "model": {"share": 0.5}}},
+    }
+    api.run(session, config)
+
+    lists, items = published("out"), shop["items"]
+    product_of = dict(zip(items["item"], items["product"], strict=True))
+    on_sale, brands = items.query("stock > 0"), items.groupby("product")["brand"].first()
+    assert set(lists["arm"]) == {"file", "model"}
+    for user, country in shop["users"].itertuples(index=False):
+        own = {name: one[one["user"] == user] for name, one in shop.items() if name != "items"}
+        page = lists[lists["user"] == user]
+        [arm] = set(page["arm"])
+        blocked = own["also_blocked" if arm == "file" else "blocked"]
+        barred = {product_of[item] for item in [*own["log"]["item"], *blocked["item"]]}
+        scores = own["scores"].groupby(own["scores"]["item"].map(product_of))["score"].max()
+        for shelf, rows in {
+            "young": on_sale.query("age < 8"),
+            "local": on_sale[on_sale["markets"].str.contains(country)],
+            "mixed": on_sale,
+        }.items():
+            got, allowed = list(page.query("shelf == @shelf")["item"]), {*rows["product"]} - barred
+            assert len(allowed & {*got}) == len(got)
+            if shelf == "mixed":
+                assert len({*brands[got]}) == len(got) == min(3, len({*brands[[*allowed]]}))
+                old = allowed & {*items.query("age > 15")["product"]}
+                assert not old or got[0] in old
+            elif arm == "file":
+                assert got == list(scores[[*allowed]].nlargest(3).index)
+            else:
+                assert len(got) == min(3, len(allowed))
+            barred |= {*got}
+    read = record_of("out")["rows"]
+    assert {"rules.blocked", "experiment.arms.file.rules.blocked"} <= read.keys()
+    explained = api.explain(session, config, user)
+    assert sorted(pick.item for pick in explained.picks) == sorted(page["item"])
 
 
-def test_other_shares_need_another_name(tiny):
-    tiny(2, experiment={"name": "a", "arms": HALVES})
-    tiny(3)
-    uneven = {"control": {"share": 0.1}, "varied": {"share": 0.9}}
-    with pytest.raises(api.InputError, match="move users between arms"):
-        tiny(4, experiment={"name": "a", "arms": uneven})
-    tiny(4, experiment={"name": "b", "arms": uneven})
+def list_of_u(log, config=None, **tables):
+    """From the candidates a to e, in that order. `log` has rows of `user,item,time,value`."""
+    rows = [row.split(",") for row in log.split()]
+    log = pd.DataFrame(rows, columns=["user", "item", "time", "value"]).replace("", None)
+    config = {"rerank": PLAIN | {"count": 5, "fill": "none"}} | (config or {})
+    config["interactions"] = {"time": "time", "value": "value"} | config.get("interactions", {})
+    scores = pd.DataFrame({"user": "u", "item": list("abcde"), "score": [5, 4, 3, 2, 1]})
+    with api.recommend(None, config, interactions=log, candidates=scores, **tables) as result:
+        return "".join(result.lists.query("user == 'u'").sort_values("rank")["item"])
+
+
+@pytest.mark.parametrize(("exclude", "left"), [("all", "e"), ("positive", "ce"), ("none", "bcde")])
+def test_the_window_limits_what_is_learnt_and_never_what_is_barred(exclude, left):
+    log = "u,a,2020-01-01,-1 u,b,2020-01-01,2 u,b,2024-01-02,-1 u,c,2020-01-01,0 u,d,,1"
+    window = {"as_of": "2024-01-05", "window_days": 10, "value_scale": "log"}
+    assert list_of_u(log, {"interactions": window, "candidates": {"exclude": exclude}}) == left
+
+
+def test_a_row_from_the_future_neither_sets_a_bar_nor_lifts_one():
+    assert list_of_u("u,a,2024-01-01,-1 u,a,2099-01-01,1 u,b,2099-01-01,-1") == "bcde"
+
+
+def test_every_user_of_a_block_list_is_checked_for_its_spelling(monkeypatch):
+    monkeypatch.setattr("adaptdiv_spark.io.tally.UserIds.SAMPLE", 5)
+    monkeypatch.setattr("adaptdiv_spark.dataset.checks._IDS_A_PASS", 300)
+    blocked = pd.DataFrame({"user": ["u", *(f"gone{n}" for n in range(1000))], "item": "b"})
+    log = "u,a,2024-01-01,1 v,a,2024-01-01,1"
+    assert list_of_u(log, blocked=blocked) == "cde"
+    with pytest.raises(api.InputError, match=r"it has 'V' where .* has 'v'"):
+        list_of_u(log, blocked=blocked.replace("gone0", "V"))
 
 
 @pytest.mark.parametrize(

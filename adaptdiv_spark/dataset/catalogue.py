@@ -85,12 +85,13 @@ def _read_items(job: Job, further: Sequence[str]) -> Catalogue:
     wanted = {f"attributes.{name}.column": column for name, column in own.items() if column}
     wanted |= {"items.product": items.product} if items.product else {}
 
-    table = job.open("items", items, [*wanted.values(), *asked])
+    named = [name for text, _ in sql for name in expressions.names_in(text)]
+    table = job.open("items", items, [*wanted.values(), *asked, *named])
     present = table.scan.schema.names
     title = items.title or next((n for n in present if folded(n) in ("title", "name")), None)
     columns = table.find(wanted | ({"items.title": title} if title else {}))
     spelt = {name: table.find({key: name})[key] for name, key in asked.items()}
-    tested = expressions.columns_in("\n".join(text for text, _ in sql), present)
+    tested = [name for text, _ in sql for name in expressions.columns_in(text, present)]
     ids, rows = _collect(job, table, [*columns.values(), *spelt.values(), *tested])
 
     products = product_type = None
@@ -144,7 +145,7 @@ def _collect(job: Job, table: OpenTable, columns: list[str]) -> tuple[pa.StringA
     """The rows that have an item id, and those ids."""
     item = table.roles()["item"]
     rows, tally = table.collect(job.engine, [item, *columns])
-    ids = cells.ids(rows[item])
+    ids = cells.ids(rows[item], table.table.missing)
     tally.kept -= ids.null_count
     tally.leave_out("no item id", ids.null_count)
     job.tallies[table.key] = tally
@@ -176,12 +177,16 @@ def _compute(
     expression: str,
     result: expressions.Result,
 ) -> pa.Array:
+    # Today is the day of `as_of`, which is written on the log's clock.
+    has_zone = "time_zone" in table.table.model_fields_set
     try:
         return expressions.evaluate(
             expression,
             rows,
             result,
             partial(job.engine.sql_on, key="It"),
+            now=job.now,
+            zone=(table.table if has_zone else job.config.interactions).time_zone,
             decimal=table.decimal,
             table=table.name,
             key=table.key,

@@ -4,6 +4,7 @@ The cells come under the names of the config's keys. Integer ids stay integers.
 Every row that is not kept is counted.
 """
 
+import re
 import time
 from dataclasses import dataclass, field
 from typing import Any
@@ -13,6 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from adaptdiv_spark.arrays import Array
+from adaptdiv_spark.errors import InputError
 from adaptdiv_spark.io import cells, times
 from adaptdiv_spark.io.cells import folded
 from adaptdiv_spark.io.tables import CandidateTable, Interactions, Table
@@ -92,7 +94,10 @@ class UserColumnsReader(Reader):
 
 @dataclass(frozen=True)
 class LogReader(Reader):
-    """For the log. A record's value is the row's weight."""
+    """For the log. A record's value is the row's weight, but a return's is its negative quantity.
+
+    An event that undoes another has minus that one's weight, and is not marked as disliked.
+    """
 
     table: Interactions
     needs_times: bool
@@ -148,11 +153,12 @@ class LogReader(Reader):
 
     def _weights(self, raw: pa.Table, sieve: "_Sieve") -> dict[str, Array]:
         log = self.table
-        if log.event_weights:
+        undoing: list[float] = []
+        if log.event_weights or log.undoes:
             sieve.drop_nulls("no value", raw["value"])
-            known = {folded(kind): weight for kind, weight in log.event_weights.items()}
+            weighed, undoing = _kinds_of_event(log)
             values = cells.by_distinct(
-                raw["value"], lambda kinds: [known.get(folded(kind), np.nan) for kind in kinds]
+                raw["value"], lambda kinds: [weighed.get(folded(kind), np.nan) for kind in kinds]
             )
             problem = f"Every kind of event needs a weight in {self.key}.event_weights"
             sieve.reject(problem, np.isnan(values), "value")
@@ -169,6 +175,8 @@ class LogReader(Reader):
         disliked = (values < 0) & ~positive
         if not (self.minus_one_dislikes or log.event_weights or log.value_scale):
             disliked[:] = False
+        if undoing:
+            disliked &= ~np.isin(values, undoing)
         sieve.tally.dislikes += int(np.count_nonzero(disliked & sieve.kept))
         if log.event_weights:
             weights = values.astype(np.float32)
@@ -179,8 +187,49 @@ class LogReader(Reader):
                 scale = np.log1p(amounts) if log.value_scale == "log" else amounts
                 liked = (log.positive_weight * scale).astype(np.float32)
             weights = np.where(positive, liked, np.float32(log.other_weight))
-            weights[disliked] = min(log.other_weight, 0)
+            weights[disliked] = values[disliked] if log.value_scale else min(log.other_weight, 0)
         return {"value": weights, "positive": positive, "disliked": disliked}
+
+
+def undone_kinds(log: Interactions) -> dict[str, str]:
+    """`undoes`, or else the kinds that weigh below 0 and are named as the reverse of another."""
+    if log.undoes is not None:
+        return log.undoes
+
+    def without(pattern: str, kind: str) -> str | None:
+        rest, found = re.subn(pattern, "", re.sub(r"[\W_]", "", folded(kind)))
+        return rest if found else None
+
+    weights = log.event_weights or {}
+    added = {without("add(ed)?(to)?|$", kind): kind for kind in weights if weights[kind] > 0}
+    removed = {kind: without("^un|(remove|delete)d?(from)?", kind) for kind in weights}
+    return {
+        kind: added[rest] for kind, rest in removed.items() if weights[kind] < 0 and rest in added
+    }
+
+
+def _kinds_of_event(log: Interactions) -> tuple[dict[str, float], list[float]]:
+    """Each kind's weight, and the weights of those that undo another."""
+    weights = {folded(kind): weight for kind, weight in (log.event_weights or {}).items()}
+    undone = {folded(kind): folded(other) for kind, other in undone_kinds(log).items()}
+    for kind in dict.fromkeys(undone.values()):
+        if weights.get(kind, 0) <= 0:
+            raise InputError(
+                f"interactions.undoes names {kind!r}, so give that a weight above 0 in "
+                "interactions.event_weights."
+            )
+        # Rows are told apart by weight alone, so another kind's weight is avoided by a hair.
+        taken = {
+            np.float32(abs(weight))
+            for other, weight in weights.items()
+            if other not in (kind, *undone)
+        }
+        own = np.float32(weights[kind])
+        while own in taken:
+            own = np.nextafter(own, np.float32(np.inf))
+        weights[kind] = float(own)
+    undoing = {kind: -weights[other] for kind, other in undone.items()}
+    return weights | undoing, list(undoing.values())
 
 
 class _Sieve:

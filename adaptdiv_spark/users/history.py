@@ -84,7 +84,9 @@ def standing_rows(
         quantities = np.expm1(scaled) if settings.value_scale == "log" else scaled
         amounts = np.where(acts == _LIKE, quantities, amounts)
     left, disliked = amounts.copy(), np.zeros(len(opposed), bool)
-    _play(places, acts, left, disliked)
+    # Among kinds of event, a mere view does not end a dislike.
+    light = max((settings.event_weights or {"": 0}).values()) / 2
+    _play(places, acts, left, disliked, light)
 
     stands = (acts == _LIKE) & (left > 0)
     liked = np.bincount(places[stands], minlength=len(opposed)) > 0
@@ -106,14 +108,15 @@ def standing_rows(
 
 
 @kernel
-def _play(pairs: Array, acts: Array, left: Array, disliked: Array) -> None:
+def _play(pairs: Array, acts: Array, left: Array, disliked: Array, light: float) -> None:
     """`left` has each row's amount, of which the rows against an item take from earlier likes."""
     first, held = 0, 0
     for row in range(len(acts)):
         if pairs[row] != pairs[first]:
             first, held = row, 0
         if acts[row] == _LIKE:
-            held, disliked[pairs[row]] = held + 1, False
+            held += 1
+            disliked[pairs[row]] &= left[row] <= light
         elif acts[row] != _NEITHER:
             owed = np.inf if acts[row] == _DISLIKE else -left[row]
             for like in range(row - 1, first - 1, -1):

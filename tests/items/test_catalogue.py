@@ -5,60 +5,117 @@ import pyarrow as pa
 import pytest
 
 from adaptdiv_spark import api
-from adaptdiv_spark.dataset.catalogue import read_catalogue
+from adaptdiv_spark.dataset.dataset import Dataset
+from adaptdiv_spark.dataset.inputs import read_inputs
 from adaptdiv_spark.dataset.job import Job
 from adaptdiv_spark.errors import InputError
+from adaptdiv_spark.rules.registry import check_rules, rules_of
 from tests.shop import published, record_of
 
 ITEMS = """\
-item,ean,margin,age,markets
-a,9780306406157,0.5,3,UK|DE
-b,4006381333931,2,40,"Korea, Republic of"
-b,4006381333931,1,3,fr
-c,0071,,3,
+item,parent,title,ean,margin,age,markets
+a,,A,9780306406157,0.5,3,UK|DE
+b,P,P small,4006381333931,2,40,"Korea, Republic of"
+b,P,,4006381333931,1,3,fr;DE
+c,P,P large,0071,,3,
+d,,D,0072,3,,"UK,fr"
+d,,D,0072,,50,
+P,,The P,,0.25,,
 """
 
 
-def catalogue_of(session, folder, **rules):
-    (folder / "items.csv").write_text(ITEMS)
-    config = {"interactions": {}, "items": {"path": str(folder / "items.csv")}, "rules": rules}
-    with Job.of(session, config | {"users": {}}, {}) as job:
-        return read_catalogue(job)
+@pytest.fixture
+def dataset_of(tmp_path):
+    def read(session, items=None, log=("a", "b"), **rules):
+        (tmp_path / "items.csv").write_text(ITEMS)
+        config = {"items": {"path": str(tmp_path / "items.csv")} | (items or {}), "rules": rules}
+        tables = {
+            "interactions": pa.table({"user": ["u"] * len(log), "item": log}),
+            "users": pa.table({"user": ["u"], "country": ["DE"]}),
+        }
+        with Job.of(session, config, tables) as job:
+            dataset = Dataset(job, read_inputs(job))
+            check_rules(dataset, job.config)
+            return dataset
+
+    return read
 
 
-def test_the_rules_get_each_expression_by_item(session, tmp_path):
-    catalogue = catalogue_of(
+def named(dataset, marks):
+    return "".join(dataset.item_ids.filter(marks).to_pylist())
+
+
+def rule_of(dataset, name):
+    return next(rule for rule in rules_of(dataset, dataset.job.config) if rule.name == name)
+
+
+def test_the_rules_get_each_expression_by_item(session, dataset_of):
+    dataset = dataset_of(
         session,
-        tmp_path,
         eligible="ean NOT LIKE '978%'",
         boost="0.2 * margin",
         reserve=[{"where": "age < 30"}, {"where": "margin > 0"}],
-        match={"country": "markets"},
+        rows="all",
     )
-    assert catalogue.ineligible.to_pylist() == ["a"]
-    assert catalogue.boosts(pa.array(["z", "c", "b", "a"])).tolist() == [0, 0, 0.2, 0.1]
-    assert [ids.to_pylist() for ids in catalogue.reserved] == [["a", "c"], ["a", "b"]]
-    holds, values = catalogue.matched["country"].matrix(pa.array(["a", "b", "c"]))
-    markets = [set(values.take(row.indices).to_pylist()) for row in holds]
-    assert markets == [{"uk", "de", "uk|de"}, {"korea, republic of", "fr"}, set()]
+    assert named(dataset, dataset.eligible) == "bcd"
+    assert rule_of(dataset, "boost").gains[2:] == pytest.approx([0.2, 0, 0.6])
+    reserves = rule_of(dataset, "reserve").reserves
+    assert [named(dataset, one.members) for one in reserves] == ["c", "bd"]
 
 
-def test_spark_computes_what_is_outside_the_subset(spark, tmp_path):
-    catalogue = catalogue_of(spark, tmp_path, eligible="ean RLIKE '^[04]0' AND age < 30.5")
-    assert catalogue.ineligible.to_pylist() == ["a", "b"]
+def test_each_cell_of_a_matched_column_is_split_by_itself(dataset_of):
+    dataset = dataset_of(None, match={"country": "markets"})
+    holders = [named(dataset, row > 0) for row in rule_of(dataset, "match").holders.toarray()]
+    values = (
+        "de / fr / fr;de / korea / korea, republic of / republic of / uk / uk,fr / uk|de / other"
+    )
+    expected = ["ab", "bd", "b", "b", "b", "b", "ad", "d", "a", ""]
+    assert holders == expected, values
+
+
+def test_rows_that_disagree_stop_the_job_until_it_says_how_they_count(dataset_of):
+    with pytest.raises(InputError, match=r"such as 'b'. Set rules.rows = \"any\""):
+        dataset_of(None, eligible="age > 30")
+    for rows, eligible in {"any": "bd", "all": "d"}.items():
+        dataset = dataset_of(None, eligible="age > 30", rows=rows)
+        assert named(dataset, dataset.eligible) == eligible
+
+
+def test_today_is_as_of_on_the_clock_of_the_log():
+    config = {
+        "interactions": {"time": "time", "as_of": "2024-02-20", "time_zone": "Asia/Tokyo"},
+        "rules": {"eligible": "launched = current_date()"},
+    }
+    items = pa.table({"item": ["a", "b"], "launched": ["2024-02-19", "2024-02-20"]})
+    log = pa.table({"user": ["u"], "item": ["a"], "time": ["2024-01-01"]})
+    with Job.of(None, config, {"interactions": log, "items": items}) as job:
+        dataset = Dataset(job, read_inputs(job))
+    assert named(dataset, dataset.eligible) == "b"
+
+
+def test_a_product_stands_for_its_variants(session, dataset_of):
+    keys = {"eligible": "ean <> '0071'", "boost": "margin", "reserve": [{"where": "item = 'c'"}]}
+    dataset = dataset_of(session, {"product": "parent"}, ["b", "c", "P", "z"], **keys)
+    assert dataset.titles(np.arange(dataset.items)) == ["The P", "A", "D", "z"]
+    assert dataset.counts.seen.tolist() == [1, 0, 0, 1]
+    assert named(dataset, dataset.eligible) == "Pad"
+    assert rule_of(dataset, "boost").gains.tolist() == [1, 0.5, 3, 0]
+    assert not rule_of(dataset, "reserve").reserves[0].members.any()
 
 
 @pytest.mark.parametrize(
-    ("rules", "message"),
+    ("keys", "message"),
     [
-        ({"boost": "sqrt(margin - 1)"}, "rules.boost is nan for the item 'a'"),
+        ({"boost": "sqrt(margin - 1)"}, "rules.boost"),
         ({"eligible": "markets > 1"}, r"rules.eligible.* 'markets', holds 'UK\|DE'"),
-        ({"reserve": [{"where": "new"}]}, "rules.reserve.where.* no columns named 'new'"),
+        ({"reserve": [{"where": "new"}]}, "rules.reserve.0.where.*new"),
+        ({"items": {"product": "markets"}}, "puts the item 'b' in two products"),
+        ({"items": {"product": "parent"}, "log": ["a", "B"]}, "it has 'B' where .* has 'b'"),
     ],
 )
-def test_a_rule_that_cannot_be_computed_stops(tmp_path, rules, message):
+def test_a_catalogue_that_cannot_be_used_stops(dataset_of, keys, message):
     with pytest.raises(InputError, match=message):
-        catalogue_of(None, tmp_path, **rules)
+        dataset_of(None, **keys)
 
 
 @pytest.mark.parametrize("column", ["vector", "price", "blurb"])

@@ -61,10 +61,15 @@ def test_no_disliked_item_is_ever_served(run):
         assert served == {(u, str(i)) for u, _ in met for i in range(10, 16)} - met
 
 
-@pytest.mark.parametrize("past", ["u,10,2024-01-01", "u,10,2199-01-01"])
-def test_a_row_from_the_future_makes_no_log_fresh(run, past):
-    log = f"user,item,at {past} v,10,2200-01-01"
+def test_a_row_from_the_future_makes_no_log_fresh(run):
+    log = "user,item,at u,10,2024-01-01 v,10,2200-01-01"
     assert run({"log": log}, interactions={"time": "at"}, gates={"max_age_hours": 26}).status == 3
+
+
+def test_a_log_that_lies_in_the_future_needs_as_of(run):
+    log = "user,item,at u,10,2199-01-01 v,10,2200-01-01"
+    assert_stops(run({"log": log}, interactions={"time": "at"}), "set interactions.as_of")
+    assert run({"log": log}, interactions={"time": "at", "as_of": "2201-01-01"}).status == 0
 
 
 @pytest.mark.parametrize("cell", ["20240101093000", "1e30", "09:30:00"])

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pytest
 from pydantic import ValidationError
 
-from adaptdiv_spark.io.records import LogReader, Reader
+from adaptdiv_spark.io.records import LogReader, Reader, undone_kinds
 from adaptdiv_spark.io.tables import CandidateTable, Interactions
 from adaptdiv_spark.io.tally import Tally
 from tests.reading.conftest import write
@@ -49,9 +49,10 @@ def test_every_row_is_kept_or_left_out_for_its_first_fault():
         assert tally.left_out == reasons
 
 
-def test_rows_from_the_future_are_counted_and_are_never_the_latest():
+def test_rows_from_the_future_are_left_out_unless_a_time_zone_explains_them():
     reader = log_reader(time="time")
-    _, tally = read(reader, time=[500, None, 1010, 5000, 9000])
+    _, tally = read(reader, time=[500, None, 1010, 5000, 9000, 90_000])
+    assert tally.left_out == {"in the future": 1}
     assert (tally.kept, tally.latest, tally.record()["future"]) == (5, 1010, 2)
     assert read(reader, time=[5000])[1].latest is None
 
@@ -62,7 +63,7 @@ def test_rows_from_the_future_are_counted_and_are_never_the_latest():
         ({"other_weight": 0.5}, ["1", "-1"], [1, 0], [False, True]),
         ({"other_weight": -2}, ["1", "0"], [1, -2], [False, False]),
         ({"other_weight": 0.5, "minus_one_dislikes": False}, ["1", "-1"], [1, 0.5], [False, False]),
-        ({"value_scale": "linear"}, ["3", "-3"], [3, 0], [False, True]),
+        ({"value_scale": "linear"}, ["3", "-3"], [3, -3], [False, True]),
         ({"positive_from": -5}, ["-4", "-6"], [1, 0], [False, True]),
         ({"event_weights": {"seen": 0, "hid": -2}}, ["seen", "Hid"], [0, -2], [False, True]),
     ],
@@ -70,6 +71,21 @@ def test_rows_from_the_future_are_counted_and_are_never_the_latest():
 def test_what_is_a_dislike(keys, values, weights, disliked):
     records, _ = read(log_reader(value="value", **keys), value=values)
     assert (records["value"], records["disliked"]) == (weights, disliked)
+
+
+@pytest.mark.parametrize(
+    ("added", "removed"),
+    [
+        ("add_to_cart", "remove_from_cart"),
+        ("cart", "remove_from_cart"),
+        ("wishlist_add", "wishlist_remove"),
+        ("Product Added", "Product Removed"),
+        ("like", "unlike"),
+    ],
+)
+def test_a_kind_of_event_undoes_the_one_that_it_is_named_after(added, removed):
+    weights = {"view": 1, added: 3, removed: -1, "dislike": -1, "unsubscribe": -1}
+    assert undone_kinds(Interactions(value="event", event_weights=weights)) == {removed: added}
 
 
 @pytest.mark.parametrize("key", ["positive_weight", "other_weight"])

@@ -1,9 +1,11 @@
-from dataclasses import replace
-
 import numpy as np
+import pyarrow as pa
 import pytest
 
-from adaptdiv_spark.users.history import cancel_disliked, decay, merge_repeats
+from adaptdiv_spark.io.records import LogReader
+from adaptdiv_spark.io.tables import Interactions
+from adaptdiv_spark.io.tally import Tally
+from adaptdiv_spark.users.history import decay, merge_repeats, standing_rows
 from adaptdiv_spark.users.rows import Rows
 
 
@@ -37,18 +39,69 @@ def test_last_keeps_the_latest_row_and_of_one_instant_the_heaviest():
     assert history.positive.tolist() == [False, False, True]
 
 
-def test_a_dislike_cancels_what_came_before_it_or_at_the_same_time():
-    returned = [(0, 5, 1, 1), (0, -1, 0, 2)]
-    bought_again = [(1, 5, 1, 1), (1, -1, 0, 2), (1, 3, 1, 3)]
-    same_day_then_shown = [(2, -1, 0, 1), (2, 5, 1, 1), (2, 2, 0, 9)]
-    log = log_of([*returned, *bought_again, *same_day_then_shown], [(2, 5, 1, 0)])
+def outcome(keys, values, times=None, earlier=0):
+    """The weight of one user's one item, and whether it is disliked, after these rows."""
+    settings = Interactions(value="value", time="time", **keys)
+    columns = {"user": ["u"] * len(values), "item": ["a"] * len(values), "value": values}
+    raw = pa.table(columns | {"time": times or range(len(values))})
+    read = LogReader("log", "log", settings, None, False, (-np.inf, np.inf))(raw, Tally())
+    rows = Rows(
+        np.array([0, len(values)]),
+        np.zeros(len(values), np.int32),
+        *(read[name].to_numpy() for name in ("value", "positive", "time", "disliked")),
+    )
+    is_old = np.arange(len(values)) < earlier
+    log, disliked = standing_rows(rows.where(~is_old), settings, rows.where(is_old))
+    return merge_repeats(log, settings.repeats).values.sum(), len(disliked.items) == 1
 
-    timed = merge_repeats(cancel_disliked(log, log.values < 0), "sum")
-    untimed = merge_repeats(cancel_disliked(replace(log, times=None), log.values < 0), "sum")
 
-    assert timed.values.tolist() == [-1, 3, -1, 5]
-    assert timed.positive.tolist() == [False, True, False, True]
-    assert untimed.values.tolist() == [-1, -1, -1, 5]
+LOGARITHM = {"value_scale": "log"}
+EVENTS = {
+    "event_weights": {"view": 1, "add_to_cart": 3, "buy": 5, "removeFromCart": -1, "hide": -3}
+}
+EQUAL = {"event_weights": {"keep": 1, "buy": 1}, "undoes": {"drop": "keep"}}
+
+
+@pytest.mark.parametrize(
+    ("keys", "values", "weight", "disliked"),
+    [
+        ({}, [1, -1], 0, True),
+        ({}, [1, 1, -1, 1], 1, False),
+        ({"other_weight": 0.5}, [-1, 0], 0, True),
+        (LOGARITHM, [400, -1], np.log(400), False),
+        (LOGARITHM | {"repeats": "last"}, [3, 400, -1], np.log(400), False),
+        (LOGARITHM, [100_000, 7, -100_007], 0, True),
+        (LOGARITHM, [2, -2, 3], np.log(4), False),
+        (LOGARITHM, [-1], 0, True),
+        (EVENTS, ["buy", "add_to_cart", "removeFromCart", "removeFromCart"], 5, False),
+        (EVENTS, ["add_to_cart", "view", "add_to_cart", "removeFromCart"], 4, False),
+        (EVENTS, ["add_to_cart", "removeFromCart"], 0, False),
+        (EVENTS, ["buy", "hide"], -3, True),
+        (EVENTS, ["buy", "hide", "view"], 1, True),
+        (EVENTS, ["hide", "buy"], 5, False),
+        (EVENTS | {"undoes": {}}, ["buy", "removeFromCart"], -1, True),
+        (EQUAL, ["buy", "keep", "drop", "drop"], 1, False),
+    ],
+)
+def test_what_dislikes_returns_and_undoings_leave(keys, values, weight, disliked):
+    assert outcome(keys, values) == (pytest.approx(weight, rel=1e-5), disliked)
+
+
+def test_within_an_instant_the_dislike_is_the_later():
+    assert outcome({}, [-1, 1], times=[5, 5]) == (0, True)
+
+
+def test_returns_net_as_a_stack_of_single_units_does():
+    random = np.random.default_rng(0)
+    for _ in range(150):
+        quantities = random.choice([-4, -2, -1, 1, 2, 5], random.integers(1, 8)).tolist()
+        earlier, units, disliked = random.integers(len(quantities)), [], False
+        for row, quantity in enumerate(quantities):
+            units = units + [row] * quantity if quantity > 0 else units[:quantity]
+            disliked = not units
+        weight = sum(2 * np.log1p(units.count(row)) for row in set(units) if row >= earlier)
+        found = outcome(LOGARITHM | {"positive_weight": 2}, quantities, earlier=earlier)
+        assert found == (pytest.approx(weight, rel=1e-5), disliked), quantities
 
 
 @pytest.mark.parametrize(("unit", "ages"), [("days", [3, 0, 1, 1, 0]), ("items", [3, 0, 1, 1, 0])])
