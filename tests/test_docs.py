@@ -15,7 +15,8 @@ import tomlkit
 
 import adaptdiv_spark
 from adaptdiv_spark.commands.demo import write_example
-from adaptdiv_spark.config import Config
+from adaptdiv_spark.config import load_config
+from adaptdiv_spark.section import laid_over
 from tests.shop import latest_run, published
 
 ROOT = Path(__file__).parents[1]
@@ -115,13 +116,16 @@ def test_the_python_examples_run(demo, page, capsys):
 
 
 @pages_with("toml")
-def test_the_configs_have_only_real_keys_and_values(page):
-    """An example shows only some sections, so what they need of the others is not asked for."""
+def test_the_configs_are_valid(page):
+    """An example shows only some sections, so it is laid over a config that has the others."""
+    others = {
+        "interactions": {"path": "log.csv", "time": "time", "value": "value"},
+        "items": {"path": "items.csv"},
+        "users": {"path": "users.csv"},
+        "attributes": {"brand": {"column": "brand"}},
+    }
     for text in blocks_of(page, "toml"):
-        try:
-            Config.model_validate({"interactions": {}} | tomllib.loads(text))
-        except ValueError as error:
-            assert [one for one in error.errors() if one["type"] != "value_error"] == []  # noqa: PT017
+        assert load_config(laid_over(others, tomllib.loads(text))).variants
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

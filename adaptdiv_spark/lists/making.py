@@ -136,7 +136,7 @@ def serve(
     Only a cap that everybody's lists break costs another pass. A model that is `given` stands for
     the config's own; any other that is needed is trained first.
     """
-    models = _models_for(dataset, given)
+    models = models_for(dataset, given)
     plans = {variant: adjust(plan) for variant, plan in make_plans(dataset, models).items()}
     solutions: dict[Variant, Solution] = {}
     for variant, config in dataset.job.config.variants.items():
@@ -160,7 +160,7 @@ def serve(
     return Recommendations(dataset, models, plans, solutions, blocks, totals, summary)
 
 
-def _models_for(dataset: Dataset, given: TrainedModel | None) -> Models:
+def models_for(dataset: Dataset, given: TrainedModel | None) -> Models:
     """Each is trained once, however many arms and shelves share it."""
     config, models = dataset.job.config, {"model": given} if given else {}
     for variant, name in model_names(config).items():
@@ -194,3 +194,6 @@ def _serve_block(
             totals = add(totals, RunTotals(own, {arm: UserCounts.of(page)}, untyped))
             parts.append(BlockLists.of(ids, page, number, length, items))
     return ServedBlock(BlockLists.stack(parts), totals)
+
+
+_models_for = models_for  # OLD
