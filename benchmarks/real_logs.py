@@ -1,4 +1,4 @@
-"""Eight public logs as plain files, each with a config that gives its attributes and its split.
+"""Public logs as plain files, each with a config that gives its attributes and its split.
 
     config = LOGS["beauty"](data, folder)
 
@@ -87,6 +87,38 @@ def online_retail(data, folder):
     }
 
 
+def online_retail_in_time(data, folder):
+    return online_retail(data, folder) | {"split": {}}
+
+
+def globo(data, folder):
+    """News clicks up to an afternoon, tested on its last three hours. There is no catalogue."""
+    columns = {"user": "user_id", "item": "click_article_id", "time": "click_timestamp"}
+    log = {"path": str(Path(data) / "globo" / "clicks"), "as_of": "2017-10-10T18:00", **columns}
+    return {
+        "interactions": log | {"window_days": 3},
+        "split": {"test_days": 0.125},
+        "output": {"path": str(Path(folder) / "globo" / "out")},
+    }
+
+
+def yoochoose(data, folder):
+    """Short sessions, so nearly all who are tested are new. There is no catalogue."""
+    path = Path(data) / "yoochoose" / "yoochoose-clicks-100k_train_full.txt"
+    columns = {"user": "SessionId", "item": "ItemId", "time": "Time"}
+    return {
+        "interactions": {"path": str(path), "separator": "\t", **columns},
+        "candidates": {"exclude": "none"},
+        "split": {"test_days": 1},
+        "output": {"path": str(Path(folder) / "yoochoose" / "out")},
+    }
+
+
+LOGS_IN_TIME = {
+    "globo": globo,
+    "online-retail-in-time": online_retail_in_time,
+    "yoochoose": yoochoose,
+}
 LOGS = {
     "movielens-1m": partial(from_conf, "movielens-1m"),
     "movielens-small": partial(from_conf, "movielens-small"),

@@ -80,6 +80,45 @@ def test_the_figures_are_those_of_the_lists_that_a_run_gives(spark, tmp_path):
     assert given.metrics["lists"] == pytest.approx(evaluation.metrics["reranked"])
 
 
+def test_the_verdict_says_when_a_simple_rule_wins(adaptdiv, tmp_path):
+    """All 200 users read each day's article. Half also have a favourite that they repeat."""
+    rows = [(user, f"day{day}", day) for user in range(200) for day in range(10)]
+    rows += [(user, f"old{n}", 0) for user in range(300) for n in range(3)]
+    rows += [(user, f"own{user}", day) for user in range(100) for day in range(11)]
+    rows += [(user, "day9", 10) for user in range(100, 300)]
+    log = pd.DataFrame(rows, columns=["user", "item", "at"])
+    log.assign(at=START + log["at"] * DAY).to_csv(tmp_path / "log.csv", index=False)
+    config = {
+        "interactions": {"path": "log.csv", "time": "at"},
+        "candidates": {"model": "popularity", "exclude": "none"},
+        "rerank": {"method": "none", "count": 1},
+        "split": {"test_days": 1},
+    }
+    done = adaptdiv("evaluate", write_config(tmp_path, config))
+    assert done.out.startswith('The simple rule "trending" beats these lists on accuracy')
+    [record] = tmp_path.glob("out/evaluations/*/evaluation.json")
+    results = json.loads(record.read_text())["results"]
+    found = {name: result["metrics"]["precision"] for name, result in results.items()}
+    stated = {"candidates": 0, "reranked": 0, "trending": 2 / 3, "popular": 0, "own items": 2 / 3}
+    assert found == pytest.approx(stated)
+
+
+def test_each_shelf_is_measured_on_the_lists_that_a_run_gives(tmp_path):
+    shelves = {"first": {"rerank": {"count": 3}}, "next": {"candidates": {"model": "popularity"}}}
+    config, training, test = write_cut_shop(tmp_path, shelves=shelves)
+    evaluation = evaluate(None, config)
+    everyone = pd.DataFrame({"user": pd.concat([training, test])["userId"].unique()})
+    with recommend(None, config, users=everyone) as result:
+        rows = result.lists.astype({"item": str})
+    liked = test[test["wasClicked"]].astype({"offerId": str}).drop_duplicates(["userId", "offerId"])
+    hits = rows.merge(liked, left_on=["user", "item"], right_on=["userId", "offerId"])["shelf"]
+    assert list(evaluation.metrics) == list(shelves)
+    for name, count in (("first", 3), ("next", 10)):
+        stated = (hits == name).sum() / count / liked["userId"].nunique()
+        assert evaluation.metrics[name]["reranked"]["precision"] == pytest.approx(stated)
+        assert f"Shelf: {name}" in Path(evaluation.folder, "report.html").read_text()
+
+
 def test_edited_test_rows_change_no_list(tmp_path):
     config, _, test = write_cut_shop(tmp_path)
     before = evaluate(None, config)
@@ -167,6 +206,34 @@ def test_a_global_cut_is_one_instant_among_users_with_a_click():
         dataset = read_split(job, keep_log=True)
         assert (dataset.cut.instant, dataset.sizes) == (5_002, (6, 4, 1))
         assert dataset.for_validation(keep_log=False).sizes == (4, 2, 1)
+
+
+DAY, START = 86_400, 20_000 * 86_400
+
+
+@pytest.mark.parametrize(
+    ("a_day", "start", "split", "method", "days"),
+    [
+        (500, START, {}, "time", 1),
+        (130, START, {}, "time", 4),
+        (30, START, {}, "time", 4),  # nearly a fifth of the log, and the most that return
+        (30, START, {"test_days": 3}, "time", 3),
+        (10, START, {}, "user_time", None),
+        (500, 0, {}, "user_time", None),
+    ],
+)
+def test_the_default_split_is_in_time_where_enough_users_return(a_day, start, split, method, days):
+    """Every user has a row at the start, and one on one of 20 days. A stray row is years later."""
+    firsts = [(f"u{n}", "a", start, 1) for n in range(20 * a_day)]
+    returns = [(f"u{n}", "b", start + (n % 20 + 1) * DAY - 1, 1) for n in range(20 * a_day)]
+    stray = [("u19", "c", start + 900 * DAY, 1)] * (a_day > 30)
+    with timed_log(firsts + returns + stray, **split) as job:
+        test = read_split(job, keep_log=True)
+        assert (test.cut.method, test.cut.days) == (method, days)
+        if days:
+            assert test.cut.instant == start + (20 - days) * DAY
+            assert test.sizes.tested_users == days * a_day
+            assert test.for_validation(False).cut.instant == test.cut.instant - days * DAY
 
 
 def test_tied_times_are_split_alike_in_any_order_of_rows():

@@ -11,6 +11,7 @@ import pytest
 from adaptdiv_spark import evaluate, recommend, run
 from adaptdiv_spark.metrics import METRICS
 from adaptdiv_spark.report.measured import decision
+from adaptdiv_spark.report.runs import run_overview
 from adaptdiv_spark.report.sections import exposure_chart
 from adaptdiv_spark.report.wording import Change
 from tests.shop import shop_tables, write_config, write_shop
@@ -95,6 +96,38 @@ def test_a_runs_report_has_its_lists_figures_and_claims_no_cost(tmp_path):
     top = shop_tables()[1].to_pandas().set_index("offerId").loc[after["item"].astype(str).mode()[0]]
     assert f"{top['title']} {top['category'].lower()} · {top['brand'].lower()}" in text
     assert len(re.findall(r"\d{4}-\d\d-\d\d \d\d:\d\d", text)) == 3
+
+
+def test_narrow_and_varied_users_stand_side_by_side(tmp_path):
+    config = write_shop(tmp_path, candidates=QUICK, split={"method": "user_time"})
+    config["attributes"] = {"category": {"column": "category"}}
+    evaluation = evaluate(None, config)
+    reranked, users = evaluation.record["results"]["reranked"], evaluation.record["users"]
+    stated = {}
+    for taste, quadrants in (("narrow", (1, 3)), ("varied", (2, 4))):
+        groups = [name for n in quadrants if (name := f"category: quadrant {n}") in users]
+        ilds = [reranked["groups"][name]["ild"] for name in groups]
+        stated[taste] = np.average(ilds, weights=[users[name] for name in groups])
+    assert reranked["variety_by_taste"]["category"] == pytest.approx(stated)
+    shown = f"after re-ranking {stated['narrow']:.4f} {stated['varied']:.4f}"
+    assert shown in page_of(evaluation).text
+
+
+@pytest.mark.parametrize(
+    ("budget", "said"),
+    [
+        ({"expected_loss": 0.049}, "more varied, and are expected to be 4.9% less accurate"),
+        ({"expected_loss": None}, "Not known"),
+        ({"narrowed": {"coverage": 0.97}}, "narrowed the catalogue: catalogue shown -3.0%"),
+    ],
+)
+def test_a_runs_verdict_states_its_cost_and_any_narrowing(budget, said):
+    record = {
+        "users": {"served": 9, "popular": 0, "short": 0, "without_list": 0},
+        "diversity": {"candidates": {"ild": 0.5}, "reranked": {"ild": 0.6}},
+        "budget": {"max_loss": 0.05, "expected_loss": 0.05, "narrowed": {}} | budget,
+    }
+    assert said in str(run_overview(record)[0])
 
 
 def test_evaluate_measures_the_lists_of_a_run_and_details_each_model(tmp_path):

@@ -40,11 +40,12 @@ def test_the_di_noia_study_runs_on_grouplens_files(tmp_path, capsys):
 @pytest.mark.slow
 def test_the_study_of_the_defaults_prints_its_tables(tmp_path, capsys):
     config = write_shop(tmp_path, users=100, items=80, tune={"step": 0.5, "models": []})
-    for part in ("accuracy", "weights", "tune"):
+    del config["candidates"]
+    for part in ("lists", "tune"):
         defaults.PARTS[part]({"shop": load_config(config)}, tmp_path)
     printed = capsys.readouterr().out
-    assert printed.count("| shop |") == 6
-    assert printed.count("**geometric mean**") == 4
+    assert printed.count("| shop |") == 4
+    assert printed.count("**geometric mean**") == 1
 
 
 @pytest.mark.slow

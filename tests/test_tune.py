@@ -50,6 +50,50 @@ def test_the_pick_keeps_to_the_budget_and_its_config_runs(adaptdiv, tmp_path):
     assert rerank["relevance_weight"] == picked["relevance_weight"]
 
 
+def scored_shop(folder, probabilities):
+    """A team's own scores, which leave out the log's items. Users take items as the scores say."""
+    random, kinds = np.random.default_rng(0), np.arange(60) % 6
+    taste = random.random((600, 60)) * np.where(kinds == random.integers(0, 6, (600, 1)), 0.6, 0.3)
+    had = random.random(taste.shape) < 0.1
+    tables = {"log": had, "scores": ~had, "test": ~had & (random.random(taste.shape) < taste)}
+    for name, marked in tables.items():
+        users, items = np.nonzero(marked)
+        rows = pd.DataFrame({"user": users, "item": items, "score": taste[marked]})
+        rows.to_csv(folder / f"{name}.csv", index=False)
+    pd.DataFrame({"item": range(60), "kind": kinds}).to_csv(folder / "items.csv", index=False)
+    file = {"path": str(folder / "scores.csv"), "probabilities": probabilities}
+    return {
+        "interactions": {"path": str(folder / "log.csv")},
+        "items": {"path": str(folder / "items.csv")},
+        "attributes": {"kind": {"column": "kind"}},
+        "candidates": {"model": "file", "file": file},
+        "rerank": {"max_loss": 0.1, "adaptation": "none"},
+        "split": {"test_path": str(folder / "test.csv")},
+        "tune": QUICK | {"step": 0.1},
+        "output": {"path": str(folder / "out")},
+    }
+
+
+@pytest.mark.parametrize("probabilities", [False, True])
+def test_own_scores_are_tuned_on_half_of_the_test_users(adaptdiv, tmp_path, probabilities):
+    tuning = tune(None, scored_shop(tmp_path, probabilities))
+    results, budgets = tuning.results, tuning.record["test"]["budgets"]
+    assert 250 < results.sums.tested == 600 - tuning.outcome.users < 350
+    shown = [results.columns.index(f"{percent}% budget") for percent in (1, 5, 10)]
+    variety = [results.value("ild", column) for column in (0, *shown)]
+    assert variety[0] <= variety[1] < variety[2] < variety[3] == results.value("ild", 1)
+    change = results.differences("precision", 1)[0]
+    assert -change.mean - change.margin < 0.1 * results.value("precision", 0)
+    assert (budgets["10% budget"]["expected_loss"] is not None) == probabilities
+    assert adaptdiv("run", Path(tuning.folder, "tuned.toml")).status == 0
+
+
+def test_shelves_are_refused_before_anything_is_read(tmp_path):
+    config = {"interactions": {"path": "absent.csv"}, "shelves": {"new": {"rerank": {"count": 3}}}}
+    with pytest.raises(InputError, match="tune works on one list"):
+        tune(None, config)
+
+
 def test_the_date_of_one_job_stays_out_of_the_tuned_config(adaptdiv, tmp_path):
     config = write_config(tmp_path, write_shop(tmp_path, tune=QUICK))
     dates = ["--as-of", "2100-01-01", "--set", "interactions.as_of=2100-01-01"]

@@ -10,10 +10,16 @@ import numpy as np
 import pyarrow as pa
 
 from adaptdiv_spark.arrays import Array
-from adaptdiv_spark.dataset.block import Block
+from adaptdiv_spark.config import Config
+from adaptdiv_spark.dataset.block import BATCH_FIELDS, BatchReader, Block
 from adaptdiv_spark.dataset.splitting import TrainingPart
 from adaptdiv_spark.errors import InputError
-from adaptdiv_spark.users.grouping import Part, numbers_of
+from adaptdiv_spark.evaluation.measuring import all_item_ids, relevant_of
+from adaptdiv_spark.rules.eligible import eligible_items
+from adaptdiv_spark.rules.registry import BARS
+from adaptdiv_spark.rules.rule import MetEarlier
+from adaptdiv_spark.users.grouping import numbers_of
+from adaptdiv_spark.users.rows import Rows
 
 _WORTH_A_NOTE = 0.01
 _HITS_BY_CHANCE = 5
@@ -40,30 +46,29 @@ class Reach(NamedTuple):
 
 
 class _Shared(NamedTuple):
-    item_ids: pa.StringArray
+    read: BatchReader
+    all_ids: pa.StringArray
     in_catalogue: Array
     eligible: Array
-    exclude: str
     only_history: bool
 
 
-def check_reach(dataset: TrainingPart) -> None:
+def check_reach(dataset: TrainingPart, config: Config) -> None:
     """Note the share of test items that no list of the config can hold, with the causes.
 
     Raises if candidates or lists from a file avoid the test items, as they do when their maker
-    has seen them.
+    has seen them. `config` is the job's, or that of one of its shelves.
     """
-    job, only_history = dataset.job, dataset.job.config.candidates.among == "history"
-    masks = (dataset.in_catalogue, dataset.eligible)
-    exclude = job.config.candidates.exclude_for(dataset.inputs.exclude)
-    shared = _Shared(dataset.item_ids, *masks, exclude, only_history)
-    parts = ("users", "test", "history", "disliked", "blocked", "candidates", "lists")
-    reach: Reach = dataset.blocks.only(*parts).sum(_reach, shared)
-    if given := job.tables.get("evaluate.lists") or job.tables.get("candidates.file"):
-        _check_unseen(dataset, given.name, reach)
-    # A shelf is meant to hold only some of the items.
+    job, all_ids, read = dataset.job, all_item_ids(dataset), dataset.batch_reader(config)
+    masks = (dataset.in_catalogue, eligible_items(dataset, config))
+    padded = (np.pad(mask, (0, len(all_ids) + 1 - dataset.items)) for mask in masks)
+    shared = _Shared(read, all_ids, *padded, config.candidates.among == "history")
+    reach: Reach = dataset.blocks.only("test", "lists", *BATCH_FIELDS).sum(_reach, shared)
+    if key := "evaluate.lists" if config.evaluate.lists else read.tables.get("candidates"):
+        _check_unseen(dataset, job.tables[key].name, reach)
     share = sum(reach.out_of_reach.values()) / reach.relevant
-    if share >= _WORTH_A_NOTE and not (job.config.evaluate.lists or job.config.shelves):
+    # A shelf is meant to hold only some of the items.
+    if share >= _WORTH_A_NOTE and not (config.evaluate.lists or job.config.shelves):
         causes = [f"{n:,} {_CAUSES[cause]}" for cause, n in reach.out_of_reach.items() if n]
         job.notes.append(
             f"No list could hold {share:.0%} of the {reach.relevant:,} test items, which count as "
@@ -89,39 +94,33 @@ def _check_unseen(dataset: TrainingPart, name: str, reach: Reach) -> None:
 
 
 def _reach(block: Block, shared: _Shared) -> Reach:
-    assert block.users
-    test, items = block.test, len(block.test.item_ids)
-    tested = np.flatnonzero(block.users.rows.lengths * test.rows.lengths)
-    relevant = test.rows.take(tested)
-    numbers = numbers_of(test.item_ids, shared.item_ids)[relevant.items]
-    pairs = relevant.owners.astype(np.int64) * items + relevant.items
-    nothing = np.zeros(len(pairs), bool)
+    served, batch = block.served(), shared.read(block)
+    tested = served[block.test.rows.lengths[served] > 0]
+    relevant, history = relevant_of(block, shared.all_ids).take(tested), batch.users.history
 
-    def among(part: Part | None, only_positive: bool = False) -> Array:
-        """For each relevant pair, whether the part has it. A part's pairs ascend."""
-        if not part:
-            return nothing
-        rows = Part(part.item_ids, part.rows.take(tested)).numbered_as(test.item_ids)
-        rows = rows.where(rows.positive) if only_positive else rows
-        held = rows.owners.astype(np.int64) * items + rows.items
-        return np.r_[held, -1][np.searchsorted(held, pairs)] == pairs
+    def pairs_of(rows: Rows) -> Array:
+        return rows.owners.astype(np.int64) * len(shared.eligible) + rows.items
 
+    def among(*tables: Rows | None) -> Array:
+        """For each relevant pair of user and item, whether any of the tables has it."""
+        held = [pairs_of(rows.take(tested)) for rows in tables if rows]
+        return np.isin(pairs_of(relevant), np.concatenate([[-1], *held]))
+
+    excluded = {"all": history, "positive": history.where(history.positive), "none": None}
     marks = {
-        "catalogue": ~np.r_[shared.in_catalogue, False][numbers],
-        "eligible": ~shared.eligible[numbers],
-        "barred": among(block.disliked) | among(block.blocked),
-        "exclude": nothing
-        if shared.exclude == "none"
-        else among(block.history, shared.exclude == "positive"),
-        "among": ~among(block.history) if shared.only_history else nothing,
+        "catalogue": ~shared.in_catalogue[relevant.items],
+        "eligible": ~shared.eligible[relevant.items],
+        "exclude": among(excluded[shared.read.exclude], MetEarlier().barred(batch)),
+        "barred": among(*(rule.barred(batch) for rule in BARS)),
+        "among": ~among(history) & shared.only_history,
     }
-    causes, within = {}, ~nothing
+    causes, within = {}, np.ones(len(relevant.items), bool)
     for cause, marked in marks.items():
         causes[cause] = int(np.sum(within & marked))
         within &= ~marked
-    given = block.lists or block.candidates
-    drawn = given.rows.lengths[tested][relevant.owners[within]].sum() if given else 0
-    return Reach(len(numbers), causes, int(among(given).sum()), drawn / shared.in_catalogue.sum())
+    given = block.lists.numbered_as(shared.all_ids) if block.lists else batch.candidates
+    drawn = given.lengths[tested][relevant.owners[within]].sum() if given else 0
+    return Reach(len(within), causes, int(among(given).sum()), drawn / shared.in_catalogue.sum())
 
 
 def check_lists(dataset: TrainingPart) -> None:
@@ -130,7 +129,8 @@ def check_lists(dataset: TrainingPart) -> None:
     repeats, tested_items = dataset.blocks.only("ids", "lists", "test").sum(
         _repeats_and_tested, None
     )
-    if repeats:
+    items = dataset.job.config.items
+    if repeats and not (items and items.product):  # two sizes of a product count once
         user, item = repeats[0]
         raise InputError(
             f"{name} has the item {item!r} twice in the list of user {user!r}. Keep one row for "

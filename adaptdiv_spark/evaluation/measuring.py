@@ -14,12 +14,12 @@ from adaptdiv_spark.candidates import training
 from adaptdiv_spark.candidates.settings import Candidates
 from adaptdiv_spark.config import Config, load_config
 from adaptdiv_spark.config.loading import tree_of
-from adaptdiv_spark.dataset.block import Block
+from adaptdiv_spark.dataset.block import BATCH_FIELDS, Block
 from adaptdiv_spark.dataset.dataset import Dataset
 from adaptdiv_spark.engine.interface import add
 from adaptdiv_spark.exposure import Exposure
 from adaptdiv_spark.exposure.solver import AFTER, BEFORE, Outcome, Solver
-from adaptdiv_spark.lists.planning import USER_BATCH_PARTS, served_users, user_batch_of
+from adaptdiv_spark.lists.planning import Shelf, batch_after, fill_shelves, make_plan
 from adaptdiv_spark.lists.summary import Sample, samples_of
 from adaptdiv_spark.metrics.list_batch import ItemStats, ListBatch, variety_of
 from adaptdiv_spark.metrics.results import Pair, Results, Sums
@@ -66,7 +66,7 @@ class Measurement(NamedTuple):
 class Solved(NamedTuple):
     """Lists that were made as a run makes them."""
 
-    columns: Columns
+    settings: SettingArrays
     measured: Measurement
     budgets: list[dict[str, Any]]
     """For each setting, λ and the expected loss: see `Solution.figures`."""
@@ -77,8 +77,8 @@ class _Shared(NamedTuple):
     names: Sequence[str]
     pairs: Sequence[Pair]
     baselines: range
+    earlier: Sequence[Shelf]
     item_stats: ItemStats
-    item_ids: pa.StringArray
     all_ids: pa.StringArray
 
 
@@ -100,18 +100,21 @@ def measure(
     names: Sequence[str],
     pairs: Sequence[Pair] = (),
     baselines: Sequence[Columns] = (),
+    earlier: Sequence[Shelf] = (),
 ) -> Measurement:
     """The named metrics of every column, with a paired test for each pair of columns.
 
-    All plans have the same attributes, and the same length of list.
+    All plans have the same attributes, and the same length of list. No list holds an item of
+    its user's `earlier` shelves.
     """
     item_stats, job = item_stats_of(dataset, columns[0].plan, names), dataset.job
     titles = [name for one in (*columns, *baselines) for name in one.names]
     last = range(len(titles) - len(baselines), len(titles))
-    ids = (dataset.item_ids, all_item_ids(dataset))
-    shared = _Shared([*columns, *baselines], names, pairs, last, item_stats, *ids)
+    shared = _Shared(
+        [*columns, *baselines], names, pairs, last, earlier, item_stats, all_item_ids(dataset)
+    )
     with job.stage("measure"):
-        blocks = dataset.blocks.only("ids", "test", "lists", *USER_BATCH_PARTS)
+        blocks = dataset.blocks.only("ids", "test", "lists", *BATCH_FIELDS)
         sums, *by_model = blocks.sum(_measure_block, shared)
     attributes = list(job.config.attribute_sources)
     return Measurement(Results(titles, names, attributes, item_stats, sums, last), *by_model)
@@ -125,6 +128,7 @@ def measure_solved(
     pairs: Sequence[Pair] = (),
     baselines: Sequence[Columns] = (),
     first_name: str = "candidates",
+    earlier: Sequence[Shelf] = (),
 ) -> Solved:
     """The candidates' own order, and then the lists of each setting, which are compared with it.
 
@@ -132,13 +136,14 @@ def measure_solved(
     solver's sample shows.
     """
     wanted = list(settings.values())
-    with dataset.job.stage("solve"), Solver(dataset, plan, wanted[0][1].max_share) as solver:
+    cap = wanted[0][1].max_share
+    with dataset.job.stage("solve"), Solver(dataset, plan, cap, earlier) as solver:
         first, *others = solver.solve(wanted)
     pairs = [*((column, BEFORE) for column in range(AFTER, AFTER + len(wanted))), *pairs]
     while True:
         arrays = [first.settings, *(other.settings.take([AFTER]) for other in others)]
-        columns = Columns(plan, SettingArrays.stack(arrays), [first_name, *settings])
-        measured = measure(dataset, [columns], names, pairs, baselines)
+        columns = Columns(plan, stacked := SettingArrays.stack(arrays), [first_name, *settings])
+        measured = measure(dataset, [columns], names, pairs, baselines, earlier)
         if not (corrected := first.corrected(measured.outcomes[0], dataset)):
             break
         first = corrected
@@ -146,7 +151,7 @@ def measure_solved(
         solution.figures(Outcome(*(sums[[BEFORE, column]] for sums in measured.outcomes[0])))
         for column, solution in enumerate([first, *others], AFTER)
     ]
-    return Solved(columns, measured, budgets)
+    return Solved(stacked, measured, budgets)
 
 
 def baselines_of(dataset: Dataset, plan: Plan, config: Config) -> list[Columns]:
@@ -156,7 +161,7 @@ def baselines_of(dataset: Dataset, plan: Plan, config: Config) -> list[Columns]:
         keys = config.candidates.model_dump(include={"exclude", "among"})
         simple = config.model_copy(update={"candidates": Candidates(model=model, **keys)})
         trained = None if name == OWN_ITEMS else training.fit(dataset, simple)
-        return Columns.unranked(with_model(dataset, plan, trained, simple), name)
+        return Columns.unranked(make_plan(dataset, trained, simple, like=plan), name)
 
     models = (
         {"trending": "trending"}
@@ -164,14 +169,13 @@ def baselines_of(dataset: Dataset, plan: Plan, config: Config) -> list[Columns]:
         else {}
     )
     models["popular"] = "popularity"
-    if config.candidates.exclude_for(dataset.inputs.exclude) == "none":
+    if plan.sourcing.exclude == "none":
         models[OWN_ITEMS] = "popularity"
     return [baseline(*pair) for pair in models.items()]
 
 
 def with_model(dataset: Dataset, plan: Plan, trained: TrainedModel | None, config: Config) -> Plan:
-    """The plan with another model, so that attributes are clustered and laid out only once."""
-    return replace(plan, sourcing=training.sourcing_of(dataset, trained, config))
+    return make_plan(dataset, trained, config, like=plan)  # OLD
 
 
 def only_measuring(config: Config, rerank: dict[str, Any]) -> Config:
@@ -223,7 +227,8 @@ def all_item_ids(dataset: Dataset) -> pa.StringArray:
 
 def as_lists(ranked: Rows, plan: Plan) -> Lists:
     """Rows whose values are ranks, as the lists of one setting."""
-    ranked, length = ranked.sorted_by(ranked.values), plan.rerank.count
+    ranked = ranked.with_values(-ranked.values).highest_of_repeats()
+    ranked, length = ranked.sorted_by(-ranked.values), plan.rerank.count
     ranked = ranked.where(places_of(ranked.starts) < length)
     lists = Lists.empty(ranked.users, 1, length)
     lists.items[ranked.owners, 0, places_of(ranked.starts)] = ranked.items
@@ -239,22 +244,24 @@ def _measure_block(block: Block, shared: _Shared) -> Any:
 
 def _measure_in_turns(block: Block, shared: _Shared) -> Iterator[tuple[Any, ...]]:
     """For a bounded number of users at a time, the parts of a `Measurement`."""
-    served, relevant = served_users(block), relevant_of(block, shared.all_ids)
+    served, relevant = block.served(), relevant_of(block, shared.all_ids)
     at_once = max(LISTS_AT_ONCE // sum(len(one.names) for one in shared.columns), 1)
     for first in range(0, len(served), at_once):
         users = served[first : first + at_once]
-        batch = user_batch_of(block, shared.item_ids, users)
+        filled = fill_shelves(block, users, shared.earlier)
         made, samples, outcomes, column = [], {}, {}, 0
         for plan, settings, names in shared.columns:
-            own = _own_items(batch.users.history) if OWN_ITEMS in names else batch.candidates
-            reranker = BatchReranker(plan, replace(batch, candidates=own))
+            batch = batch_after(filled, block, plan, users)
+            if OWN_ITEMS in names:
+                batch = replace(batch, candidates=_own_items(batch.users.history))
+            reranker = BatchReranker(plan, batch)
             if settings is None:
                 assert block.lists
                 made.append(as_lists(block.lists.numbered_as(shared.all_ids).take(users), plan))
             else:
                 made.append(reranker.lists(settings))
             if len(names) > 1:
-                outcomes[column] = Outcome.of(made[-1], len(shared.item_ids))
+                outcomes[column] = Outcome.of(made[-1], len(plan.eligible))
                 both = made[-1].items[:, : AFTER + 1]
                 samples[column] = [] if first else samples_of(reranker, both, block.ids.take(users))
             column += len(names)

@@ -14,7 +14,7 @@ from adaptdiv_spark.config.loading import tree_of
 from adaptdiv_spark.dataset.dataset import Dataset
 from adaptdiv_spark.dataset.splitting import TrainingPart
 from adaptdiv_spark.errors import InputError
-from adaptdiv_spark.evaluation.measuring import Columns, measure, with_model
+from adaptdiv_spark.evaluation.measuring import Columns, measure
 from adaptdiv_spark.evaluation.picks import ModelTrial
 from adaptdiv_spark.evaluation.setting_search import accuracy_by_user
 from adaptdiv_spark.lists.planning import make_plan
@@ -69,7 +69,7 @@ def try_out(
     """Each point with its candidates' scores."""
     for alike in _by_training(points):
         trained = training.fit(validation, alike[0].config)
-        plans = (with_model(validation, plan, trained, point.config) for point in alike)
+        plans = (make_plan(validation, trained, point.config, like=plan) for point in alike)
         results = measure(validation, [Columns.unranked(own, "") for own in plans], names).results
         for column, point in enumerate(alike):
             yield point._replace(scores=results.values(column))
@@ -152,7 +152,7 @@ def choose_model(
     for number, alike in enumerate(_by_training(points)):
         trained = training.fit(validation, alike[0].config) if number else trained
         for point in alike:
-            other = with_model(validation, plan, trained, point.config)
+            other = make_plan(validation, trained, point.config, like=plan)
             accuracy = accuracy_by_user(validation, other, config.tune) if trials else own
             change = Moments.of((accuracy - own)[:, None])
             gain, error = np.nan_to_num([change.mean[0], change.standard_error[0]]).tolist()

@@ -16,7 +16,7 @@ import pyarrow as pa
 from adaptdiv_spark import metrics
 from adaptdiv_spark.arrays import Array
 from adaptdiv_spark.candidates.pools import Pool
-from adaptdiv_spark.dataset.block import Block
+from adaptdiv_spark.dataset.block import BATCH_FIELDS, Block
 from adaptdiv_spark.dataset.splitting import TrainingPart
 from adaptdiv_spark.evaluation.measuring import (
     LISTS_AT_ONCE,
@@ -29,7 +29,7 @@ from adaptdiv_spark.evaluation.settings import Tune
 from adaptdiv_spark.exposure import Exposure
 from adaptdiv_spark.exposure.solver import AFTER, OWN_ORDER, Solver
 from adaptdiv_spark.hashing import uniform
-from adaptdiv_spark.lists.planning import USER_BATCH_PARTS, served_users, user_batch_of
+from adaptdiv_spark.lists.planning import user_batch_of
 from adaptdiv_spark.metrics.list_batch import ItemStats, ListBatch
 from adaptdiv_spark.metrics.results import Moments
 from adaptdiv_spark.rerank.plan import Plan
@@ -223,7 +223,7 @@ def accuracy_by_user(dataset: TrainingPart, plan: Plan, tune: Tune) -> Array:
     plan = replace(plan, depth=plan.rerank.count)
     item_stats, own_order = item_stats_of(dataset, plan, [tune.accuracy]), SettingArrays.of([None])
     shared = _Shared(plan, item_stats, [tune.accuracy], own_order, own_order)
-    blocks = dataset.blocks.only("test", *USER_BATCH_PARTS)
+    blocks = dataset.blocks.only("test", *BATCH_FIELDS)
     return np.concatenate([[], *blocks.sum(_accuracy, (_draw(dataset, plan, tune), shared))])
 
 
@@ -235,7 +235,7 @@ class SettingScorer:
     ) -> None:
         self._job, self._solver, names = dataset.job, solver, [tune.accuracy, tune.diversity]
         with dataset.job.stage("candidates"):
-            whole = dataset.blocks.only("test", *USER_BATCH_PARTS)
+            whole = dataset.blocks.only("test", *BATCH_FIELDS)
             self._blocks = whole.derive(_sample, _draw(dataset, plan, tune), _Tested)
             self.users: int = self._blocks.only("relevant").sum(
                 lambda block, _: block.relevant.users, None
@@ -283,10 +283,10 @@ def _draw(dataset: TrainingPart, plan: Plan, tune: Tune) -> _Draw:
 
 def _sample(block: Block, draw: _Draw) -> _Tested:
     plan, item_ids, share = draw
-    users, relevant = served_users(block), relevant_of(block, item_ids)
+    users, relevant = block.served(), relevant_of(block, item_ids)
     drawn = uniform(block.keys[users], plan.seed + 2) < share
     users = users[drawn & (relevant.lengths[users] > 0)]
-    batch = user_batch_of(block, item_ids, users)
+    batch = user_batch_of(block, plan, users)
     pools = list(BatchReranker(plan, batch).first_pools()) if len(users) else []
     return _Tested(batch, pools, relevant.take(users))
 

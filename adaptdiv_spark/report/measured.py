@@ -221,7 +221,7 @@ def _verdict(judged: Judged, is_tuned: bool = False) -> Verdict:
     if gain.tone == "good" and cost.tone == "bad" and tone != "good":
         cheaper = "`adaptdiv tune` looks for a setting that costs less."
         advice += " Lower rerank.max_loss." if is_tuned else f" {cheaper}"
-    if narrowed := narrowing([judged.change(key) for key in _SPREAD]):
+    if narrowed := narrowing(budget["narrowed"]):
         advice, tone = f"{advice} {narrowed}", "mixed" if tone == "good" else tone
 
     rule = max(results.baselines, key=lambda column: results.value(tune.accuracy, column) or 0)
@@ -333,7 +333,7 @@ def _page(
     parts: Sequence[Section],
 ) -> str:
     counts = results.sums.users[FIRST_QUADRANT:].reshape(-1, 5).tolist()
-    log = sections.log_section(dataset.table_counts["history"].statistics, dataset.counts.seen)
+    log = sections.log_section(dataset)
     quadrants = sections.quadrant_shares(dict(zip(results.attributes, counts, strict=True)))
     parts = [*parts, log._replace(parts=[*quadrants, *log.parts])]
     title, notes = f"adaptdiv {command}", dataset.job.notes

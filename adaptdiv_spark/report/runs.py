@@ -6,7 +6,15 @@ from typing import Any
 
 from adaptdiv_spark.metrics import METRICS
 from adaptdiv_spark.report.page import Cell, Table, Verdict
-from adaptdiv_spark.report.wording import Change, figure, heading, listed, what_changed
+from adaptdiv_spark.report.wording import (
+    Change,
+    figure,
+    heading,
+    listed,
+    narrowing,
+    percent,
+    what_changed,
+)
 
 Record = Mapping[str, Any]
 """`run.json`, or before publishing the run's summary. Older records lack some keys."""
@@ -15,10 +23,13 @@ _KEYS = ("ild", "coverage", "gini_equity", "max_share")
 
 
 def run_overview(record: Record) -> tuple[Verdict, list[Table]]:
-    changes = changes_of(record)
-    rows = [change.row() for change in changes]
-    table = Table("Before and after re-ranking", ["", "before", "after", "change"], rows)
-    return _verdict(record, changes), [table, *arms_table(record)]
+    return _verdict(record), [changes_table(record), *shelves_table(record), *arms_table(record)]
+
+
+def changes_table(record: Record) -> Table:
+    """Of a whole run, or of one of its shelves."""
+    rows = [change.row() for change in changes_of(record)]
+    return Table("Before and after re-ranking", ["", "before", "after", "change"], rows)
 
 
 def changes_of(record: Record) -> list[Change]:
@@ -27,12 +38,32 @@ def changes_of(record: Record) -> list[Change]:
     return [Change(key, METRICS[key], before[key], after[key]) for key in known]
 
 
+def shelves_table(record: Record) -> list[Table]:
+    rows = [
+        [
+            name,
+            f"{shelf['users']['served']:,}",
+            _expected_loss(shelf),
+            *_figures(shelf["diversity"]["reranked"]),
+        ]
+        for name, shelf in record.get("shelves", {}).items()
+    ]
+    header = ["Shelf", "users", "expected loss", *map(heading, _KEYS)]
+    return [Table("Each shelf after re-ranking", header, rows, wide=True)] if rows else []
+
+
 def arms_table(record: Record) -> list[Table]:
     rows = [
-        [name, f"{arm['share']:.0%}", f"{arm['users']:,}", *_figures(arm["diversity"])]
+        [
+            name,
+            f"{arm['share']:.0%}",
+            f"{arm['users']:,}",
+            _expected_loss(arm),
+            *_figures(arm["diversity"]),
+        ]
         for name, arm in record.get("arms", {}).items()
     ]
-    header = ["Arm", "share", "users", *map(heading, _KEYS)]
+    header = ["Arm", "share", "users", "expected loss", *map(heading, _KEYS)]
     note = "An arm with fewer users shows less of the catalogue, whatever its settings."
     return [Table("The experiment's arms", header, rows, note, wide=True)] if rows else []
 
@@ -79,34 +110,62 @@ def trend_table(records: Sequence[Record]) -> list[Table]:
     return [Table("This run first", header, rows, wide=True)] if len(rows) > 1 else []
 
 
-def _verdict(record: Record, changes: Sequence[Change]) -> Verdict:
-    users, changed = record["users"], record.get("changed", {}).get("lists")
-    kinds = {"popular": "with popular items only", "short": "short", "without_list": "got none"}
-    details = ", ".join(f"{users[kind]:,} {words}" for kind, words in kinds.items() if users[kind])
-    served = f"Served {users['served']:,} users" + (f" ({details})." if details else ".")
-    better, worse = ([c for c in changes if c.tone == tone] for tone in ("good", "bad"))
-    gains = dict.fromkeys("more varied" if c.key == "ild" else "more evenly spread" for c in better)
-    findings = [f"Their lists are {listed(list(gains))}."] if better else []
-    if worse:
-        findings.append(f"Worse than before: {listed([c.metric.name.lower() for c in worse])}.")
-    finding = " ".join(findings) or "Re-ranking changed little."
-    changed_text = what_changed(changed, [c for c in changes if c.tone])
-    if (new := record.get("list_change")) is not None:
-        changed_text += f" {new:.0%} of returning users' items are new since the last run."
-    advice = "The run passed its quality gates. " if "gates" in record else ""
-    if record.get("arms"):
-        advice += "Once users have seen the lists, `adaptdiv readout` compares the arms."
-    else:
-        advice += "Before you ship new settings, see their cost with `adaptdiv evaluate`."
-    if {change.key for change in worse} - {"ild"}:
-        advice += " To spread exposure wider, raise exposure.strength."
-    points = {
-        "What changed": changed_text,
-        "What it cost": "Not known: a run holds out no rows on which to measure accuracy.",
-        "How sure": "These figures are counted on all lists, so they are exact.",
-        "Whether to ship": advice,
+def _verdict(record: Record) -> Verdict:
+    users, budget, changes = record["users"], record.get("budget", {}), changes_of(record)
+    kinds = {
+        "popular": "with no personal item",
+        "short": "with a short list",
+        "without_list": "others got none",
     }
-    return Verdict(f"{served} {finding}", points, "mixed" if worse else "good" if better else "")
+    details = ", ".join(f"{users[kind]:,} {words}" for kind, words in kinds.items() if users[kind])
+    headline = f"Served {users['served']:,} users" + (f" ({details})." if details else ".")
+    better = (
+        "more varied" if c.key == "ild" else "more evenly spread"
+        for c in changes
+        if c.tone == "good"
+    )
+    gains, loss = list(dict.fromkeys(better)), budget.get("expected_loss")
+    headline += f" Their lists are {listed(gains)}" if gains else " Re-ranking gained little"
+    headline += (
+        f", and are expected to be {loss:.1%} less accurate." if loss and loss >= 0.0005 else "."
+    )
+    if narrowed := narrowing(budget.get("narrowed", {})):
+        headline += " It narrowed the catalogue." if not gains else " But the catalogue narrowed."
+
+    changed = what_changed(record.get("changed", {}).get("lists"), [c for c in changes if c.tone])
+    if (new := record.get("list_change")) is not None:
+        changed += f" {new:.0%} of returning users' items are new since the last run."
+    advice = "Yes: the run passed its quality gates." if "gates" in record else ""
+    if record.get("arms"):
+        advice += " Once users have seen the lists, `adaptdiv readout` compares the arms."
+    else:
+        advice += " Before you ship new settings, check them with `adaptdiv evaluate`."
+    points = {
+        "What changed": changed,
+        "What it cost": _cost(record),
+        "Whether to ship": f"{advice} {narrowed}".strip(),
+    }
+    return Verdict(headline, points, "mixed" if narrowed else "good" if gains else "")
+
+
+def _cost(record: Record) -> str:
+    budget = record.get("budget", {})
+    if record.get("changed", {}).get("lists") == 0:
+        return "Nothing: every list holds its user's best candidates."
+    if (loss := budget.get("expected_loss")) is None:
+        return "Not known, as these scores are not probabilities. `adaptdiv evaluate` measures it."
+    cost = f"By the model's probabilities, users will choose {loss:.1%} fewer of the listed items."
+    if budget["max_loss"]:
+        cost += f" The budget, rerank.max_loss, is {percent(budget['max_loss'])}."
+    parts = [*record.get("shelves", {}).values(), *record.get("arms", {}).values()]
+    if any(part["budget"]["expected_loss"] is None for part in parts):
+        cost += " Lists whose scores are not probabilities are not counted."
+    return cost
+
+
+def _expected_loss(record: Record) -> str:
+    loss = record.get("budget", {}).get("expected_loss")
+    return "-" if loss is None else f"{loss:.1%}"
 
 
 def _moment(record: Record) -> str:

@@ -1,8 +1,9 @@
-"""The parts that the reports of `run`, `evaluate` and `tune` share."""
+"""The report of a run, and the parts of it that `evaluate` and `tune` show too."""
 
 from collections.abc import Mapping, Sequence
 from datetime import date, timedelta
 from itertools import zip_longest
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -10,11 +11,24 @@ from scipy import sparse
 
 from adaptdiv_spark.arrays import Array
 from adaptdiv_spark.dataset.dataset import Dataset
+from adaptdiv_spark.lists.making import Recommendations
 from adaptdiv_spark.lists.summary import Sample
 from adaptdiv_spark.metrics import METRICS
-from adaptdiv_spark.report.page import Cell, Chart, Section, Series, Shares, Table, number
+from adaptdiv_spark.publishing.runs import recent_runs
+from adaptdiv_spark.report import runs
+from adaptdiv_spark.report.html import page_html
+from adaptdiv_spark.report.page import (
+    Cell,
+    Chart,
+    Page,
+    Part,
+    Section,
+    Series,
+    Shares,
+    Table,
+    number,
+)
 from adaptdiv_spark.report.wording import figure
-from adaptdiv_spark.users.profiles import LogStatistics
 
 QUADRANTS = ("no quadrant", "narrow, short", "varied, short", "narrow, long", "varied, long")
 _ATTRIBUTES = 3
@@ -22,6 +36,48 @@ _VALUES = 3
 _LETTERS = 120
 _RANKS = 20
 _MOST_EXPOSED = 10
+_EARLIER_RUNS = 7
+
+
+def run_report(result: Recommendations, record: Mapping[str, Any] | None = None) -> str:
+    """`record` is what `run.json` will hold. `LATEST` still names the run before."""
+    dataset, totals, job = result.dataset, result.totals, result.dataset.job
+    record = record or result.summary | job.record()
+    earlier = [
+        run.record for run in recent_runs(job.storage, job.config.output.path, _EARLIER_RUNS)
+    ]
+    lists = [
+        Section(f"Shelf: {name}", _shelf_parts(result, name, shelf))
+        for name, shelf in record.get("shelves", {}).items()
+    ] or [sample_section(sample_tables(dataset, totals.samples))]
+    quadrants = dict(zip(job.config.attribute_sources, totals.quadrants.tolist(), strict=True))
+    spread: list[Part] = [
+        most_exposed(dataset, totals.exposure, record["users"]["served"]),
+        exposure_chart(totals.exposure),
+        *tastes_table(record.get("variety_by_taste", {})),
+        *quadrant_shares(quadrants),
+        *runs.rules_table(record),
+    ]
+    parts = [
+        Section("The shelves", runs.shelves_table(record)),
+        Section("The experiment", runs.arms_table(record)),
+        *lists,
+        Section("The last runs", runs.trend_table([record, *earlier])),
+        Section("Items and users", spread),
+        log_section(dataset),
+    ]
+    verdict = runs.run_overview(record)[0]
+    headlines = [change.headline() for change in runs.changes_of(record)]
+    return page_html(Page("adaptdiv run", job.id, verdict, headlines, job.notes, parts))
+
+
+def _shelf_parts(result: Recommendations, name: str, shelf: Mapping[str, Any]) -> list[Part]:
+    totals = result.counted.pooled(shelf=name)
+    return [
+        *sample_tables(result.dataset, totals.samples, most=2),
+        runs.changes_table(shelf),
+        most_exposed(result.dataset, totals.exposure, shelf["users"]["served"]),
+    ]
 
 
 def sample_section(tables: Sequence[Table]) -> Section:
@@ -105,8 +161,8 @@ def exposure_chart(exposure: Array) -> Chart:
     return Chart("Exposure", "items, the most recommended first", "lists", series, "xy", note)
 
 
-def log_section(statistics: LogStatistics | None, met_by: Array) -> Section:
-    """`met_by` is the number of users who met each item."""
+def log_section(dataset: Dataset) -> Section:
+    statistics, met_by = dataset.table_counts["history"].statistics, dataset.counts.seen
     assert statistics
     rows, positives, weekly_positives, weekly_users = statistics
     users, shown, liked = rows.total, rows.values @ rows.counts, positives.values @ positives.counts

@@ -108,14 +108,16 @@ def what_changed(changed: float | None, changes: Sequence[Change]) -> str:
     return " ".join(sentences)
 
 
-def narrowing(spread: Sequence[Change]) -> str:
-    """A sentence if any of these measures of the catalogue's exposure got worse."""
-    if not (worse := [change.metric.name.lower() for change in spread if change.tone == "bad"]):
+def narrowing(ratios: Mapping[str, float]) -> str:
+    """From after / before of each measure of the catalogue's exposure that got worse."""
+    worse = [
+        f"{metrics.find(key).name.lower()} {ratio - 1:+.1%}"
+        for key, ratio in ratios.items()
+        if abs(ratio - 1) >= 0.0005
+    ]
+    if not worse:
         return ""
-    return (
-        f"Re-ranking narrowed the catalogue: {listed(worse)} got worse. Raise exposure.strength "
-        "to widen it."
-    )
+    return f"Re-ranking narrowed the catalogue: {listed(worse)}. Raise exposure.strength."
 
 
 def percent(share: float) -> str:

@@ -19,11 +19,11 @@ from adaptdiv_spark.evaluation.measuring import (
     measure_solved,
     metric_names,
     only_measuring,
-    with_model,
 )
 from adaptdiv_spark.evaluation.model_search import GridPoint
 from adaptdiv_spark.exposure.solver import AFTER, BEFORE
-from adaptdiv_spark.lists.planning import make_plan
+from adaptdiv_spark.lists.making import _models_for as models_for
+from adaptdiv_spark.lists.planning import Shelf, make_plan, make_plans
 from adaptdiv_spark.metrics import find
 from adaptdiv_spark.metrics.results import Pair, Results
 from adaptdiv_spark.publishing.publish import check_writable
@@ -62,7 +62,7 @@ def evaluate(job: Job) -> Evaluation:
         rerank = {"count": job.config.rerank.count, "method": "none"}
         return _of_given_lists(job.with_config(only_measuring(job.config, rerank)))
     job = job.with_config(job.config.model_copy(update={"experiment": None}))
-    return _of_models(job)
+    return _of_shelves(job) if job.config.shelves else _of_models(job)
 
 
 def wants_eild(config: Config, points: Sequence[GridPoint] = ()) -> bool:
@@ -91,11 +91,45 @@ def _of_given_lists(job: Job) -> Evaluation:
     names = metric_names(job.config, eild)
     dataset = read_split(job, keep_log=eild)
     check_lists(dataset)
-    check_reach(dataset)
+    check_reach(dataset, job.config)
     plan = make_plan(dataset, None, job.config)
     results = measure(dataset, [Columns(plan, None, ["lists"])], names).results
     report = reports.report_of_lists(dataset, results)
     return _finish(dataset, results, {"lists": results.values(0)}, results.record(), *report)
+
+
+def _of_shelves(job: Job) -> Evaluation:
+    """Each shelf is measured by itself, on what the earlier ones have left."""
+    config = job.config
+    if config.evaluate.models or config.evaluate.grids:
+        raise InputError(
+            "evaluate.models and evaluate.grids compare models for one list, and this config has "
+            "[shelves]. Remove them, or compare the models in a config without shelves."
+        )
+    points = {variant: GridPoint({}, own) for variant, own in config.variants.items()}
+    eild = wants_eild(config, list(points.values()))
+    dataset = read_split(job, keep_log=eild or any(one.needs_log for one in points.values()))
+    check_before_training(dataset, config)
+    for point in points.values():
+        check_reach(dataset, point.config)
+    shelves, earlier = {}, list[Shelf]()
+    for variant, plan in make_plans(dataset, models_for(dataset, None)).items():
+        own = points[variant].config
+        setting, baselines = (
+            {STAGES[AFTER]: (own.rerank, own.exposure)},
+            baselines_of(dataset, plan, own),
+        )
+        solved = measure_solved(
+            dataset, plan, setting, metric_names(own, eild), (), baselines, earlier=earlier
+        )
+        shelves[variant.shelf] = Judged(solved.measured, 0, own, {"budget": solved.budgets[0]})
+        earlier = [*earlier, Shelf(plan, solved.settings)]
+    metrics = {name: _metrics_of(judged) for name, judged in shelves.items()}
+    record = {
+        name: {**one.measured.results.record(), **one.record} for name, one in shelves.items()
+    }
+    first, report = next(iter(shelves.values())), reports.report_of_shelves(dataset, shelves)
+    return _finish(dataset, first.measured.results, metrics, {"shelves": record}, *report)
 
 
 def _of_models(job: Job) -> Evaluation:
@@ -114,7 +148,7 @@ def _of_models(job: Job) -> Evaluation:
     dataset = read_split(job, keep_log=keep_log or undecided)
     for point in points:
         check_before_training(dataset, point.config)
-    check_reach(dataset)
+    check_reach(dataset, config)
 
     if undecided:
         validation = dataset.for_validation(keep_log)
@@ -142,13 +176,13 @@ def _measure_models(
     models, columns = {}, []
     for model, grid in grids.items():
         (keys, own, _), seconds = model_search.best_of(grid, choose_by), job.seconds.get("train", 0)
-        trained = with_model(dataset, plan, training.fit(dataset, own), own)
+        trained = make_plan(dataset, training.fit(dataset, own), own, like=plan)
         titles = [f"{model} {stage}" if is_named else stage for stage in STAGES]
         setting = {titles[AFTER]: (own.rerank, own.exposure)}
         # Several models are measured again together, for the paired tests.
         wanted, beside = (names, baselines) if len(grids) == 1 else (choose_by[:1], [])
         solved = measure_solved(dataset, trained, setting, wanted, (), beside, titles[BEFORE])
-        columns.append(solved.columns)
+        columns.append(Columns(trained, solved.settings, titles))
         record = {
             "chosen": keys,
             "seconds_to_train": round(job.seconds.get("train", 0) - seconds, 2),

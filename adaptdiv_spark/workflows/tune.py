@@ -80,7 +80,7 @@ def tune(job: Job, nightly: Config | None = None) -> Tuning:
     dataset = read_split(job, keep_log=True, cold=False)
     for point in points:
         check_before_training(dataset, point.config)
-    check_reach(dataset)
+    check_reach(dataset, config)
 
     if config.candidates.trainer:
         validation = dataset.for_validation(eild or any(point.needs_log for point in points))

@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 from adaptdiv_spark.evaluation.measuring import as_lists, relevant_of
 from adaptdiv_spark.exposure import Exposure
 from adaptdiv_spark.exposure.solver import Solver
-from adaptdiv_spark.lists.planning import served_users, user_batch_of
+from adaptdiv_spark.lists.planning import user_batch_of
 from adaptdiv_spark.metrics.formulas import gini_equity
 from adaptdiv_spark.rerank.reranker import BatchReranker
 from adaptdiv_spark.rerank.settings import Rerank, SettingArrays
@@ -26,10 +26,8 @@ class Curves:
 
     def __init__(self, dataset, plan):
         def collect(block, item_ids):
-            users = served_users(block)
-            return [user_batch_of(block, item_ids, users)], [
-                relevant_of(block, item_ids).take(users)
-            ]
+            users = block.served()
+            return [user_batch_of(block, plan, users)], [relevant_of(block, item_ids).take(users)]
 
         batches, relevant = dataset.blocks.sum(collect, dataset.item_ids)
         self.plan, self.reranker = plan, BatchReranker(plan, UserBatch.stack(batches))

@@ -1,9 +1,9 @@
-"""Default lists against what a team runs today, on the eight logs of `benchmarks.real_logs`.
+"""Default lists on the public logs of `benchmarks.real_logs`, measured on their test parts.
 
-accuracy   default lists against the rivals' plain top 10, and against their own candidates
-weights    the default weights against plain MMR at equal ILD
-steady     the share of slots that one added row moves
-tune       what `tune` loses on the test part, over three seeds
+lists    against tuned ALS and the simple rules, what the budget costs and buys, and the default
+         weights against plain MMR at equal ILD; one training a log
+steady   the share of slots that one added row moves
+tune     what `tune`'s pick loses and gains
 """
 
 from pathlib import Path
@@ -16,78 +16,99 @@ from adaptdiv_spark import evaluate, load_config, recommend, tune
 from adaptdiv_spark.candidates import training
 from adaptdiv_spark.dataset.job import Job
 from adaptdiv_spark.dataset.splitting import read_split
-from adaptdiv_spark.evaluation.measuring import measure_settled
+from adaptdiv_spark.evaluation.measuring import baselines_of, measure_solved
 from adaptdiv_spark.lists.planning import make_plan
-from benchmarks.real_logs import LOGS
+from benchmarks.real_logs import LOGS, LOGS_IN_TIME
 from benchmarks.studies import rivals
 from benchmarks.studies.frame import parser_for, print_markdown
 
-FIGURES = ["nDCG", "redundancy", "`gini_equity`", "`coverage`", "top share"]
-SEEDS = 3
-HALVINGS = 10
+METRICS = ["ndcg", "precision", "ild", "gini_equity", "coverage", "max_share", "variety_fit"]
+PLAIN_BUDGETS = (0.025, 0.05, 0.1)
+"""Plain MMR's figures at the default lists' ILD are read off the line through these."""
 
 
 def main():
     parser = parser_for(__doc__)
-    parser.add_argument("parts", nargs="*", help=f"of {', '.join(PARTS)}; by default all")
-    parser.add_argument("--logs", nargs="+", choices=LOGS, default=list(LOGS))
+    parser.add_argument("parts", nargs="*", help=f"of {', '.join(PARTS)}; by default lists")
+    logs = LOGS | LOGS_IN_TIME
+    parser.add_argument("--logs", nargs="+", choices=logs, default=list(logs))
     parser.add_argument("--folder", type=Path, default=Path("out/defaults"))
     options = parser.parse_args()
     configs = {
-        name: load_config(LOGS[name](options.data, options.folder), options.set)
+        name: load_config(logs[name](options.data, options.folder), options.set)
         for name in options.logs
     }
-    for part in options.parts or PARTS:
+    for part in options.parts or ["lists"]:
         PARTS[part](configs, options.folder)
 
 
-def figures_of(metrics):
-    names = ["ndcg", "ild", "gini_equity", "coverage", "max_share"]
-    return np.array([1 - metrics[name] if name == "ild" else metrics[name] for name in names])
+def measured(config):
+    """By column, the metrics of the candidates, the default lists, plain MMR and simple rules."""
+    plain = config.rerank.model_copy(update={"adaptation": "none"})
+    reranks = {"default": config.rerank}
+    reranks |= {f"plain {one}": plain.model_copy(update={"max_loss": one}) for one in PLAIN_BUDGETS}
+    with Job(None, config) as job:
+        dataset = read_split(job, keep_log=True)
+        plan = make_plan(dataset, training.fit(dataset, config), config)
+        settings = {name: (rerank, config.exposure) for name, rerank in reranks.items()}
+        baselines = baselines_of(dataset, plan, config)
+        solved = measure_solved(dataset, plan, settings, METRICS, (), baselines)
+    results = solved.measured.results
+    found = {name: results.values(column) for column, name in enumerate(results.columns)}
+    margin = results.differences("ndcg", 1)[0].margin / found["candidates"]["ndcg"]
+    rules = [found[results.columns[column]]["ndcg"] for column in results.baselines]
+    found["default"] |= {"margin": margin, "best_rule": max(rules), **solved.budgets[0]}
+    return found
 
 
-def accuracy(configs, folder):
-    found = {}
+def ratios(own, other):
+    """Of nDCG, redundancy and equity."""
+    redundancy = (1 - own["ild"]) / (1 - other["ild"])
+    return own["ndcg"] / other["ndcg"], redundancy, own["gini_equity"] / other["gini_equity"]
+
+
+def lists(configs, folder):
+    found = {name: measured(config) for name, config in configs.items()}
+    against_als = {}
     for name, config in configs.items():
-        found[name] = evaluate(None, config).metrics
-        rivals.make_lists(config, folder / "rivals" / name)
-        for rival in rivals.RIVALS:
-            lists = pd.read_parquet(folder / "rivals" / name / f"{rival}-test.parquet")
-            found[name][rival] = evaluate(None, config, lists=lists).metrics["lists"]
-    rows = [
-        [name, *(f"{x:.4f}" for x in figures_of(one["reranked"]))] for name, one in found.items()
-    ]
-    print_markdown("Default lists", ["", *FIGURES], rows)
-    others = {"als": "tuned ALS", "items": "tuned EASE or item kNN", "candidates": "the candidates"}
-    for other, title in others.items():
-        ratios = {
-            n: figures_of(one["reranked"]) / figures_of(one[other]) for n, one in found.items()
-        }
-        print_ratios(f"Against {title}", FIGURES, ratios)
+        if name not in LOGS_IN_TIME:
+            als = evaluate(None, config, lists=rivals.als_lists(config, folder / "rivals" / name))
+            against_als[name] = ratios(found[name]["default"], als.metrics["lists"])
+    print_tables(found, against_als)
 
 
-def weights(configs, folder):
-    """Plain MMR has its own default prices. Finding its λ reads no test row."""
-    ratios = {}
-    for name, config in configs.items():
-        with Job(None, config) as job:
-            dataset = read_split(job, keep_log=False)
-            plan = make_plan(dataset, training.fit(dataset))
-            own, low, high = measured(dataset, plan), 0, 1
-            for _ in range(HALVINGS):
-                middle = (low + high) / 2
-                keys = ['rerank.adaptation="none"', f"rerank.relevance_weight={middle}"]
-                plain = measured(dataset, plan, *keys, "rerank.length_discount=0")
-                low, high = (low, middle) if plain[1] > own[1] else (middle, high)
-        ratios[name] = own / plain
-    print_ratios("Against plain MMR", FIGURES[:3], {name: x[:3] for name, x in ratios.items()})
+def print_tables(found, against_als):
+    means = map(geometric_mean, zip(*against_als.values(), strict=True))
+    rows = [*against_als.items(), ("**geometric mean**", means)]
+    rows = [[name, *(f"{ratio:.2f}" for ratio in own)] for name, own in rows]
+    print_markdown("Against tuned ALS", ["", "nDCG", "redundancy", "`gini_equity`"], rows)
 
+    rows, losses = [], []
+    for name, columns in found.items():
+        own, before = columns["default"], columns["candidates"]
+        losses.append([1 - own[key] / before[key] for key in ("precision", "ndcg")])
+        rows.append(
+            [name, f"{own['ndcg']:.4f}", f"{own['ndcg'] / own['best_rule']:.2f}"]
+            + [f"{own['expected_loss']:.1%}", f"{losses[-1][0]:.1%}"]
+            + [f"{losses[-1][1]:.1%} ± {own['margin']:.1%}"]
+            + [f"{ratio:.2f}" for ratio in ratios(own, before)[1:]]
+        )
+    rows.append(["**mean**", "", "", "", *(f"{x:.1%}" for x in np.mean(losses, axis=0)), "", ""])
+    header = ["", "nDCG", "over the best rule's", "expected loss", "real: precision", "real: nDCG"]
+    print_markdown("The budget", [*header, "redundancy", "`gini_equity`"], rows)
 
-def measured(dataset, plan, *overrides):
-    config = load_config(dataset.job.config, overrides)
-    names = ["ndcg", "ild", "gini_equity", "coverage", "max_share"]
-    results = measure_settled(dataset, plan, config, ["before", "after"], names)[1].results
-    return figures_of(results.values(1))
+    rows = []
+    for name, columns in found.items():
+        own, plain = columns["default"], [columns[f"plain {one}"] for one in PLAIN_BUDGETS]
+        ilds = [one["ild"] for one in plain]
+        ndcg, fit = (
+            np.interp(own["ild"], ilds, [one.get(key, np.nan) for one in plain], np.nan, np.nan)
+            for key in ("ndcg", "variety_fit")
+        )
+        fits = (f"{x:.3f}".replace("nan", "-") for x in (own.get("variety_fit", np.nan), fit))
+        rows.append([name, *fits, f"{own['ndcg'] / ndcg - 1:+.1%}"])
+    header = ["", "`variety_fit`", "that of plain MMR", "nDCG against plain MMR"]
+    print_markdown("At equal ILD", header, rows)
 
 
 def steady(configs, folder):
@@ -122,29 +143,17 @@ def lists_of(config, log):
 
 
 def tuning(configs, folder):
-    rows, everything = [], []
+    rows = []
     for name, config in configs.items():
-        changes, picks = [], []
-        for seed in range(SEEDS):
-            done = tune(None, load_config(config, [f"seed={seed}"]))
-            names, results = ("precision", "ild", "gini_equity"), done.results
-            changes.append([results.value(n, 1) / results.value(n, 0) - 1 for n in names])
-            changed = done.config.rerank.relevance_weight < 1
-            picks.append(results.columns[1] if changed else "no change")
-        everything += changes
-        rows.append([name, *(f"{x:+.1%}" for x in np.mean(changes, axis=0)), ", ".join(picks)])
-    rows.append(["**mean**", *(f"{x:+.1%}" for x in np.mean(everything, axis=0)), ""])
-    header = ["", "precision", "ILD", "`gini_equity`", "picks"]
+        done = tune(None, config)
+        results, keys = done.results, ("precision", "ild", "gini_equity")
+        changes = (f"{results.value(key, 1) / results.value(key, 0) - 1:+.1%}" for key in keys)
+        rows.append([name, *changes, results.columns[1], done.config.rerank.relevance_weight])
+    header = ["", "precision", "ILD", "`gini_equity`", "pick", "its fixed λ"]
     print_markdown("The pick of `tune` against its candidates", header, rows)
 
 
-def print_ratios(title, header, ratios):
-    means = [geometric_mean(column) for column in zip(*ratios.values(), strict=True)]
-    rows = [*ratios.items(), ("**geometric mean**", means)]
-    print_markdown(title, ["", *header], [[name, *(f"{x:.2f}" for x in xs)] for name, xs in rows])
-
-
-PARTS = {"accuracy": accuracy, "weights": weights, "steady": steady, "tune": tuning}
+PARTS = {"lists": lists, "steady": steady, "tune": tuning}
 
 if __name__ == "__main__":
     main()

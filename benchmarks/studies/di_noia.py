@@ -8,7 +8,7 @@ import numpy as np
 from adaptdiv_spark.candidates import training
 from adaptdiv_spark.dataset.splitting import read_split
 from adaptdiv_spark.evaluation import model_search
-from adaptdiv_spark.evaluation.measuring import Columns, measure, with_model
+from adaptdiv_spark.evaluation.measuring import Columns, measure
 from adaptdiv_spark.lists.planning import make_plan
 from adaptdiv_spark.report.wording import described, p_value
 from adaptdiv_spark.rerank.settings import SettingArrays
@@ -47,7 +47,7 @@ def chosen_candidates(job):
     print(
         f"Attributes: {', '.join(config.attributes)}. {config.candidates.model}: {described(keys)}."
     )
-    plan = with_model(validation, plan, training.fit(validation, config), config)
+    plan = make_plan(validation, training.fit(validation, config), config, like=plan)
     return dataset, validation, config, plan
 
 

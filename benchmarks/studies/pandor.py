@@ -14,7 +14,7 @@ import pyarrow.csv
 from adaptdiv_spark.candidates import training
 from adaptdiv_spark.dataset.splitting import read_split
 from adaptdiv_spark.evaluation import model_search
-from adaptdiv_spark.evaluation.measuring import Columns, measure, with_model
+from adaptdiv_spark.evaluation.measuring import Columns, measure
 from adaptdiv_spark.lists.planning import make_plan
 from adaptdiv_spark.report.page import number
 from adaptdiv_spark.report.wording import described
@@ -59,7 +59,7 @@ def study(job):
         config = variants[model][place].config
         if (model, place) not in models:
             models[model, place] = training.fit(dataset, config)
-        own = with_model(dataset, plan, models[model, place], config)
+        own = make_plan(dataset, models[model, place], config, like=plan)
         own = replace(own, sourcing=replace(own.sourcing, only_history=interacted))
         entry = Columns.unranked(own, model)
         results = measure(dataset, [entry], list(COLUMNS)).results

@@ -3,7 +3,7 @@
 from adaptdiv_spark.candidates import training
 from adaptdiv_spark.dataset.splitting import read_split
 from adaptdiv_spark.evaluation import model_search
-from adaptdiv_spark.evaluation.measuring import Columns, measure, with_model
+from adaptdiv_spark.evaluation.measuring import Columns, measure
 from adaptdiv_spark.lists.planning import make_plan
 from adaptdiv_spark.report.wording import described
 from adaptdiv_spark.rerank.settings import SettingArrays
@@ -33,7 +33,7 @@ def study(job):
     for model, variants in model_search.grid_points(job.config).items():
         entries = [
             Columns(
-                with_model(dataset, plan, training.fit(dataset, config), config),
+                make_plan(dataset, training.fit(dataset, config), config, like=plan),
                 SettingArrays.of([None]),
                 [described(keys)],
             )

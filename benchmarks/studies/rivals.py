@@ -14,11 +14,10 @@ from implicit.als import AlternatingLeastSquares
 from scipy import sparse
 
 from adaptdiv_spark.config import load_config
-from adaptdiv_spark.dataset.dataset import users_of
+from adaptdiv_spark.dataset.block import users_of
 from adaptdiv_spark.dataset.job import Job
 from adaptdiv_spark.dataset.splitting import read_split
 from adaptdiv_spark.evaluation.measuring import relevant_of
-from adaptdiv_spark.lists.planning import served_users
 from adaptdiv_spark.users.rows import Rows
 
 LENGTH = 10
@@ -46,7 +45,7 @@ class Matrices(NamedTuple):
     @classmethod
     def of(cls, part):
         def collect(block, item_ids):
-            users = served_users(block)
+            users = block.served()
             rows = (users_of(block, item_ids).history, relevant_of(block, item_ids))
             return block.ids.take(users).to_pylist(), *([one.take(users)] for one in rows)
 
@@ -61,7 +60,7 @@ class Matrices(NamedTuple):
         if part.job.config.candidates.exclude == "none":
             barred = sparse.csr_matrix(shape)
         item_ids, held = np.array(part.item_ids.to_pylist()), relevant.pattern(part.items + 1)
-        return cls(np.array(ids), item_ids, weights, barred, part.eligible, held)
+        return cls(np.array(ids), item_ids, weights, barred, part.in_catalogue, held)
 
     def top(self, scores_of, users):
         """(users, LENGTH) items. Popularity breaks ties, and so fills short lists."""
