@@ -227,7 +227,7 @@ def _verdict(judged: Judged, is_tuned: bool = False) -> Verdict:
     rule = max(results.baselines, key=lambda column: results.value(tune.accuracy, column) or 0)
     name = results.columns[rule]
     lead, lead_before = (change_of(results, tune.accuracy, own, rule) for own in (after, before))
-    if cost.before and lead.tone == "good" and results.sums.tested >= FEWEST_USERS:
+    if lead.tone == "good" and results.sums.tested >= FEWEST_USERS:
         wins = f'The simple rule "{name}" beats these lists on accuracy'
         if lead_before.tone == "good":
             headline, tone = f"{wins}: {lead.figures[1]} against {lead.figures[0]}.", "bad"
