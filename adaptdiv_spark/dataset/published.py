@@ -1,12 +1,12 @@
-"""Brings the lists of published runs into the blocks, as showings.
+"""Reads the lists of published runs, for fatigue and `readout`.
 
 A run has many rows for each user, and they lie together. So only the first of them is hashed, and
 the rows are joined to their block by that hash, with no sort.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -19,9 +19,11 @@ from adaptdiv_spark.hashing import hash_ids
 from adaptdiv_spark.io import cells
 from adaptdiv_spark.io.opening import open_table
 from adaptdiv_spark.io.tables import Table
-from adaptdiv_spark.io.tally import Tally
 from adaptdiv_spark.users.grouping import Part, homes_of, numbers_of
 from adaptdiv_spark.users.rows import Rows
+
+Dealt = tuple[int, tuple[str, Any]]
+"""A block's number, and something for it under a name."""
 
 
 class Published(NamedTuple):
@@ -30,8 +32,6 @@ class Published(NamedTuple):
     folder: str
     seconds: float
     """When they count as shown."""
-    adds_users: bool = True
-    """Whether a user whom no other table has gets a place in the blocks, or is passed over."""
 
 
 class Showings(NamedTuple):
@@ -44,38 +44,52 @@ class Showings(NamedTuple):
     item_ids: pa.StringArray
     items: Array
     """(rows,) places in `item_ids`."""
-    ids: pa.StringArray | None
-    """The users' ids, if the run adds users."""
 
 
-Dealt = tuple[int, tuple[str, Showings | AdaptdivError]]
+def read_lists(
+    engine: Engine,
+    folder: str,
+    columns: Sequence[str],
+    deal: Callable[[Array, Array, pa.RecordBatch], Iterator[Dealt]],
+) -> list[Feed]:
+    """For a shuffle. `deal` gets some users' keys, their numbers of rows, and those rows."""
+
+    def work(tables: Iterator[pa.Table], _: Any) -> Iterator[Dealt]:
+        try:
+            for rows in (rows for table in tables for rows in table.to_batches() if len(rows)):
+                users = rows["user"]
+                changes = pc.not_equal(users[1:], users[:-1]).to_numpy(zero_copy_only=False)
+                bounds = np.r_[0, np.flatnonzero(changes) + 1, len(users)]
+                yield from deal(hash_ids(as_text(users.take(bounds[:-1]))), np.diff(bounds), rows)
+        except AdaptdivError as error:  # raising would make Spark try again, and log a trace
+            yield 0, ("errors", error)
+
+    scan = open_table(engine, "output", Table(path=folder, format="parquet")).scan
+    return [reading.feed(work) for reading in scan.start(engine, ["user", *columns])]
 
 
 def feeds_of(engine: Engine, runs: Sequence[Published], blocks: int) -> list[Feed]:
-    """Work that yields the runs' `Showings`, as pieces for the blocks' field `shown`."""
-    feeds = []
-    for number, run in enumerate(runs):
-        scan = open_table(engine, "fatigue.runs", Table(path=run.folder, format="parquet")).scan
-        deal = partial(_deal, number, run, blocks)
-        feeds += [reading.feed(deal) for reading in scan.start(engine, ["user", "item"])]
-    return feeds
+    """Work that yields the runs' `Showings`, for the blocks' field `shown`."""
+    return [
+        feed
+        for number, (folder, seconds) in enumerate(runs)
+        for feed in read_lists(engine, folder, ["item"], partial(_deal, number, seconds, blocks))
+    ]
 
 
-def added_users(pieces: Sequence[Showings]) -> dict[str, pa.Table]:
-    """A table of the users that these showings add, if any, to be grouped with the block's."""
-    ids = [piece.ids.dictionary_encode() for piece in pieces if piece.ids is not None]
-    return {"added": pa.table({"user": pa.chunked_array(ids)})} if ids else {}
+def added_users(_: Any) -> dict[str, pa.Table]:  # OLD
+    return {}
 
 
-def joined(pieces: Sequence[Showings], keys: Array) -> Part:
+def joined(found: Sequence[Showings], keys: Array) -> Part:
     """The rows of the users with these keys, in no order of items. A row's value is its run."""
-    item_ids = pa.concat_arrays([piece.item_ids for piece in pieces]).unique().sort()
-    items = np.concatenate([numbers_of(one.item_ids, item_ids).take(one.items) for one in pieces])
-    theirs = np.concatenate([piece.keys for piece in pieces])
-    lengths = np.concatenate([piece.lengths for piece in pieces])
-    sizes = [len(piece.keys) for piece in pieces]
-    runs = np.repeat([piece.run for piece in pieces], sizes).astype(np.int16)
-    seconds = np.repeat([piece.seconds for piece in pieces], sizes)
+    item_ids = pa.concat_arrays([one.item_ids for one in found]).unique().sort()
+    items = np.concatenate([numbers_of(one.item_ids, item_ids).take(one.items) for one in found])
+    theirs = np.concatenate([one.keys for one in found])
+    lengths = np.concatenate([one.lengths for one in found])
+    sizes = [len(one.keys) for one in found]
+    runs = np.repeat([one.run for one in found], sizes).astype(np.int16)
+    seconds = np.repeat([one.seconds for one in found], sizes)
 
     owners = np.searchsorted(keys, theirs)
     known = np.flatnonzero(np.searchsorted(keys, theirs, "right") > owners)
@@ -88,28 +102,18 @@ def joined(pieces: Sequence[Showings], keys: Array) -> Part:
     return Part(item_ids, Rows(starts, items, values, np.zeros(len(items), bool), times))
 
 
-def _deal(
-    number: int, run: Published, blocks: int, tables: Iterator[pa.Table], _: Tally
-) -> Iterator[Dealt]:
-    try:
-        for rows in (rows for table in tables for rows in table.to_batches() if len(rows)):
-            users = rows["user"]
-            changes = pc.not_equal(users[1:], users[:-1]).to_numpy(zero_copy_only=False)
-            bounds = np.r_[0, np.flatnonzero(changes) + 1, len(users)]
-            ids, lengths = _text(users.take(bounds[:-1])), np.diff(bounds)
-            keys = hash_ids(ids)
-            homes = homes_of(keys, blocks)
-            for home in np.unique(homes).tolist():
-                own = homes == home
-                items = rows["item"] if own.all() else rows["item"].filter(np.repeat(own, lengths))
-                items = items.dictionary_encode()
-                numbers = items.indices.to_numpy().astype(np.min_scalar_type(len(items.dictionary)))
-                found = (keys[own], lengths[own], _text(items.dictionary), numbers)
-                added = ids.filter(own) if run.adds_users else None
-                yield home, ("shown", Showings(number, run.seconds, *found, added))
-    except AdaptdivError as error:  # raising would make Spark try again, and log a trace
-        yield 0, ("shown", error)
-
-
-def _text(ids: pa.Array) -> pa.StringArray:
+def as_text(ids: pa.Array) -> pa.StringArray:
     return cells.ids(pa.chunked_array([ids]))
+
+
+def _deal(
+    run: int, seconds: float, blocks: int, keys: Array, lengths: Array, rows: pa.RecordBatch
+) -> Iterator[Dealt]:
+    numbers = homes_of(keys, blocks)
+    for number in np.unique(numbers).tolist():
+        own = numbers == number
+        items = rows["item"] if own.all() else rows["item"].filter(np.repeat(own, lengths))
+        items = items.dictionary_encode()
+        places = items.indices.to_numpy().astype(np.min_scalar_type(len(items.dictionary)))
+        found = Showings(run, seconds, keys[own], lengths[own], as_text(items.dictionary), places)
+        yield number, ("shown", found)

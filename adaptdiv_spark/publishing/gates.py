@@ -19,9 +19,10 @@ import pyarrow as pa
 from adaptdiv_spark.arrays import Array
 from adaptdiv_spark.dataset.dataset import Dataset
 from adaptdiv_spark.dataset.job import Job
+from adaptdiv_spark.dataset.published import as_text
 from adaptdiv_spark.errors import GateError, InputError
 from adaptdiv_spark.hashing import hash_ids, mix, uniform
-from adaptdiv_spark.io import cells, times
+from adaptdiv_spark.io import times
 from adaptdiv_spark.io.storage import Storage
 from adaptdiv_spark.lists.making import Recommendations
 from adaptdiv_spark.lists.outputs import ServedBlock
@@ -86,7 +87,7 @@ def _is_sampled(keys: Array, served: int) -> Array:
 
 
 def _keys(ids: pa.Array) -> Array:
-    return hash_ids(cells.ids(pa.chunked_array([ids])))
+    return hash_ids(as_text(ids))
 
 
 def _among(keys: Array, others: Array) -> Array:
@@ -188,6 +189,14 @@ def measure_lists(job: Job, last: Run | None, summary: dict[str, Any], sample: A
         return measures
     if bool(job.config.users) == ("users" in last.facts.config) and last.facts.served:
         measures["user_drop"] = 1 - users["served"] / last.facts.served
+        for name, shelf in summary.get("shelves", {}).items():
+            if (
+                before := last.record.get("shelves", {})
+                .get(name, {})
+                .get("users", {})
+                .get("served")
+            ):
+                measures[f"user_drop:{name}"] = 1 - shelf["users"]["served"] / before
     try:
         old = job.storage.nearby(partial(stored_sample, run=last))
         measures["list_change"] = list_change(old, sample)

@@ -97,7 +97,7 @@ def shown_lists(job: Job) -> dict[str, Published]:
     """The runs that fatigue reads, by id, the newest first."""
     config = job.config
     shown = shown_runs(job.storage, config.output.path, config.fatigue_runs, job.now.timestamp())
-    return {run.id: Published(run.lists, run.live_from.timestamp(), False) for run in shown}
+    return {run.id: Published(run.lists, run.live_from.timestamp()) for run in shown}
 
 
 def check_experiment(job: Job) -> None:

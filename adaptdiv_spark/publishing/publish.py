@@ -125,8 +125,8 @@ def _write_run(result: Recommendations, similar: BlockTable | None, folder: str)
         job.engine.write(similar or result.list_table(), lists)
         if job.config.output.profiles:
             job.engine.write(result.profile_table(), f"{folder}/profiles")
-        if result.model:
-            save_model(job.storage, result.model, f"{folder}/model")
+        for name, model in result.models.items():
+            save_model(job.storage, model, f"{folder}/{name}")
         sample = sample_of(result)
     record = _checked_record(result, lists, sample, "items" if similar else "users")
     files = {SAMPLE: to_bytes(sample)}
@@ -158,13 +158,11 @@ def _checked_record(
         "lists_for": owners,
         "previous": last and last.id,
         "published": datetime.now(UTC).isoformat(),
-        "trained": "train" in job.seconds,
+        "trained": "train" in job.seconds and not (result.model and result.model.folder),
         "model": result.model and describe_model(result.model),
         "newest_row": newest and newest.isoformat(),
         "list_change": measures.get("list_change"),
         "gates": measures,
     }
     record: dict[str, Any] = publication | summary | job.record()
-    if model := result.model:  # a saved one need not be the config's
-        record["config"]["candidates"] |= {"model": model.name, model.name: model.settings}
     return record | {"parts": {part.name: part.size for part in parts_of(job.storage, lists)}}

@@ -21,7 +21,7 @@ from adaptdiv_spark.config import Config, load_config
 from adaptdiv_spark.errors import AdaptdivError, InputError
 from adaptdiv_spark.io.storage import Entry, Result, Storage
 from adaptdiv_spark.redaction import restored
-from adaptdiv_spark.report.display import Displayed
+from adaptdiv_spark.report.html import Displayed
 from adaptdiv_spark.report.page import Table, Verdict
 from adaptdiv_spark.section import Tree
 
@@ -93,11 +93,8 @@ class Run(Displayed):
 
     @property
     def shelves(self) -> list[str]:
-        """Those that any arm has, in the order in which they were filled."""
-        config = self.record["config"]
-        arms = (config.get("experiment") or {}).get("arms", {}).values()
-        tables = [config.get("shelves", {}), *(arm.get("shelves", {}) for arm in arms)]
-        return list({name: 0 for one in tables for name in one if one[name] is not False})
+        """In the order in which they were filled. An arm without any has one of an empty name."""
+        return list(self.record.get("shelves", {}))
 
     @property
     def facts(self) -> Facts:
@@ -118,6 +115,8 @@ class Run(Displayed):
         tree = {key: value for key, value in tree.items() if key not in _NOT_FOR_LISTS}
         if self.record["format"] < 3:
             tree["rerank"].setdefault("fill", "popular")
+            if tree.get("fatigue", {}).get("runs") == 0:  # the default then, and "off" now
+                del tree["fatigue"]["runs"]
         config = load_config(_without_defaults(tree, Config))
         return config.model_copy(update={"output": today.output})
 

@@ -12,21 +12,19 @@ from adaptdiv_spark.dataset.dataset import Dataset
 from adaptdiv_spark.dataset.inputs import read_inputs
 from adaptdiv_spark.dataset.job import Job
 from adaptdiv_spark.errors import InputError
-from adaptdiv_spark.evaluation.given_lists import only_measuring
-from adaptdiv_spark.experiments.activity import Periods, cut_at_start, sum_arms
+from adaptdiv_spark.evaluation.measuring import only_measuring
+from adaptdiv_spark.experiments.activity import Timeline, activity, cut_at_start
+from adaptdiv_spark.experiments.comparison import OUTCOMES, compare
 from adaptdiv_spark.experiments.settings import Experiment
-from adaptdiv_spark.publishing import runs
+from adaptdiv_spark.io.storage import Storage
+from adaptdiv_spark.publishing import nights, runs
+from adaptdiv_spark.publishing.nights import Night
 from adaptdiv_spark.publishing.publish import check_writable
-from adaptdiv_spark.publishing.runs import Run, whole_parts
-from adaptdiv_spark.report.display import Displayed
-from adaptdiv_spark.report.html import page_html
+from adaptdiv_spark.publishing.runs import Run
+from adaptdiv_spark.report.html import Displayed, page_html
 from adaptdiv_spark.report.page import Table, Verdict
 from adaptdiv_spark.report.readouts import readout_overview, readout_page
-from adaptdiv_spark.users.history import SECONDS_A_DAY
 from adaptdiv_spark.workflows.evaluate import write_results
-
-_ITEMS_COMPARED = 20
-"""The variety of a user's choices is that of their latest items, so that a bot costs no time."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -40,7 +38,8 @@ class Readout(Displayed):
 
     @property
     def arms(self) -> dict[str, Any]:
-        """By arm: `users`, `metrics`, `margins`, `against_control`, and the same by `groups`."""
+        """By arm: `users`, `metrics` as observed, the `estimates` with their `margins`, and
+        `against_control`. `groups` has the same for each group of users."""
         return self.record["arms"]
 
     @property
@@ -54,34 +53,41 @@ class Readout(Displayed):
 
 def readout(job: Job) -> Readout:
     """Every user who got a list in one of the experiment's runs counts, from that list on."""
-    experiment, log = job.config.experiment, job.config.interactions
+    experiment, log, value = (
+        job.config.experiment,
+        job.config.interactions,
+        job.config.readout.value,
+    )
     if not experiment:
         raise InputError("readout compares the arms of an experiment. Add [experiment], and run.")
     if not log.time:
         raise InputError("readout must know which rows are new. Set interactions.time.")
-    published, periods = _runs_of(job, experiment)
+    served, kept = _nights_of(job, experiment)
     check_writable(job.engine, job.config.output.path, "readouts")
 
-    config = only_measuring(job.config, {"count": _ITEMS_COMPARED})
-    whole_log = log.model_copy(update={"window_days": None})
-    job.config = config = config.model_copy(update={"interactions": whole_log})
-    earliest = periods.starts[0] - (log.window_days or np.inf) * SECONDS_A_DAY
-    cut = partial(cut_at_start, config=config, periods=periods, earliest=earliest)
-    shown = [(run.lists, run.live_from.timestamp()) for run in published]
-    inputs = read_inputs(job, serving=False, shown=shown, finish=cut)
+    starts, now = np.array([night.start for night in served]), job.now.timestamp()
+    timeline = Timeline(starts, np.isin(np.arange(len(served)), list(kept)), now, log.time_zone)
+    whole_log = {"interactions": log.model_copy(update={"window_days": None})}
+    reading = job.with_config(only_measuring(job.config, {"count": 1}).model_copy(update=whole_log))
+    cut = partial(cut_at_start, log=log, timeline=timeline)
+    inputs = read_inputs(reading, serving=False, finish=cut)
     before, since = inputs.blocks.only("split_rows").sum(lambda block, _: block.split_rows, None)
-    began = published[0].live_from
-    _check_rows(job, began, before, since)
+    _check_rows(job, starts[0], before, since)
 
-    sums = sum_arms(Dataset(job, inputs), experiment, periods)
-    control = "control" if "control" in experiment.arms else next(iter(experiment.arms))
-    until = min(periods.ends[-1], job.tallies["interactions"].latest or np.inf)
+    shelves = list(dict.fromkeys(shelf for run in kept.values() for shelf in run.shelves))
+    outcomes = [key for key in OUTCOMES if value or key != "value"]
+    attributes = list(reading.config.attribute_sources)
+    with job.stage("measure"):
+        did = activity(Dataset(reading, inputs), experiment, timeline, kept, shelves, value)
+        figures = compare(did.sum, experiment.shares, attributes, shelves, outcomes)
+    until = min([job.tallies["interactions"].latest or now, *starts[max(kept) + 1 :]])
     record = {
         "experiment": experiment.name,
-        "began": began.astimezone(UTC).isoformat(),
-        "until": datetime.fromtimestamp(max(until, periods.starts[0]), UTC).isoformat(),
-        "runs": [run.id for run in published],
-        **sums.record(experiment.shares, control, list(config.attribute_sources)),
+        "began": _instant(starts[0]).isoformat(),
+        "until": _instant(max(until, starts[0])).isoformat(),
+        "runs": [run.id for run in kept.values()],
+        "value": value,
+        **figures,
     } | job.record()
     texts = {
         "readout.json": json.dumps(record, indent=2) + "\n",
@@ -90,23 +96,32 @@ def readout(job: Job) -> Readout:
     return Readout(write_results(job, "readouts", texts), record)
 
 
-def _runs_of(job: Job, experiment: Experiment) -> tuple[list[Run], Periods]:
-    """The oldest first. A run that was rolled back, or replaced by a backfill, does not count."""
-    output, as_of = job.config.output.path, job.config.interactions.as_of
-    line = runs.recent_runs(job.storage, output, None)
-    found, spans, end = [], [], as_of.timestamp() if as_of else np.inf
-    for run in line:
-        if (start := run.live_from.timestamp()) < end:
-            if run.facts.experiment == experiment.name:
-                found.append(run)
-                spans.append((start, end))
-            end = start
-    if not found:
-        raise InputError(
-            f"No run of {output}{' before as_of' if as_of else ''} has the experiment "
-            f"{experiment.name!r}. Check experiment.name and output.path, or publish one first."
+def _nights_of(job: Job, experiment: Experiment) -> tuple[list[Night], dict[int, Run]]:
+    """The served nights from the experiment's first on and, by place in those, its kept runs."""
+    name, output, until = experiment.name, job.config.output.path, job.now.timestamp()
+
+    def work(storage: Storage, path: str) -> tuple[list[Night], dict[int, Run]]:
+        served = nights.served(
+            nights.history(storage, path, runs.find_latest(storage, path)), until
         )
-    for run in found:
+        del served[: [*(night.experiment for night in served), name].index(name)]
+        kept = {}
+        for place, night in enumerate(served):
+            if night.experiment == name and (run := runs.read_run(storage, path, night.run)):
+                runs.whole_parts(storage, run)
+                kept[place] = run
+        return served, kept
+
+    served, kept = runs.nearby(job.storage, output, work)
+    if served and not kept:
+        raise InputError(f"Every run of the experiment {name!r} has been deleted from {output}.")
+    if not kept:
+        raise InputError(
+            f"No night that {output} served before {job.now:%Y-%m-%d %H:%M %Z} has the experiment "
+            f"{name!r}; a backfill does not count. Check experiment.name and output.path, or "
+            "publish a run first. For nights that were replayed, give --as-of their end."
+        )
+    for run in kept.values():
         arms = run.record["config"]["experiment"]["arms"]
         if {name: arm["share"] for name, arm in arms.items()} != experiment.shares:
             raise InputError(
@@ -114,18 +129,20 @@ def _runs_of(job: Job, experiment: Experiment) -> tuple[list[Run], Periods]:
                 "arms. Read out with that run's arms and --as-of the change, and give new arms a "
                 "new experiment.name."
             )
-    runs.nearby(job.storage, output, lambda near, _: [whole_parts(near, run) for run in found])
-    has_ended = line[0].facts.experiment != experiment.name
-    if has_ended and found[-1] is line[-1] and line[-1].facts.previous:
-        job.notes.append(
-            "The experiment has ended, and output.keep_runs may have deleted its first runs. "
-            "These figures are of those that are left."
-        )
-    return found[::-1], Periods(*np.array(spans[::-1]).T)
+    own = [place for place, night in enumerate(served) if night.experiment == name]
+    lacking = {
+        "whose runs have been deleted": [place for place in own if place not in kept],
+        "that did not have the experiment": sorted(set(range(own[-1])) - set(own)),
+    }
+    for reason, places in lacking.items():
+        if places:
+            days = dict.fromkeys(f"{_instant(served[place].start):%Y-%m-%d}" for place in places)
+            job.notes.append(f"These figures leave out the nights {reason}: {', '.join(days)}.")
+    return served, kept
 
 
-def _check_rows(job: Job, began: datetime, before: int, since: int) -> None:
-    log, when = job.tables["interactions"].name, f"{began:%Y-%m-%d %H:%M %Z}"
+def _check_rows(job: Job, began: float, before: int, since: int) -> None:
+    log, when = job.tables["interactions"].name, f"{_instant(began):%Y-%m-%d %H:%M %Z}"
     if not since:
         raise InputError(
             f"{log} has no row from the time of the experiment, which began at {when}. Read out "
@@ -136,3 +153,7 @@ def _check_rows(job: Job, began: datetime, before: int, since: int) -> None:
             f"{log} has no row from before the experiment began at {when}. Users' quadrants come "
             "from those rows: let interactions.path name the whole log."
         )
+
+
+def _instant(seconds: float) -> datetime:
+    return datetime.fromtimestamp(seconds, UTC)

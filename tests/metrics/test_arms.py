@@ -1,74 +1,124 @@
+"""The statistics of a readout, on simulated users."""
+
+from dataclasses import fields, replace
+
 import numpy as np
 import pytest
 from scipy import stats
 
 from adaptdiv_spark.engine.interface import add
-from adaptdiv_spark.experiments.comparison import OUTCOMES, Activity, ArmSums
-from adaptdiv_spark.experiments.settings import Experiment
-
-SHARES = {"control": 0.5, "varied": 0.5}
+from adaptdiv_spark.experiments.comparison import OUTCOMES, Activity, compare
 
 
-def simulate(seed, users=2_000, lift=1.0):
-    """Users differ widely in activity and in trust, and most never come back."""
+def simulate(seed, users=2_000, share=0.5, lift=1.0, sigma=1.5, mean=1.0, bot=0, earlier=True):
+    """Users differ widely in activity, spending and trust, and most never come back."""
     random = np.random.default_rng(seed)
-    arms = {name: {"share": share} for name, share in SHARES.items()}
-    arms = Experiment(name=f"test-{seed}", arms=arms).arms_of(np.arange(users, dtype=np.uint64))
-    rows = random.poisson(random.lognormal(-1, 1.3, users) * np.where(arms, lift, 1))
-    followed = random.binomial(rows, random.beta(1, 3, users))
-    return Activity(rows, followed, np.where(rows > 1, random.beta(5, 2, users), np.nan)), arms
+    arms = (random.random(users) < share).astype(int)
+    rates = mean * random.lognormal(-(sigma**2) / 2, sigma, users)
+    rows = random.poisson(np.c_[rates * np.where(arms, lift, 1), rates * earlier])
+    rows[0, 0] += bot
+    totals = np.stack([rows, rows * random.lognormal(2, 0.7, rows.shape)], axis=-1)
+    followed = random.binomial(rows[:, 0], random.beta(1, 3, users))[:, None]
+    ild = np.where(rows[:, 0] > 1, random.beta(5, 2, users), np.nan)
+    return Activity(arms, np.zeros(users, bool), np.zeros((users, 0), int), totals, followed, ild)
 
 
-def sums_of(did, arms):
-    return ArmSums.of(did, arms, 2, np.zeros(len(arms), bool), np.zeros((len(arms), 0), int))
+def compared(did, share=0.5, outcomes=tuple(OUTCOMES)):
+    shares = {"control": 1 - share, "varied": share}
+    return compare(lambda work, shared: work(did, shared), shares, [], [], outcomes)
 
 
-def differences(did, arms):
-    return sums_of(did, arms).record(SHARES, "control", [])["arms"]["varied"]["against_control"]
+def against_control(did, outcomes=tuple(OUTCOMES)):
+    return compared(did, outcomes=outcomes)["arms"]["varied"]["against_control"]
 
 
-def coverage(trials):
-    """By outcome, the share of intervals that cover 0 where the arms are equal."""
-    found = [differences(*simulate(seed)) for seed in range(trials)]
+def verdicts(trials, keys=("value", "positive_rows"), **world):
+    """By outcome, the shares of experiments in which the arm clearly wins, and clearly loses."""
+    wanted = [*keys, "recommended_share"]
+    found = [against_control(simulate(seed, **world), wanted) for seed in range(trials)]
     return {
-        key: np.mean([abs(one[key]["difference"]) <= one[key]["margin"] for one in found])
-        for key in OUTCOMES
+        key: tuple(np.mean([(one[key]["low"] > 0, one[key]["high"] < 0) for one in found], axis=0))
+        for key in keys
     }
 
 
-def test_means_and_sizes_are_tested_as_scipy_tests_them():
-    did, arms = simulate(0, lift=1.2)
-    found = differences(did, arms)
-    for key, values in (("positive_rows", did.positive_rows), ("chosen_ild", did.ild)):
-        test = stats.ttest_ind(
-            values[arms == 1], values[arms == 0], equal_var=False, nan_policy="omit"
+def test_without_a_past_the_test_is_scipys_permutation_test_of_capped_totals():
+    did = replace(simulate(0, earlier=False), arms=1 * (np.arange(2_000) < 200))
+    record = compared(did, share=0.11)
+    found, cap = record["arms"]["varied"], record["caps"]["value"]["cap"]
+    spent = np.sort(did.value[did.value > 0])
+    assert 1 <= cap / spent[-1 - len(spent) // 100] < 1.05
+    assert found["metrics"]["value"] == pytest.approx(did.value[:200].mean())
+    for key, values in (("value", np.minimum(did.value, cap)), ("conversion", did.value > 0.0)):
+        test = stats.permutation_test(
+            (values[:200], values[200:]),
+            lambda own, control, axis: own.mean(axis) - control.mean(axis),
+            n_resamples=3_000,
+            random_state=0,
         )
-        low, high = test.confidence_interval()
-        expected = {
-            "difference": (low + high) / 2,
-            "margin": (high - low) / 2,
-            "p_value": test.pvalue,
-        }
-        assert {name: found[key][name] for name in expected} == pytest.approx(expected)
-    record = sums_of(did, arms).record({"control": 0.47, "varied": 0.53}, "control", [])
-    expected = stats.chisquare(np.bincount(arms), [940, 1060]).pvalue
+        own = found["against_control"][key]
+        assert own["difference"] == pytest.approx(test.statistic)
+        assert own["p_value"] == pytest.approx(test.pvalue, abs=0.05)
+    expected = stats.chisquare([1800, 200], [1780, 220]).pvalue
     assert record["sizes_p_value"] == pytest.approx(expected)
 
 
 def test_blocks_add_up():
-    did, arms = simulate(1)
-    halves = [sums_of(Activity(*(c[part] for c in did)), arms[part]) for part in np.s_[:700, 700:]]
-    for key, ratio in add(*halves).ratios.items():
-        np.testing.assert_allclose(ratio, sums_of(did, arms).ratios[key])
+    did = simulate(1)
+    halves = [
+        Activity(*(getattr(did, field.name)[part] for field in fields(did)))
+        for part in np.s_[:700, 700:]
+    ]
+
+    def total(work, shared):
+        return add(*(work(half, shared) for half in halves))
+
+    found = compare(total, {"control": 0.5, "varied": 0.5}, [], [], list(OUTCOMES))
+    for key, test in against_control(did).items():
+        assert found["arms"]["varied"]["against_control"][key] == pytest.approx(test)
 
 
-def test_intervals_of_equal_arms_cover_zero_95_times_in_100():
-    assert coverage(400) == pytest.approx(dict.fromkeys(OUTCOMES, 0.95), abs=0.03)
+def test_the_past_narrows_the_interval_and_takes_out_a_chance_imbalance():
+    did = simulate(2, mean=5)
+    forgotten = replace(did, totals=did.totals * [[1], [0]])
+    margins = [against_control(one)["positive_rows"]["margin"] for one in (did, forgotten)]
+    assert margins[0] < 0.4 * margins[1]
+    busier = replace(did, arms=np.where(did.totals[:, 1, 0] > 20, 1, did.arms))
+    arms = compared(busier)["arms"]
+    assert (
+        arms["varied"]["metrics"]["positive_rows"] > 2 * arms["control"]["metrics"]["positive_rows"]
+    )
+    test = arms["varied"]["against_control"]["positive_rows"]
+    assert test["low"] < 0 < test["high"]
+
+
+@pytest.mark.parametrize("share", [0.05, 0.5])
+def test_false_winners_and_losers_come_at_the_stated_rate_and_an_effect_is_found(share):
+    world = {"users": 3_000, "share": share, "bot": 20_000, "earlier": share == 0.5}
+    rates = verdicts(400, **world)
+    assert np.mean(list(rates.values()), axis=0) == pytest.approx([0.025, 0.025], abs=0.015)
+    assert verdicts(20, **world | {"users": 20_000}, lift=1.6)["value"] == (1, 0)
+
+
+def test_the_interval_covers_a_large_effect_in_a_small_arm():
+    def difference(seed, users):
+        did = simulate(seed, users, 0.05, lift=2, sigma=0.7, earlier=False)
+        return against_control(did, ["positive_rows", "recommended_share"])["positive_rows"]
+
+    true, found = difference(0, 200_000)["difference"], [difference(n, 3_000) for n in range(200)]
+    assert np.mean([one["low"] < true < one["high"] for one in found]) == pytest.approx(
+        0.95, abs=0.04
+    )
 
 
 def test_a_change_of_the_detectable_size_is_found_about_four_times_in_five():
-    def tests(lift):
-        return [differences(*simulate(seed, 10_000, lift))["positive_rows"] for seed in range(100)]
+    world = {"users": 3_000, "sigma": 0.5}
+    least = against_control(simulate(0, **world))["positive_rows"]["detectable"]
+    wins, _ = verdicts(100, ["positive_rows"], lift=1 + least, **world)["positive_rows"]
+    assert wins == pytest.approx(0.8, abs=0.12)
 
-    lift = 1 + np.mean([test["detectable"] for test in tests(1)]) / np.exp(-1 + 1.3**2 / 2)
-    assert np.mean([test["p_value"] < 0.05 for test in tests(lift)]) == pytest.approx(0.8, abs=0.1)
+
+if __name__ == "__main__":
+    for users, share in [(2_000, 0.5), (20_000, 0.5), (4_000, 0.05), (20_000, 0.05)]:
+        world = {"users": users, "share": share, "sigma": 2, "bot": 20_000}
+        print(world, np.round(list(verdicts(2_000, **world).values()), 3).tolist(), flush=True)

@@ -3,6 +3,7 @@ import json
 import random
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -10,12 +11,13 @@ import pytest
 from adaptdiv_spark import InputError, api, export
 from adaptdiv_spark.io.arrow_storage import ArrowStorage, whole_file
 from adaptdiv_spark.io.listing import data_files
-from adaptdiv_spark.publishing import export as exporting
+from adaptdiv_spark.workflows import export as exporting
 from tests.engine.test_storage import s3  # noqa: F401
 from tests.operations.test_runs import PART, add_run
 from tests.shop import published, shop_tables, write_config, write_shop
 
 ENDINGS = [".jsonl", ".parquet", ".csv"]
+ONE_LIST = {"user": 1, "items": [2], "arm": "a"}
 AWKWARD = [
     "=1+1",
     "+1",
@@ -106,12 +108,14 @@ def test_any_text_comes_back_however_the_rows_are_cut(tmp_path, monkeypatch, end
     assert read(path) == lists
 
 
-def test_integer_ids_stay_numbers(adaptdiv, tmp_path):
+def test_integer_ids_stay_numbers_unless_json_would_round_them(adaptdiv, tmp_path):
     lists = [{"user": -1, "items": [2**62, 3], "arm": "a"}, {"user": 2, "items": [3], "arm": "b"}]
     config = write_config(tmp_path, publish_rows(tmp_path, lists))
     for ending in ENDINGS:
         assert adaptdiv("export", config, f"lists{ending}").status == 0
-    assert read(tmp_path / "lists.jsonl") == read(tmp_path / "lists.parquet") == lists
+    assert read(tmp_path / "lists.parquet") == lists
+    as_text = [one | {"items": list(map(str, one["items"]))} for one in lists]
+    assert read(tmp_path / "lists.jsonl") == as_text
     expected = f'user,item_1,item_2,arm\n-1,{2**62},3,"a"\n2,3,,"b"\n'
     assert (tmp_path / "lists.csv").read_text() == expected
 
@@ -148,6 +152,67 @@ def test_what_cannot_be_exported_is_refused(publish_to, tmp_path):
     with pytest.raises(InputError, match="is damaged"):
         export(None, config, tmp_path / "lists.csv")
     assert not (tmp_path / "lists.csv").exists()
+
+
+def test_no_input_is_overwritten_by_another_name_and_a_file_keeps_its_mode(tmp_path):
+    disk, config = tmp_path / "disk", publish_rows(tmp_path / "out", [ONE_LIST])
+    (disk / "days").mkdir(parents=True)
+    (log := disk / "log.csv").write_text("user,item")
+    (tmp_path / "mounted").symlink_to(disk)
+    (disk / "days" / "monday.csv").symlink_to(log)
+    for read_as, written_as in [
+        ("mounted/log.csv", "disk/log.csv"),
+        ("disk/log.csv", "mounted/log.csv"),
+        ("mounted/{log,more}.csv", "disk/more.csv"),
+        ("mounted/d*", "disk/days/new.csv"),
+        ("disk/days", "disk/log.csv"),
+    ]:
+        table = {"path": f"file://{tmp_path / read_as}"}
+        for keys in ({"interactions": table}, {"shelves": {"a": {"rules": {"blocked": table}}}}):
+            with pytest.raises(InputError, match="would overwrite"):
+                export(None, config | keys, tmp_path / written_as)
+    assert log.read_text() == "user,item"
+    log.chmod(0o600)
+    assert export(None, config, log) == 1
+    assert log.stat().st_mode & 0o777 == 0o600
+
+
+def test_a_users_shelves_are_in_one_row_with_the_catalogues_columns(tmp_path):
+    log = pa.table({"user": [1, 1, 2, 3, 4, 4], "item": list("abbcbd")})
+    items = {"item": list("abcd"), "url": ["/a", None, "/c", "/d"], "price": [1.5, 2, 3, np.nan]}
+    again = {"candidates": {"among": "history"}, "rerank": {"count": 2}}
+    config = {
+        "candidates": {"model": "popularity"},
+        "rerank": {"method": "none", "count": 1},
+        "shelves": {"again": again, "new": {}},
+        "experiment": {
+            "name": "x",
+            "arms": {"a": {"share": 0.5}, "b": {"share": 0.5, "shelves": {}}},
+        },
+        "output": {"path": str(tmp_path / "out")},
+    }
+    run = api.run(None, config, interactions=log, items=pa.table(items))
+    urls, prices = (dict(zip("abcd", items[key], strict=True)) for key in ("url", "price"))
+    expected = []
+    for user, own in pq.read_table(run.lists).to_pandas().groupby("user", sort=False):
+        expected.append({"user": user, "arm": own["arm"].iloc[0]})
+        for shelf, prefix in {"again": "again_", "new": "new_", "": ""}.items():
+            listed = own["item"][own["shelf"] == shelf].tolist()
+            expected[-1] |= {
+                f"{prefix}items": listed,
+                f"{prefix}url": [urls[item] for item in listed],
+                f"{prefix}price": [None if item == "d" else prices[item] for item in listed],
+            }
+    assert {row["arm"] for row in expected} == {"a", "b"}
+
+    for path in (tmp_path / f"lists{ending}" for ending in ENDINGS):
+        keys = config | {"interactions": {}}
+        assert export(None, keys, path, items=pa.table(items), columns=["url", "price"]) == 4
+    assert read(tmp_path / "lists.jsonl") == read(tmp_path / "lists.parquet") == expected
+    with (tmp_path / "lists.csv").open() as file:
+        for row, own in zip(csv.DictReader(file), expected, strict=True):
+            assert [row["again_item_1"], row["again_item_2"]] == [*own["again_items"], "", ""][:2]
+            assert (row["arm"], row["url_1"]) == (own["arm"], [*own["url"], ""][0] or "")
 
 
 def test_lists_on_any_file_system_go_to_any_other(publish_to, finished, place, tmp_path):
