@@ -1,7 +1,9 @@
 """The formats that store typed columns in groups of rows: Parquet and ORC."""
 
+import io
+import zlib
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,12 +11,13 @@ import pyarrow as pa
 
 from adaptdiv_spark.errors import InputError
 from adaptdiv_spark.io import cells
-from adaptdiv_spark.io.compression import Stored
-from adaptdiv_spark.io.formats import FileSplit, Format, opened, spelt_as
+from adaptdiv_spark.io.compression import Stored, read_varint, unpacked_size
+from adaptdiv_spark.io.formats import FileSplit, Format, opened, sample_of, spelt_as
 from adaptdiv_spark.io.listing import DataFile
 from adaptdiv_spark.io.storage import Storage
 from adaptdiv_spark.io.tables import Table
 from adaptdiv_spark.io.tally import Tally
+from adaptdiv_spark.io.times import with_zone
 
 _CHUNK_ROWS = 2**17
 
@@ -29,16 +32,16 @@ class ColumnarFormat(Format):
     ids: Sequence[str] = ()
     """The columns of ids. A float there may have lost digits, so it is never cast."""
     name = ""
-    by_ids = False
-    """Whether columns are known by their ids in the file, which Spark does not pass on."""
+    is_lake = False
+    """If so, Spark's reader will not do: it gives neither the ids of columns nor places of rows."""
 
     @classmethod
     def of(
-        cls, storage: Storage, sample: Sequence[DataFile], key: str, table: Table, _: Sequence[str]
+        cls, storage: Storage, files: Sequence[DataFile], key: str, table: Table, _: Sequence[str]
     ) -> "ColumnarFormat":
         kinds: dict[str, pa.DataType] = {}
         ids = [] if table.query else table.id_columns()
-        for file in sample:
+        for file in sample_of(files):
             with opened(storage, file) as stored:
                 for column in (own := cls.schema_of(stored)):
                     kind = cells.plain_type(column.type)
@@ -110,16 +113,19 @@ class ParquetFormat(ColumnarFormat):
 
     @staticmethod
     def schema_of(stored: Stored) -> pa.Schema:
-        return _parquet(stored).schema_arrow
+        """Spark writes instants as INT96, which is in UTC though it does not say so."""
+        file = open_parquet(stored)
+        old = {column.path for column in file.schema if column.physical_type == "INT96"}
+        return _in_utc(file.schema_arrow, old)
 
     def batches(self, stored: Stored, split: FileSplit, columns: Sequence[str]) -> Iterator[Any]:
-        file = _parquet(stored)
+        file = open_parquet(stored)
         own = self.stored_names(columns, file.schema_arrow)
-        for group in _groups_of(split, file.num_row_groups):
+        for group in groups_of(split, file.num_row_groups):
             yield from file.iter_batches(_CHUNK_ROWS, [group], own, use_threads=False)
 
     def rows_a_byte(self, stored: Stored, file: DataFile, place: int) -> float:
-        return _parquet(stored).metadata.num_rows / file.entry.size
+        return open_parquet(stored).metadata.num_rows / file.entry.size
 
 
 class OrcFormat(ColumnarFormat):
@@ -127,18 +133,22 @@ class OrcFormat(ColumnarFormat):
 
     @staticmethod
     def schema_of(stored: Stored) -> pa.Schema:
-        return _orc(stored).schema
+        file = _orc(stored)
+        return _in_utc(file.schema, file.schema.names if _orc_zone(stored, file) else ())
 
     def batches(self, stored: Stored, split: FileSplit, columns: Sequence[str]) -> Iterator[Any]:
         file = _orc(stored)
         own = self.stored_names(columns, file.schema)
-        return (file.read_stripe(stripe, own) for stripe in _groups_of(split, file.nstripes))
+        zone = _orc_zone(stored, file)
+        for stripe in groups_of(split, file.nstripes):
+            rows = pa.table(file.read_stripe(stripe, own))
+            yield with_zone(rows, zone) if zone else rows
 
     def rows_a_byte(self, stored: Stored, file: DataFile, place: int) -> float:
         return _orc(stored).nrows / file.entry.size
 
 
-def _groups_of(split: FileSplit, groups: int) -> list[int]:
+def groups_of(split: FileSplit, groups: int) -> list[int]:
     size = split.file.entry.size
     return [group for group in range(groups) if split.start <= group * size // groups < split.end]
 
@@ -164,7 +174,7 @@ def _family(kind: pa.DataType) -> Any:
     return pa.types.is_nested if pa.types.is_nested(kind) else kind
 
 
-def _parquet(stored: Stored) -> Any:
+def open_parquet(stored: Stored) -> Any:
     import pyarrow.parquet as pq
 
     return pq.ParquetFile(stored, page_checksum_verification=True, coerce_int96_timestamp_unit="us")
@@ -174,3 +184,56 @@ def _orc(stored: Stored) -> Any:
     from pyarrow import orc
 
     return orc.ORCFile(stored)
+
+
+def _in_utc(schema: pa.Schema, names: Collection[str]) -> pa.Schema:
+    """The schema in which those of these columns that are timestamps are instants."""
+    return pa.schema(
+        field.with_type(pa.timestamp(field.type.unit, "UTC"))
+        if field.name in names and pa.types.is_timestamp(field.type)
+        else field
+        for field in schema
+    )
+
+
+def _orc_zone(stored: Stored, file: Any) -> str | None:
+    """The zone of the file's writer. Arrow gives times on its clock, but not its name.
+
+    Field 3 of the file's footer places a stripe, and field 3 of the stripe's footer is the zone.
+    """
+    if not file.nstripes or not any(map(pa.types.is_timestamp, file.schema.types)):
+        return None
+
+    def footer(start: int, length: int) -> dict[int, Any]:
+        stored.seek(start)
+        return _protobuf_fields(_orc_unpacked(stored.read(length) or b"", file.compression))
+
+    end = file.file_length - 1 - file.file_postscript_length
+    stripe = _protobuf_fields(footer(end - file.file_footer_length, file.file_footer_length)[3])
+    start = sum(stripe.get(field, 0) for field in (1, 2, 3))  # offset, index and data
+    zone = footer(start, stripe[4]).get(3, b"GMT").decode()
+    return None if zone == "GMT" else zone  # what Arrow records for times that have no zone
+
+
+def _orc_unpacked(packed: bytes, compression: str) -> bytes:
+    """Each chunk starts with twice its length, plus 1 if it is stored as it is."""
+    if compression == "UNCOMPRESSED" or not packed:
+        return packed
+    length, is_plain = divmod(int.from_bytes(packed[:3], "little"), 2)
+    chunk, codec = packed[3 : 3 + length], compression.lower().replace("lz4", "lz4_raw")
+    if not is_plain and codec == "zlib":
+        chunk = zlib.decompress(chunk, wbits=-15)
+    elif not is_plain and codec == "zstd":
+        chunk = pa.CompressedInputStream(pa.BufferReader(chunk), codec).read()
+    elif not is_plain:
+        chunk = pa.Codec(codec).decompress(chunk, unpacked_size(codec, chunk), asbytes=True)
+    return chunk + _orc_unpacked(packed[3 + length :], compression)
+
+
+def _protobuf_fields(message: bytes) -> dict[int, Any]:
+    """The last value of each field. ORC's footers hold only numbers and runs of bytes."""
+    stream, fields = io.BytesIO(message), dict[int, Any]()
+    while key := read_varint(stream):
+        number = read_varint(stream)
+        fields[key >> 3] = stream.read(number) if key & 7 == 2 else number
+    return fields

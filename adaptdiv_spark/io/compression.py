@@ -6,7 +6,11 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from pathlib import PurePosixPath
 
+import numpy as np
 import pyarrow as pa
+
+from adaptdiv_spark.arrays import Array
+from adaptdiv_spark.kernel import kernel
 
 Stored = io.RawIOBase | io.BytesIO
 
@@ -94,19 +98,62 @@ def _deflate(file: Stored, chunk_bytes: int) -> Iterator[bytes]:
 
 
 def _hadoop_blocks(codec: str, file: Stored, chunk_bytes: int) -> Iterator[bytes]:
-    """Spark's snappy and lz4: each block gives its unpacked size, then its packed size."""
+    """Spark's snappy and lz4. A block gives its unpacked size, then chunks that add up to it."""
+    damage = OSError(f"these are not Hadoop's blocks of {codec}, or the last is cut short")
 
     def length() -> int:
         written = file.read(4) or b""
         if len(written) < 4 or (size := int.from_bytes(written)) >= 2**27:
-            raise OSError(f"these are not Hadoop's blocks of {codec}, or the last is cut short")
+            raise damage
         return size
 
     end = file.seek(0, io.SEEK_END)
     file.seek(0)
     while file.tell() < end:
-        if size := length():
-            yield pa.Codec(codec).decompress(file.read(length()), size, asbytes=True)
+        left = length()
+        while left:
+            packed = file.read(length()) or b""
+            if not 0 < (size := unpacked_size(codec, packed)) <= left:
+                raise damage
+            left -= size
+            yield pa.Codec(codec).decompress(packed, size, asbytes=True)
+
+
+def unpacked_size(codec: str, packed: bytes) -> int:
+    """Of `snappy` or `lz4_raw` data. Arrow must be told it, and pads its result if told more."""
+    if codec == "snappy":
+        return read_varint(io.BytesIO(packed))
+    return _lz4_size(np.frombuffer(packed, np.uint8))
+
+
+def read_varint(stream: io.BytesIO) -> int:
+    """Seven bits a byte, lowest first, as Snappy and Protocol Buffers write numbers."""
+    number = shift = 0
+    while byte := stream.read(1):
+        number, shift = number | (byte[0] & 127) << shift, shift + 7
+        if byte[0] < 128:
+            break
+    return number
+
+
+@kernel
+def _lz4_size(packed: Array) -> int:
+    """Each sequence has a count of literal bytes, those bytes, and a match of 4 bytes or more."""
+    at = size = 0
+    while at < len(packed):
+        token = np.int64(packed[at])
+        at += 1
+        for is_match in (False, True):
+            count = token & 15 if is_match else token >> 4
+            goes_on = count == 15
+            while goes_on and at < len(packed):
+                goes_on = packed[at] == 255
+                count, at = count + np.int64(packed[at]), at + 1
+            size += count + 4 * is_match
+            at += 0 if is_match else count + 2
+            if at > len(packed):  # the last sequence has no match
+                break
+    return size
 
 
 def _lz4(file: Stored, chunk_bytes: int) -> Iterator[bytes]:

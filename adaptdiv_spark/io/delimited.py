@@ -1,6 +1,7 @@
 """Delimited text: where its header is, and its rows as Arrow tables of strings.
 
-Follows the quotes of delimited text as Arrow's parser will, to find those that swallow rows.
+Arrow parses the rows. Its parser silently makes one field of all rows between two stray quotes, so
+`follow_quotes` looks for those first.
 """
 
 import codecs
@@ -389,8 +390,9 @@ def _not_decodable(file: str, key: str, table: Table, error: UnicodeError) -> In
     near = ""
     if isinstance(error, UnicodeDecodeError):
         near = f" near {error.object[max(0, error.start - 20) : error.end + 20]!r}"
+    setting = table.alias(f"{key}.encoding")
     return InputError(
-        f"{file} is not {table.encoding.upper()} text{near}. Set {key}.encoding to what it is, "
+        f"{file} is not {table.encoding.upper()} text{near}. Set {setting} to what it is, "
         'such as "cp1252", "latin-1" or "utf-16".'
     )
 

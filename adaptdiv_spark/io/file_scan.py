@@ -1,20 +1,36 @@
 """A table in files. The driver opens a few of them, and tasks read the rest."""
 
+import io
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
+from itertools import groupby
 from pathlib import PurePosixPath
 from typing import Any, Self
+from urllib.parse import unquote
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from adaptdiv_spark.arrays import starts_of
 from adaptdiv_spark.engine.interface import Batches, Engine
 from adaptdiv_spark.errors import InputError
 from adaptdiv_spark.io.arrow_storage import ArrowStorage
-from adaptdiv_spark.io.columnar import OrcFormat, ParquetFormat
+from adaptdiv_spark.io.columnar import ColumnarFormat, OrcFormat, ParquetFormat
 from adaptdiv_spark.io.compression import ending_of, is_packed
-from adaptdiv_spark.io.formats import FileSplit, Format, JsonFormat, TextFormat, opened
+from adaptdiv_spark.io.formats import (
+    MOST_SAMPLES,
+    FileSplit,
+    Format,
+    JsonFormat,
+    LineFormat,
+    TextFormat,
+    head_of,
+    naming_damage,
+    opened,
+)
 from adaptdiv_spark.io.listing import DataFile, data_files
 from adaptdiv_spark.io.scans import Reading, Scan, gathered, task_numbers
 from adaptdiv_spark.io.storage import Storage
@@ -27,16 +43,17 @@ FORMATS: dict[str, Any] = {
     "parquet": ParquetFormat,
     "orc": OrcFormat,
 }
-"""Each has `of(storage, sample, key, table, wanted)`."""
+"""Each has `of(storage, files, key, table, wanted)`."""
 
 _ENDINGS = {".parquet": "parquet", ".pq": "parquet", ".orc": "orc"} | dict.fromkeys(
     [".json", ".jsonl", ".ndjson"], "json"
 )
 _FOOTED = ("parquet", "orc")
 """Their files have a footer, even without rows."""
-_MOST_SAMPLES = 16
 _SMALLEST_SPLIT_BYTES = 2**21
 _LARGEST_SPLIT_BYTES = 2**27
+LARGEST_SMALL_FILE = 2**23
+"""Spark brings a smaller file whole, so that the driver need not look into it."""
 _BYTES_TO_OPEN_A_FILE = 2**16
 """Opening a file costs about as much as reading so many bytes."""
 
@@ -66,17 +83,14 @@ class FileScan(Scan):
                 f"{table.path} mixes {' and '.join(sorted(names))} files. Narrow {key}.path "
                 "with a glob, such as folder/*.csv."
             )
-        places = np.unique(np.linspace(0, len(files) - 1, _MOST_SAMPLES).round().astype(int))
-        form = FORMATS[names.pop()].of(storage, [files[n] for n in places], key, table, wanted)
+        form = FORMATS[names.pop()].of(storage, files, key, table, wanted)
         in_folders = dict.fromkeys(name for file in files for name in file.folder_columns)
         further = [(name, pa.string()) for name in in_folders if name not in form.schema.names]
         return cls(files, form, pa.schema([*form.schema, *further]), _rows(storage, files, form))
 
     def start(self, engine: Engine, columns: Sequence[str]) -> list[Reading]:
         if not engine.storage.opens_in_tasks(self.files[0].entry.path):
-            from adaptdiv_spark.io.hadoop_files import readings_of
-
-            return readings_of(self, engine, columns)
+            return _through_spark(self, engine, columns)
         shares = self._shares(engine.cores)
 
         def tables(batches: Batches, tally: Tally) -> Iterator[pa.Table]:
@@ -131,7 +145,7 @@ def _format_of(path: str) -> str:
 def _rows(storage: Storage, files: Sequence[DataFile], form: Format) -> int:
     """From places spread over all the bytes: a log's first lines are seldom typical."""
     starts = starts_of(np.array([file.entry.size for file in files]))
-    count = min(_MOST_SAMPLES, len(files) + starts[-1] // _SMALLEST_SPLIT_BYTES)
+    count = min(MOST_SAMPLES, len(files) + starts[-1] // _SMALLEST_SPLIT_BYTES)
     places = starts[-1] * (2 * np.arange(count) + 1) // (2 * count)
     densities: dict[tuple[int, int], float] = {}
     sampled = []
@@ -143,3 +157,119 @@ def _rows(storage: Storage, files: Sequence[DataFile], form: Format) -> int:
                 densities[spot] = form.rows_a_byte(stored, file, spot[1])
         sampled.append(densities[spot])
     return round(starts[-1] * np.mean(sampled))
+
+
+def _through_spark(scan: FileScan, engine: Engine, columns: Sequence[str]) -> list[Reading]:
+    """For files that a task cannot open itself. Spark brings their bytes to our formats.
+
+    A large file comes by lines, or by Spark's reader of columns, if Spark can read it. Spark's CSV
+    reader is not used: it merges ids that are not UTF-8, and hides short rows.
+    """
+    form, frames = scan.format, engine.frames(scan.files[0].name)
+    whole, heads, by_schema = [], {}, defaultdict(list)
+    for file in scan.files:
+        path = file.entry.path
+        if file.entry.size <= LARGEST_SMALL_FILE:
+            whole.append(path)
+            continue
+        with opened(engine.storage, file) as stored:
+            if (
+                isinstance(form, ColumnarFormat)
+                and not form.is_lake
+                and _spark_reads(own := form.schema_of(stored))
+            ):
+                by_schema[own].append(path)
+            elif (
+                isinstance(form, LineFormat)
+                and form.splits_at_newlines
+                and ending_of(path) not in (".zst", ".zstd")
+            ):
+                heads[path] = head_of(stored, file)
+            else:
+                whole.append(path)
+
+    readings = []
+    if whole:
+        readings.append(Reading(frames.whole_files(whole), partial(_of_files, scan, columns)))
+    if heads:
+        lines = frames.lines(list(heads), scan.split)
+        readings.append(Reading(lines, partial(_of_lines, scan, columns, heads)))
+    for schema, paths in by_schema.items():
+        assert isinstance(form, ColumnarFormat)
+        rows = frames.columnar(
+            form.name, paths, form.stored_names(scan.stored_columns(columns), schema)
+        )
+        readings.append(Reading(rows, partial(_of_columns, scan, columns)))
+    return readings
+
+
+def _spark_reads(schema: pa.Schema) -> bool:
+    """It refuses a whole Parquet file for one column of nanoseconds, or of times of day."""
+    return not any(
+        getattr(kind, "unit", "") == "ns" or pa.types.is_time(kind) for kind in schema.types
+    )
+
+
+def _of_files(
+    scan: FileScan, columns: Sequence[str], batches: Batches, tally: Tally
+) -> Iterator[pa.Table]:
+    files = _by_path(scan)
+    for batch in batches:
+        for path, content in zip(batch["path"].to_pylist(), batch["bytes"], strict=True):
+            file, stored = files[_plain(unquote(path))], io.BytesIO(content.as_buffer())
+            with naming_damage(file):
+                split = FileSplit(file, 0, file.entry.size)
+                read = scan.format.read(stored, split, scan.stored_columns(columns), tally)
+                yield from scan.completed(read, file, columns)
+
+
+def _of_lines(
+    scan: FileScan, columns: Sequence[str], heads: dict[str, bytes], batches: Batches, tally: Tally
+) -> Iterator[pa.Table]:
+    assert isinstance(scan.format, LineFormat)
+    files, stored_columns = _by_path(scan), scan.stored_columns(columns)
+    for (path, start, whole), runs in groupby(
+        _runs(batches, "path", "start", "whole"), lambda run: run[0]
+    ):
+        file = files[_plain(unquote(path))]
+        chunks = map(_joined, gathered((rows for _, rows in runs), 2**16))
+        head, ends = heads[file.entry.path], (start == 0, whole)
+        read = scan.format.parse(file, head, chunks, stored_columns, tally, ends)
+        yield from scan.completed(read, file, columns)
+
+
+def _of_columns(
+    scan: FileScan, columns: Sequence[str], batches: Batches, _: Tally
+) -> Iterator[pa.Table]:
+    assert isinstance(scan.format, ColumnarFormat)
+    files, stored_columns = _by_path(scan), scan.stored_columns(columns)
+    for (path,), runs in groupby(_runs(batches, "adaptdiv_path"), lambda run: run[0]):
+        file = files[_plain(unquote(path))]
+        tables = gathered(rows for _, rows in runs)
+        read = (scan.format.conformed(rows, file, stored_columns) for rows in tables)
+        yield from scan.completed(read, file, columns)
+
+
+def _runs(batches: Batches, *keys: str) -> Iterator[tuple[tuple[Any, ...], pa.Table]]:
+    """Cut batches wherever one of these columns changes, and give their values with each part."""
+    for batch in batches:
+        ends = [pc.run_end_encode(batch[key]).run_ends.to_numpy() for key in keys]
+        first = 0
+        for end in np.unique(np.concatenate(ends)):
+            values = tuple(batch[key][first].as_py() for key in keys)
+            yield values, pa.table(batch[first:end]).drop_columns(list(keys))
+            first = end
+
+
+def _joined(rows: pa.Table) -> bytes:
+    lines = pa.ListArray.from_arrays([0, len(rows)], rows["bytes"].combine_chunks())
+    return pc.binary_join(lines, b"\n")[0].as_py() + b"\n"
+
+
+def _by_path(scan: FileScan) -> dict[str, DataFile]:
+    return {_plain(file.entry.path): file for file in scan.files}
+
+
+def _plain(uri: str) -> str:
+    """Spark writes `file:/a` and `file:///a` as it pleases."""
+    return uri.partition(":")[2].lstrip("/")

@@ -127,10 +127,11 @@ def _tables_above(folder: str) -> Iterator[str]:
 def _committed(
     storage: Storage, folder: str, held: list[Entry], files: list[Entry], whole: bool = False
 ) -> list[Entry]:
-    """A streaming sink's log names its files; any other is left from a batch that failed.
+    """The files that no failed write has left. A streaming sink's log names its own.
 
     `whole` says that `files` are all that the folder holds.
     """
+    files = _committed_by_databricks(storage, held, files)
     if not any(entry.name == _SINK_LOG for entry in held):
         return files
     batches = sorted(
@@ -145,21 +146,45 @@ def _committed(
             version, *lines = storage.read(batch.path).decode().splitlines()
             if version != "v1" or number != expected:
                 raise ValueError
-            named |= {_in_sink(unquote(json.loads(line)["path"])) for line in lines}
+            named |= {within_table(unquote(json.loads(line)["path"])) for line in lines}
         except (ValueError, KeyError, TypeError):
             raise InputError(
                 f"{folder}/{_SINK_LOG} is damaged at batch {expected}. Restore it."
             ) from None
-    if whole and (lost := named.difference(_in_sink(file.path) for file in files)):
+    if whole and (lost := named.difference(within_table(file.path) for file in files)):
         raise InputError(
             f"{folder} lacks {min(lost)}, which its {_SINK_LOG} names. Restore it or, if it was "
             f"removed on purpose, read what is left with a glob: {folder}/*"
         )
-    return [file for file in files if _in_sink(file.path) in named]
+    return [file for file in files if within_table(file.path) in named]
 
 
-def _in_sink(path: str) -> str:
-    """A file's partitions and name, which stay the same when the sink's folder is moved."""
+def _committed_by_databricks(
+    storage: Storage, held: list[Entry], files: list[Entry]
+) -> list[Entry]:
+    """Each write leaves `_started_<id>`, and at its end `_committed_<id>`, which names the files
+    that it added and removed. The files have `-tid-<id>-` in their names."""
+    writes, added, removed = set(), set(), set()
+    for mark in held:
+        if found := re.fullmatch(r"_(started|committed)_(\w+)", mark.name):
+            writes.add(found[2])
+            try:
+                commit = json.loads(storage.read(mark.path)) if found[1] == "committed" else {}
+                added.update(commit.get("added", ()))
+                removed.update(commit.get("removed", ()))
+            except (ValueError, AttributeError):
+                raise InputError(f"{mark.path} is damaged. Restore it.") from None
+    left_over = {
+        entry
+        for entry in (held if writes else ())
+        if entry.name in removed
+        or (entry.name not in added and writes.intersection(re.findall(r"-tid-(\d+)-", entry.name)))
+    }
+    return [file for file in files if file not in left_over]
+
+
+def within_table(path: str) -> str:
+    """A file's partitions and name, which stay the same when the table's folder is moved."""
     *folders, name = path.split("/")
     while folders and "=" in folders[-1]:
         name = f"{folders.pop()}/{name}"

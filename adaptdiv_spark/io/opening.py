@@ -42,12 +42,10 @@ class OpenTable:
     """The version of a Delta or Iceberg table that is read."""
     before_query: Tally = field(default_factory=Tally)
     """The rows left out before the query saw them."""
-    aliases: Mapping[str, str] = field(default_factory=dict)
-    """As `open_table` takes them."""
 
     def setting(self, name: str) -> str:
         """What the caller knows one of the table's keys by, for messages."""
-        return self.aliases.get(key := f"{self.key}.{name}", key)
+        return self.table.alias(f"{self.key}.{name}")
 
     def find(self, wanted: Mapping[str, str]) -> dict[str, str]:
         """The table's own spelling of each column, by the whole config key that names it."""
@@ -55,7 +53,7 @@ class OpenTable:
         advice = f" If the file has no header, name its columns in {self.key}.columns." * is_text
         present = self.scan.schema.names
         return {
-            key: cells.find_column(name, present, self.name, self.aliases.get(key, key), advice)
+            key: cells.find_column(name, present, self.name, self.table.alias(key), advice)
             for key, name in wanted.items()
         }
 
@@ -69,7 +67,9 @@ class OpenTable:
         for role, column in roles.items():
             kind = self.scan.schema.field(column).type
             if pa.types.is_nested(kind) or (role in ("user", "item") and not cells.is_id(kind)):
-                how = "first" if self.key in self.aliases else f"with {self.key}.query"
+                how = (
+                    f"with {self.key}.query" if self.table.alias(self.key) == self.key else "first"
+                )
                 raise InputError(
                     f"{self.name}: column {column!r} holds {kind}, which cannot be the {role}. Ids "
                     f"are text or integers. Cast or explode the column {how}."
@@ -114,7 +114,7 @@ def open_table(
     `aliases` are for a caller that wrote no config. They map config keys to what it knows them by,
     as in {"interactions": "`history`", "interactions.user": "`user`"}. Errors then use those.
     """
-    aliases = aliases or {}
+    table = table.known_as(aliases := aliases or {})
     if given is not None:
         name = aliases.get(key, f"The DataFrame for {key}")
         opened = OpenTable(name, key, table, _given_scan(engine, given, name), table.decimal)
@@ -124,7 +124,6 @@ def open_table(
         opened = _files(engine, key, table, table.path, names)
     else:
         raise InputError(f"The config does not say where [{key}] is. Set {key}.path.")
-    opened.aliases = aliases
     if table.query:
         query = expressions.with_times(table.query, now, table.time_zone)
         scan, tally = checked_lines(engine, opened.scan, query)

@@ -42,7 +42,7 @@ def queried(engine: Engine, source: Scan, query: str, key: str, zone: str) -> Sc
             frames.of_feed(reading.feed(lambda tables, _: map(zoned, tables)), schema)
             for reading in source.start(engine, columns)
         ]
-    return FrameScan.of(engine, frames.query(sources, query, key))
+    return FrameScan.of(engine, frames.query(sources, query, key, zone))
 
 
 @dataclass

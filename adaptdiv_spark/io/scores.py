@@ -132,7 +132,8 @@ def _named_as_scores(table: CandidateTable) -> bool:
 
 
 def _ask_direction(name: str, key: str, table: CandidateTable) -> str:
+    setting = table.alias(f"{key}.lower_is_better")
     return (
-        f"{name}: column {table.score!r} looks like ranks or distances. Set {key}.lower_is_better "
+        f"{name}: column {table.score!r} looks like ranks or distances. Set {setting} "
         "to true if the lowest is the best, or else to false."
     )

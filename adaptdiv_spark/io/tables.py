@@ -1,6 +1,7 @@
 """The input tables: where each is, how it is written, and what its columns mean."""
 
 import codecs
+from collections.abc import Mapping
 from datetime import UTC, date, datetime, time
 from typing import Any, Literal, Self
 from zoneinfo import ZoneInfo
@@ -37,6 +38,18 @@ class Table(Section):
     """What stands for an empty field of a text file, or for no id in any table, such as `null`."""
     malformed_share: float = Field(0, ge=0, lt=1)
     """The share of rows that may be malformed. They are left out and counted."""
+
+    _aliases: Mapping[str, str] = {}
+
+    def known_as(self, aliases: Mapping[str, str]) -> Self:
+        """The same table for a caller that knows some config keys by other names."""
+        table = self.model_copy()
+        table._aliases = aliases
+        return table
+
+    def alias(self, key: str) -> str:
+        """What the caller knows a config key by, for messages: `items.item` may be `--item`."""
+        return self._aliases.get(key, key)
 
     @field_validator("encoding")
     @classmethod

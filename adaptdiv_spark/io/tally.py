@@ -1,6 +1,6 @@
-"""What reading a table met. Executors count; only the driver, with the whole count, raises.
+"""The count of a table's rows and faults, and tests for ids that are placeholders or misspelt.
 
-Ids that are not what they seem: placeholders, and one id in two spellings.
+Tasks only count. The driver raises errors, as only it has the counts of the whole table.
 """
 
 from collections import Counter

@@ -14,7 +14,7 @@ from adaptdiv_spark.dataset.catalogue import read_catalogue
 from adaptdiv_spark.dataset.inputs import read_inputs
 from adaptdiv_spark.dataset.job import Job
 from adaptdiv_spark.engine.spark.session import is_connect
-from adaptdiv_spark.io import file_scan, hadoop_files
+from adaptdiv_spark.io import file_scan
 from adaptdiv_spark.io.arrow_storage import ArrowStorage
 from adaptdiv_spark.io.tables import Table
 from tests.reading.conftest import write
@@ -182,7 +182,7 @@ def test_a_file_system_that_only_spark_reaches_gives_the_same(
     read_log, spark, remote_root, tmp_path, monkeypatch, form, large
 ):
     if large:
-        monkeypatch.setattr(hadoop_files, "LARGEST_SMALL_FILE", 0)
+        monkeypatch.setattr(file_scan, "LARGEST_SMALL_FILE", 0)
     write({remote_root / tmp_path.name / name: content for name, content in SAME[form].items()})
     top = next(iter(SAME[form])).split("/")[0]
     assert_read_through_hadoop(read_log, spark, f"viewfs://remote/data/{tmp_path.name}/{top}")
@@ -203,7 +203,7 @@ def test_a_file_split_inside_quotes_is_read_again_whole(
     note = '"' + "fake,row,1,2,x\n" * 400 + '"'
     write({remote_root / "long.csv": text([[*HEADER, "note"], *([*row, note] for row in ROWS)])})
     monkeypatch.setattr(file_scan, "_SMALLEST_SPLIT_BYTES", 1)
-    monkeypatch.setattr(hadoop_files, "LARGEST_SMALL_FILE", 0)
+    monkeypatch.setattr(file_scan, "LARGEST_SMALL_FILE", 0)
     spark.conf.set("spark.sql.files.maxPartitionBytes", 8000)
     try:
         if remote:

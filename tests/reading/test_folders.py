@@ -10,7 +10,7 @@ import pyarrow as pa
 import pytest
 from pyarrow import orc
 
-from adaptdiv_spark.io.formats import _by_python, parse
+from adaptdiv_spark.io.formats import _by_python, parse_json
 from adaptdiv_spark.io.tally import Tally
 from tests.reading.conftest import assert_stops, write
 
@@ -158,7 +158,7 @@ def test_json_objects_on_one_line_are_all_read(run):
 def test_the_quick_json_reader_agrees_with_the_plain_one(usual, odd):
     schema = pa.schema({"user": pa.string(), "v": pa.string()})
     chunk, quick, plain = (f"{usual}\n" * 30 + f"{odd}\n{usual}\n").encode(), Tally(), Tally()
-    [rows] = parse([chunk], schema, schema.names, quick)
+    [rows] = parse_json([chunk], schema, schema.names, quick)
     assert rows == _by_python(chunk, schema, plain)
     assert quick == plain
     assert len(rows) + quick.left_out.total() == 31 + bool(odd)
