@@ -4,12 +4,14 @@ import json
 import os
 import shutil
 import zlib
+from datetime import UTC, datetime
 from pathlib import Path
 
 import pyarrow as pa
 import pytest
 from pyarrow import orc
 
+from adaptdiv_spark.io import formats
 from adaptdiv_spark.io.formats import _by_python, parse_json
 from adaptdiv_spark.io.tally import Tally
 from tests.reading.conftest import assert_stops, write
@@ -108,7 +110,7 @@ def test_parquet_files_need_agree_only_in_the_columns_in_use(run, session):
     assert_stops(run({}, interactions=keys), "b.parquet", "'item'")
 
 
-def test_nanosecond_times_pass_through_a_query(spark, run):
+def test_nanosecond_times_pass_through_a_query(session, run):
     times = pa.array([1_700_000_000_123_456_789] * 3, pa.timestamp("ns"))
     write({"log.parquet": ROWS.append_column("at", times)})
     keys = {"path": "log.parquet", "time": "at", "query": "SELECT * FROM source"}
@@ -162,3 +164,78 @@ def test_the_quick_json_reader_agrees_with_the_plain_one(usual, odd):
     assert rows == _by_python(chunk, schema, plain)
     assert quick == plain
     assert len(rows) + quick.left_out.total() == 31 + bool(odd)
+
+
+@pytest.mark.parametrize(("ending", "codec"), [("snappy", "snappy"), ("lz4", "lz4_raw")])
+def test_a_block_of_hadoops_may_have_several_chunks(run, ending, codec):
+    parts = [TEXT[:12], TEXT[12:] + b"\n" * 1000, b" " * 300 + b"\n"]
+    chunks = [pa.Codec(codec).compress(part, asbytes=True) for part in parts]
+    block = b"".join(len(chunk).to_bytes(4) + chunk for chunk in chunks)
+    size, keys = sum(map(len, parts)), {"path": f"log.csv.{ending}"}
+    write({keys["path"]: size.to_bytes(4) + block})
+    assert run({}, interactions=keys).lists == LISTS
+    for wrong in (size - 1, size + 1):
+        write({keys["path"]: wrong.to_bytes(4) + block})
+        assert_stops(run({}, interactions=keys), "cut short")
+
+
+def test_sparks_own_files_keep_long_lines_and_instants(spark, run):
+    """A line longer than Hadoop's buffer makes a block of several chunks."""
+    note = "repeat(sha2(user, 512), 5000) AS note"
+    frame = spark.createDataFrame(ROWS.to_pandas()).coalesce(1)
+    for codec in ("snappy", "lz4"):
+        frame.selectExpr("*", note).write.json(str(Path(codec).absolute()), compression=codec)
+        assert run({}, interactions={"path": codec}).lists == LISTS
+    frame.selectExpr("*", "timestamp_seconds(86400) AS at").write.parquet(str(Path("p").absolute()))
+    done = run({}, interactions={"path": "p", "time": "at", "time_zone": "Asia/Tokyo"})
+    assert datetime.fromisoformat(done.record["newest_row"]).timestamp() == 86400
+
+
+@pytest.mark.parametrize("codec", ["uncompressed", "zlib", "snappy", "lz4", "zstd"])
+def test_orc_that_records_no_zone_is_in_the_tables(run, codec):
+    rows = ROWS.append_column("at", [[datetime(2024, 1, 1, 12)] * 3])
+    for number in range(20):  # so that the footers are worth compressing
+        rows = rows.append_column(f"column_{number}", [[1] * 3])
+    orc.write_table(rows, "log.orc", compression=codec)
+    keys = {"path": "log.orc", "time": "at", "time_zone": "Asia/Tokyo"}
+    newest = datetime.fromisoformat(run({}, interactions=keys).record["newest_row"])
+    assert newest == datetime(2024, 1, 1, 3, tzinfo=UTC)  # Arrow records no zone
+
+
+def test_orc_from_a_jvm_in_another_zone(spark, run):
+    if not hasattr(spark, "_jsparkSession") or not spark.sparkContext.master.startswith("local["):
+        pytest.skip("the writer's zone is set in the driver's JVM")
+    zones = spark._jvm.java.util.TimeZone
+    usual, frame = zones.getDefault(), spark.createDataFrame(ROWS.to_pandas()).coalesce(1)
+    zones.setDefault(zones.getTimeZone("America/New_York"))
+    try:
+        timed = frame.selectExpr("*", "timestamp_seconds(1700000000) AS at")
+        timed.write.orc(str(Path("log").absolute()))
+    finally:
+        zones.setDefault(usual)
+    done = run({}, interactions=FOLDER | {"time": "at", "time_zone": "Asia/Tokyo"})
+    assert datetime.fromisoformat(done.record["newest_row"]).timestamp() == 1700000000
+
+
+def test_only_what_databricks_committed_is_read(run):
+    def part(write_id, number=0):
+        return f"part-0000{number}-tid-{write_id}-0a-1-1-c000.snappy.parquet"
+
+    stray = pa.table({"user": ["stray"], "item": [10]})
+    write({f"log/{name}": stray for name in (part(1), part(2), part(3, 1))})
+    write({f"log/_started_{write_id}": "" for write_id in (2, 3)} | {f"log/{part(3)}": ROWS})
+    write({"log/_committed_3": json.dumps({"added": [part(3)], "removed": [part(1)]})})
+    for path in ("log", "log/*.parquet"):
+        assert run({}, interactions={"path": path}).lists == LISTS
+
+
+def test_a_json_key_is_found_wherever_it_first_occurs(run, monkeypatch):
+    monkeypatch.setattr(formats, "MOST_SAMPLES", 1)
+    lines = [json.dumps({"item": item}) for item in range(10, 400)]
+    write({"items/a.jsonl": "\n".join(lines[2:]), "items/b.jsonl": lines[0]})
+    write({"items/c.jsonl": json.dumps({"item": 11, "Recalled": True})})
+    rules = {"eligible": "NOT coalesce(recalled, false) AND item < 14"}
+    done = run({"log": "user,item u,10 v,10 v,11"}, items={"path": "items"}, rules=rules)
+    assert {user: sorted(own) for user, own in done.lists.items()} == dict.fromkeys(
+        "uv", ["12", "13"]
+    )

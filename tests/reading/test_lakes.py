@@ -2,12 +2,15 @@ import json
 import shutil
 import struct
 from pathlib import Path
+from urllib.parse import quote
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from adaptdiv_spark import load_config
 from adaptdiv_spark.dataset.job import Job
+from adaptdiv_spark.io import file_scan
 from tests.reading.conftest import assert_stops, write
 
 deltalake = pytest.importorskip("deltalake")
@@ -99,12 +102,9 @@ def test_a_hudi_folder_is_refused(run):
     assert_stops(run({}, interactions=LOG), "Hudi", "catalog_table")
 
 
-def test_deletion_vectors_are_refused_where_there_are_any(run):
-    delta(configuration={"delta.enableDeletionVectors": "true"})
-    assert run({}, interactions=LOG).lists == LISTS
-
-    # A Roaring bitmap that holds row 0, in Z85.
-    bitmap = struct.pack("<IQIIIHHIH2x", 1681511377, 1, 0, 12346, 1, 0, 0, 16, 0)
+def delete_row(file, row, partition):
+    """Commit a deletion vector: a Roaring bitmap of one row, in Z85."""
+    bitmap = struct.pack("<IQIIIHHIH2x", 1681511377, 1, 0, 12346, 1, 0, 0, 16, row)
     letters = (
         "0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ.-:+=^!/*?&<>()[]{}@%$#"
     )
@@ -112,19 +112,35 @@ def test_deletion_vectors_are_refused_where_there_are_any(run):
     inline = "".join(
         letters[word // 85**power % 85] for word in words for power in range(4, -1, -1)
     )
-    [file] = map(Path, deltalake.DeltaTable("log").file_uris())
-    action = {"path": file.name, "dataChange": True, "partitionValues": {}}
+    action = {"path": quote(str(file.relative_to("log"))), "dataChange": True}
+    action["partitionValues"] = partition
     vector = {"storageType": "i", "pathOrInlineDv": inline, "sizeInBytes": 34, "cardinality": 1}
-    added = {"size": file.stat().st_size, "modificationTime": 0, "stats": '{"numRecords": 3}'}
+    stats = json.dumps({"numRecords": pq.read_metadata(file).num_rows})
+    added = {"size": file.stat().st_size, "modificationTime": 0, "stats": stats}
     commit({"remove": action}, {"add": action | added | {"deletionVector": vector}})
-    assert_stops(run({}, interactions=LOG), "log has deletion vectors")
 
 
-def test_icebergs_delete_files_are_refused(run):
+def test_rows_in_a_deletion_vector_are_gone(run, session, monkeypatch):
+    monkeypatch.setattr(file_scan, "_SMALLEST_SPLIT_BYTES", 1)
+    deltalake.write_deltalake(
+        "log",
+        ROWS.take([0, 1, 3, 2]).append_column("shop", [["a b/%"] * 4]),
+        partition_by=["shop"],
+        configuration={"delta.enableDeletionVectors": "true"},
+        writer_properties=deltalake.WriterProperties(max_row_group_size=1),
+    )
+    [file] = Path("log").glob("shop=*/*.parquet")
+    delete_row(file, 2, {"shop": "a b/%"})
+    assert run({}, interactions=LOG).lists == LISTS
+
+
+def test_rows_in_icebergs_delete_files_are_gone(run):
     from pyiceberg.manifest import DataFile, DataFileContent, FileFormat
     from pyiceberg.typedef import Record
 
     table = iceberg()
+    [task] = table.scan().plan_files()
+    write({"log/data/deletes.parquet": pa.table({"file_path": [task.file.file_path], "pos": [0]})})
     deletes = DataFile.from_args(
         content=DataFileContent.POSITION_DELETES,
         file_path=f"{table.location()}/data/deletes.parquet",
@@ -136,7 +152,41 @@ def test_icebergs_delete_files_are_refused(run):
     deletes.spec_id = 0
     with table.transaction() as change, change.update_snapshot().fast_append() as append:
         append.append_data_file(deletes)
-    assert_stops(run({}, interactions=LOG), "log has delete files")
+    assert run({}, interactions=LOG).lists == {"a b/%": LISTS["a b/%"]}
+
+
+def test_files_imported_into_iceberg_are_followed_through_renames(run):
+    table = iceberg()
+    write({"old.parquet": pa.table({"user": ["new"], "item": [10]})})
+    table.add_files([Path("old.parquet").absolute().as_uri()])
+    table.update_schema().rename_column("user", "customer").commit()
+    assert run({}, interactions=LOG | {"user": "customer"}).lists == LISTS | {"new": ["11", "12"]}
+
+
+def test_the_leftovers_of_a_dropped_iceberg_table_are_not_read(run):
+    iceberg().append(ROWS)
+    for early in Path("log/metadata").glob("0000[012]*.json"):
+        early.unlink()
+    table = iceberg()
+    assert_stops(run({}, interactions=LOG), ".metadata.json")
+    assert run({}, interactions={"path": table.metadata_location}).lists == LISTS
+
+
+def test_delta_finds_a_column_that_a_file_has_in_another_case(run):
+    delta()
+    [file] = map(Path, deltalake.DeltaTable("log").file_uris())
+    write({file: ROWS[:3].rename_columns(["USER", "item"])})
+    action = {"path": file.name, "dataChange": True, "partitionValues": {}, "modificationTime": 0}
+    commit({"add": action | {"size": file.stat().st_size}})
+    assert run({}, interactions=LOG).lists == LISTS
+
+
+def test_an_empty_lake_table_is_an_empty_table(run):
+    iceberg()
+    deltalake.write_deltalake("blocked", ROWS)
+    deltalake.DeltaTable("blocked").delete()
+    assert run({}, interactions=LOG, rules={"blocked": {"path": "blocked"}}).lists == LISTS
+    assert_stops(run({}, interactions={"path": "blocked"}), "blocked has no rows")
 
 
 def test_rival_metadata_needs_the_file_named(run):

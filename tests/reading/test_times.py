@@ -70,3 +70,28 @@ def test_a_type_without_a_day_is_refused(kind):
 def test_a_pattern_that_is_none_is_refused():
     with pytest.raises(InputError, match="time_format"):
         seconds(["2024"], "%Q")
+
+
+@pytest.mark.parametrize(
+    ("cell", "utc"),
+    [
+        ("2024-07-01", "2024-06-30T22:00"),
+        ("2024-01-01 10:00:00", "2024-01-01T09:00"),
+        (datetime(2024, 1, 1, 10), "2024-01-01T09:00"),
+        ("2024-03-31 02:30", "2024-03-31T01:30"),  # clocks skip this hour
+        ("2024-10-27 02:30", "2024-10-27T00:30"),  # and show this one twice
+        ("2024-01-01T10:00:00Z", "2024-01-01T10:00"),
+        ("2024-01-01 10:00:00 UTC", "2024-01-01T10:00"),
+        ("1704103200", "2024-01-01T10:00"),
+    ],
+)
+def test_only_times_that_name_no_zone_are_in_the_tables(cell, utc):
+    found = times.seconds(pa.chunked_array([[cell]]), None, "", "", "Europe/Paris")
+    assert found.astype("M8[s]") == np.datetime64(utc)
+
+
+def test_a_date_alone_lasts_to_the_end_of_its_day():
+    days = times.seconds(pa.chunked_array([["2024-03-30", "2024-03-31"]]), None, "", "", "CET")
+    assert (times.last_instants(days, "CET") - days).round().tolist() == [24 * 3600, 23 * 3600]
+    hours = days[0] + 3600 * np.arange(3)
+    assert times.last_instants(hours, "CET").tolist() == hours.tolist()
