@@ -156,6 +156,7 @@ def test_rules_hold_with_shelves_products_and_arms_together(session, tmp_path, m
         "rerank": {"count": 3},
         "rules": {"eligible": "stock", "blocked": {"path": "blocked.csv"}},
         "shelves": {
+            "empty": {"rules": {"eligible": "age > 99"}},
             "young": {"rules": {"eligible": "stock > 0 AND age < 8"}},
             "local": {"rules": {"match": {"country": "markets"}}},
             "mixed": {
@@ -173,6 +174,7 @@ def test_rules_hold_with_shelves_products_and_arms_together(session, tmp_path, m
     product_of = dict(zip(items["item"], items["product"], strict=True))
     on_sale, brands = items.query("stock > 0"), items.groupby("product")["brand"].first()
     assert set(lists["arm"]) == {"file", "model"}
+    assert set(lists["shelf"]) == {"young", "local", "mixed"}
     for user, country in shop["users"].itertuples(index=False):
         own = {name: one[one["user"] == user] for name, one in shop.items() if name != "items"}
         page = lists[lists["user"] == user]
@@ -232,6 +234,8 @@ def test_every_user_of_a_block_list_is_checked_for_its_spelling(monkeypatch):
     assert list_of_u(log, blocked=blocked) == "cde"
     with pytest.raises(api.InputError, match=r"it has 'V' where .* has 'v'"):
         list_of_u(log, blocked=blocked.replace("gone0", "V"))
+    with pytest.raises(api.InputError, match="it has 'gone7'"):
+        list_of_u(log, blocked=blocked, users=pd.DataFrame({"user": ["u", "GONE7"]}))
 
 
 @pytest.mark.parametrize(

@@ -50,12 +50,6 @@ class Catalogue:
         """Each row's own id, which with `items.product` is that of a variant."""
         return self.products.variants if self.products else self.ids
 
-    @property
-    def ineligible(self) -> pa.StringArray:  # OLD
-        return self.old_ineligible or pa.array([], pa.string())
-
-    old_ineligible: pa.StringArray | None = None
-
 
 def read_catalogue(job: Job, columns: Sequence[str] = ()) -> Catalogue:
     """`columns` are read beside those that the config names."""
@@ -104,15 +98,11 @@ def _read_items(job: Job, further: Sequence[str]) -> Catalogue:
         ids = products.products
     titles = rows[columns["items.title"]].cast(pa.string()).combine_chunks() if title else None
     computed = {one: _compute(job, table, rows, key, *one) for one, key in sql.items()}
-    old = config.rules.eligible and ids.filter(
-        pc.invert(pc.is_in(ids, ids.filter(computed[config.rules.eligible, "flag"])))
-    )  # OLD
     return Catalogue(
         ids,
         titles,
         products,
         product_type,
-        old_ineligible=old,
         columns={name: rows[column] for name, column in spelt.items()},
         computed=computed,
         attributes={

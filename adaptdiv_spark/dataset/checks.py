@@ -13,8 +13,8 @@ import pyarrow.compute as pc
 from adaptdiv_spark.arrays import Array
 from adaptdiv_spark.dataset.block import CANDIDATES, Block
 from adaptdiv_spark.dataset.catalogue import MAX_ITEMS
-from adaptdiv_spark.dataset.counts import ItemTotals
 from adaptdiv_spark.errors import InputError
+from adaptdiv_spark.io.opening import OpenTable
 from adaptdiv_spark.io.tally import alike, loosened, respelt, rounded_id
 from adaptdiv_spark.users.grouping import numbers_of
 
@@ -25,7 +25,6 @@ _LOG, _BLOCKED = "interactions", "rules.blocked"
 _TEST, _LISTS = "split.test_path", "evaluate.lists"
 _KEYS = {"history": _LOG, "lists": _LISTS, "test": _TEST}
 """The config's key for these fields of a block."""
-_USER_FIELDS = ("ids", "history", "test", "users", "tables")
 _IDS_A_PASS = 1_000_000
 _RESPELT_SHARE = 0.01
 _PLACEHOLDER_SHARE = 0.05
@@ -34,7 +33,7 @@ _SHARED_SHARE = 0.02
 _YEAR_1973 = 1e8
 
 
-class _Match(NamedTuple):
+class _Comparison(NamedTuple):
     """How the ids of one table stand to those of another."""
 
     kind: str
@@ -62,13 +61,14 @@ def check_dataset(dataset: "Dataset") -> None:
     _check_placeholders(dataset)
     for matches in (_user_matches(dataset), _item_matches(dataset)):
         for match in matches:
-            _check_match(match, tables[match.key].name)
+            _check_match(match, tables[match.key])
     _check_items_are_shared(dataset)
 
 
-def _check_match(match: _Match, name: str) -> None:
-    kind, other = match.kind, match.other
-    fix = f"Write them alike, or convert them with {match.key.replace(_TEST, _LOG)}.query."
+def _check_match(match: _Comparison, table: OpenTable) -> None:
+    kind, name, other = match.kind, table.name, match.other
+    by_query = f", or convert them with {match.key.replace(_TEST, _LOG)}.query"
+    fix = f"Write them alike{by_query * (table.key not in table.aliases)}."
     if match.none_match:
         theirs, ours = match.examples[:3].to_pylist(), match.other_examples[:3]
         if match.pair:
@@ -86,8 +86,8 @@ def _check_match(match: _Match, name: str) -> None:
         )
 
 
-def _user_matches(dataset: "Dataset") -> Iterator[_Match]:
-    """Spellings of one user lie in different blocks, so a pass looks for those of a sample."""
+def _user_matches(dataset: "Dataset") -> Iterator[_Comparison]:
+    """Two spellings of a user lie in different blocks, so a pass looks for a sample's others."""
     job = dataset.job
     counted = {
         key: tally.users for key, tally in job.tallies.items() if key == _LOG or tally.users.total
@@ -100,15 +100,15 @@ def _user_matches(dataset: "Dataset") -> Iterator[_Match]:
     if not samples:
         return
     loose = loosened(pa.concat_arrays(list(samples.values())))
-    near = _users_alike(dataset, loose)
+    near = pa.concat_arrays(dataset.blocks.only("ids", "history").sum(_logged_alike, loose))
     for key, sample in samples.items():
         users = counted[key]
         if key != _LOG:
             job.tallies[key].unmatched["users"] = users.odd
         found, pair = respelt(sample, _without_floats(near) if key == _LOG else near)
-        if key.endswith(_BLOCKED) and users.odd > len(sample):
-            pair = pair or _any_respelt_user(dataset, key, users.odd)
-        yield _Match(
+        if key.endswith(_BLOCKED):
+            pair = _any_respelt_user(dataset, key, users.odd)
+        yield _Comparison(
             "user",
             key,
             job.tables[_LOG].name,
@@ -122,15 +122,16 @@ def _user_matches(dataset: "Dataset") -> Iterator[_Match]:
 
 def _any_respelt_user(dataset: "Dataset", key: str, unmatched: int) -> tuple[str, str] | None:
     """Look through all of a table's unmatched users, a bounded number at a time."""
-    blocks, passes = dataset.blocks.only(*_USER_FIELDS, "keys"), unmatched // _IDS_A_PASS + 1
+    blocks = dataset.blocks.only("ids", "keys", "history", "test", "users", "tables")
+    passes = unmatched // _IDS_A_PASS + 1
     for number in range(passes):
         ids = pa.concat_arrays(blocks.sum(_unmatched_users, (key, number, passes)))
-        if pair := respelt(ids, _users_alike(dataset, loosened(ids))).pair:
+        if pair := respelt(ids, pa.concat_arrays(blocks.sum(_known_alike, loosened(ids)))).pair:
             return pair
     return None
 
 
-def _item_matches(dataset: "Dataset") -> Iterator[_Match]:
+def _item_matches(dataset: "Dataset") -> Iterator[_Comparison]:
     job = dataset.job
     has_catalogue = "items" in job.tables
     catalogue = job.tables["items" if has_catalogue else _LOG].name
@@ -157,7 +158,7 @@ def _item_matches(dataset: "Dataset") -> Iterator[_Match]:
             job.tallies[key].unmatched["items"] = int(outside.sum())
         if key.endswith(_BLOCKED):  # an item that has left the catalogue may stay on the list
             outside = numbers_of(ids, dataset.item_ids) < 0
-        yield _Match(
+        yield _Comparison(
             "item",
             key,
             catalogue,
@@ -172,12 +173,11 @@ def _item_matches(dataset: "Dataset") -> Iterator[_Match]:
 def _items_of_tables(dataset: "Dataset") -> Iterator[tuple[str, pa.StringArray, Array]]:
     """Each table's key, its distinct items, and its rows for each."""
     job = dataset.job
-    totals = {field: counted.items for field, counted in dataset.table_counts.items()}
-    if _TEST in job.tables:
-        totals["test"] = dataset.inputs.blocks.only("test").sum(_test_items, None)
-    for name, own in totals.items():
-        if name != "users" and (key := _KEYS.get(name, name)) in job.tallies and len(own.ids):
-            yield key, own.ids, own.table["seen"].to_numpy()
+    # Once blocks are cut again, for validation, their `test` no longer holds the test file.
+    others = ["users"] if dataset.blocks is dataset.inputs.blocks else ["users", "test"]
+    for name, (items, *_) in dataset.table_counts.items():
+        if name not in others and (key := _KEYS.get(name, name)) in job.tallies and len(items.ids):
+            yield key, items.ids, items.table["seen"].to_numpy()
     for name, pairs in dataset.inputs.catalogue.attributes.items():
         if (key := f"attributes.{name}.table") in job.tables:
             ids, rows = pairs.owners.value_counts().flatten()
@@ -231,25 +231,24 @@ def _check_items_are_shared(dataset: "Dataset") -> None:
         )
 
 
-def _users_alike(dataset: "Dataset", loose: pa.StringArray) -> pa.StringArray:
-    """The users of the log who have one of these loosened spellings."""
+def _logged_alike(block: Block, loose: pa.StringArray) -> list[pa.StringArray]:
+    return [alike(block.ids.filter(block.history.rows.lengths > 0), loose)]
 
-    def of_block(block: Block, loose: pa.StringArray) -> list[pa.StringArray]:
-        return [alike(block.ids.filter(block.history.rows.lengths > 0), loose)]
 
-    return pa.concat_arrays(dataset.blocks.only("ids", "history").sum(of_block, loose))
+def _known_alike(block: Block, loose: pa.StringArray) -> list[pa.StringArray]:
+    return [alike(block.ids.filter(_is_known(block)), loose)]
 
 
 def _unmatched_users(block: Block, shared: tuple[str, int, int]) -> list[pa.StringArray]:
     key, number, passes = shared
-    odd = (block.parts[key].rows.lengths > 0) & (block.keys % passes == number)
-    for part in filter(None, (block.history, block.test, block.users, *block.candidate_files)):
-        odd &= part.rows.lengths == 0
-    return [block.ids.filter(odd)]
+    in_pass = (block.parts[key].rows.lengths > 0) & (block.keys % passes == number)
+    return [block.ids.filter(in_pass & ~_is_known(block))]
 
 
-def _test_items(block: Block, _: None) -> ItemTotals:
-    return ItemTotals.of(block.test)
+def _is_known(block: Block) -> Array:
+    """(users,) whether a table other than a rule's has the user."""
+    parts = filter(None, (block.history, block.test, block.users, *block.candidate_files))
+    return np.any([part.rows.lengths for part in parts], axis=0)
 
 
 def _without_floats(ids: pa.StringArray) -> pa.StringArray:

@@ -15,7 +15,6 @@ from adaptdiv_spark.config import Config
 from adaptdiv_spark.dataset.block import CANDIDATES, BatchReader, Block, users_of
 from adaptdiv_spark.dataset.catalogue import Catalogue
 from adaptdiv_spark.dataset.checks import check_dataset
-from adaptdiv_spark.dataset.counts import TableCounts, count_tables
 from adaptdiv_spark.dataset.inputs import Inputs
 from adaptdiv_spark.dataset.job import Job
 from adaptdiv_spark.engine.interface import Blocks, BlockTable
@@ -24,31 +23,14 @@ from adaptdiv_spark.io.tally import is_placeholder
 from adaptdiv_spark.models.feedback import bounded
 from adaptdiv_spark.models.interface import ItemCounts, Kept, Shared, Total, Value
 from adaptdiv_spark.rules.eligible import eligible_items
-from adaptdiv_spark.users.grouping import numbers_of
+from adaptdiv_spark.users.grouping import Part, numbers_of
 from adaptdiv_spark.users.history import Users
+from adaptdiv_spark.users.profiles import LogStatistics
 from adaptdiv_spark.users.rows import Rows
 
-
-def learn_embeddings(dataset: "Dataset") -> Array:
-    """(items, dimensions) unit vectors, 0 for an item that has none. It needs the blocks' `log`."""
-    item2vec, logs = dataset.job.config.item2vec, dataset.blocks.only("keys", "log")
-    rows = logs.sum(lambda block, _: len(block.log.rows.items), None)
-    shared = (dataset.item_ids, dataset.item_keys, item2vec.max_rows / rows, dataset.seed)
-    sequences = Rows.stack(logs.sum(_sequences, shared))
-    return item2vec.fit(sequences, dataset.item_keys, dataset.seed)
-
-
-def _sequences(block: Block, shared: tuple[pa.StringArray, Array, float, int]) -> list[Rows]:
-    """A sample of users' rows in time order. Those of one instant are ordered by hashes."""
-    item_ids, item_keys, share, seed = shared
-    log = block.log.numbered_as(item_ids)
-    users = np.flatnonzero((uniform(block.keys, seed) < share) & (log.lengths > 0))
-    log, keys = log.take(users), block.keys[users]
-    shuffled = mix(keys[log.owners], item_keys[log.items])
-    return [log.sorted_by(shuffled) if log.times is None else log.sorted_by(log.times, shuffled)]
-
-
 _ROWS_AN_ML_BLOCK = 2_000_000
+_COUNTS = ("seen", "weighted", "positive")
+_COUNTED_FIELDS = ("history", "test", "users", "segments", "lists")
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,6 +56,48 @@ class KeptValues(Kept[Value]):
         self.blocks.release()
 
 
+@dataclass(frozen=True)
+class ItemTotals:
+    """Counts by item id. Adding two pools their users."""
+
+    table: pa.Table
+
+    @classmethod
+    def of(cls, part: Part) -> "ItemTotals":
+        rows, items = part.rows, len(part.item_ids)
+        seen = np.bincount(rows.items, minlength=items)
+        counts = [seen] + [
+            seen if kept.all() else np.bincount(rows.items[kept], minlength=items)
+            for kept in (rows.values > 0, rows.positive)
+        ]
+        return cls(pa.table([part.item_ids, *counts], ["id", *_COUNTS]).filter(seen > 0))
+
+    def __add__(self, other: "ItemTotals") -> "ItemTotals":
+        both = pa.concat_tables([self.table, other.table]).group_by("id", use_threads=False)
+        # The chunks are slices of one buffer, which pickle would copy whole for each of them.
+        summed = both.aggregate([(name, "sum") for name in _COUNTS]).combine_chunks()
+        return ItemTotals(summed.rename_columns({f"{name}_sum": name for name in _COUNTS}))
+
+    @property
+    def ids(self) -> pa.StringArray:
+        return self.table["id"].combine_chunks()
+
+    def counts(self, item_ids: pa.StringArray) -> ItemCounts:
+        places = numbers_of(item_ids, self.ids)
+        return ItemCounts(*(np.r_[self.table[name].to_numpy(), 0][places] for name in _COUNTS))
+
+
+class TableCounts(NamedTuple):
+    """What the blocks hold of one table."""
+
+    items: ItemTotals
+    users: int
+    users_with_history: int
+    example_users: list[str]
+    statistics: LogStatistics | None = None
+    """Of `history` alone: the shape of the whole log that it comes from."""
+
+
 class Counted(NamedTuple):
     """What a dataset knows of all users together."""
 
@@ -85,10 +109,13 @@ class Counted(NamedTuple):
     segments: pa.StringArray | None = None
     """The values of `users.segment`, in text order."""
     tables: Mapping[str, TableCounts] = {}
+    """By a block's field or its key in `tables`: `history`, and the others that the job has."""
 
     @classmethod
     def of(cls, blocks: Blocks[Block], catalogue: Catalogue) -> "Counted":
-        tables = count_tables(blocks)
+        tables = blocks.only("ids", "statistics", "tables", *_COUNTED_FIELDS).sum(
+            _count_block, None
+        )
         history, segments = tables["history"], tables.get("segments")
         files = [counted.items.ids for key, counted in tables.items() if key.endswith(CANDIDATES)]
         listed = [] if catalogue.ids is None else [catalogue.ids]
@@ -199,7 +226,7 @@ class Dataset:
     def embeddings(self) -> Array:
         if self._embeddings is None:
             with self.job.stage("item2vec"):
-                self._embeddings = learn_embeddings(self)
+                self._embeddings = _learn_embeddings(self)
         return self._embeddings
 
     def adopt_embeddings(self, vectors: Array, item_ids: pa.StringArray) -> None:
@@ -232,6 +259,40 @@ class Dataset:
 
     def _among(self, ids: pa.StringArray) -> Array:
         return numbers_of(self.item_ids, ids) >= 0
+
+
+def _count_block(block: Block, _: None) -> dict[str, TableCounts]:
+    has_history, found = block.history.rows.lengths > 0, {}
+    for name, part in (
+        {name: getattr(block, name) for name in _COUNTED_FIELDS} | block.parts
+    ).items():
+        if part:
+            present = part.rows.lengths > 0
+            example = block.ids.take(np.flatnonzero(present)[:1]).to_pylist()
+            counts = int(present.sum()), int((present & has_history).sum())
+            found[name] = TableCounts(ItemTotals.of(part), *counts, example)
+    if "candidates.file" in found:  # OLD
+        found["candidates"] = found["candidates.file"]
+    return found | {"history": found["history"]._replace(statistics=block.statistics)}
+
+
+def _learn_embeddings(dataset: Dataset) -> Array:
+    """(items, dimensions) unit vectors, 0 for an item that has none. It needs the blocks' `log`."""
+    item2vec, logs = dataset.job.config.item2vec, dataset.blocks.only("keys", "log")
+    rows = logs.sum(lambda block, _: len(block.log.rows.items), None)
+    shared = (dataset.item_ids, dataset.item_keys, item2vec.max_rows / rows, dataset.seed)
+    sequences = Rows.stack(logs.sum(_sequences, shared))
+    return item2vec.fit(sequences, dataset.item_keys, dataset.seed)
+
+
+def _sequences(block: Block, shared: tuple[pa.StringArray, Array, float, int]) -> list[Rows]:
+    """A sample of users' rows in time order. Those of one instant are ordered by hashes."""
+    item_ids, item_keys, share, seed = shared
+    log = block.log.numbered_as(item_ids)
+    users = np.flatnonzero((uniform(block.keys, seed) < share) & (log.lengths > 0))
+    log, keys = log.take(users), block.keys[users]
+    shuffled = mix(keys[log.owners], item_keys[log.items])
+    return [log.sorted_by(shuffled) if log.times is None else log.sorted_by(log.times, shuffled)]
 
 
 def _bounded_users(block: Block, item_ids: pa.StringArray) -> Users:

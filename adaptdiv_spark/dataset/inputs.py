@@ -101,9 +101,8 @@ def read_inputs(
         if not tally.kept and name not in may_be_empty:
             left_out = "".join(f", {n:,} left out ({why})" for why, n in tally.left_out.items())
             later = ", or set interactions.as_of after them" * (records.FUTURE in tally.left_out)
-            raise InputError(
-                f"{table.name} has no rows to use{left_out}. Check [{table.key}]{later}."
-            )
+            own = table.aliases.get(table.key, f"[{table.key}]")
+            raise InputError(f"{table.name} has no rows to use{left_out}. Check {own}{later}.")
     id_types = _id_types(inputs[CANDIDATES if without_log else "log"], catalogue)
     exclude = _usual_exclusion(job, tallies["log"])
     return Inputs(catalogue, blocks, id_types, exclude, list(runs), sources)
@@ -198,7 +197,8 @@ def _input_of(job: Job, opened: OpenTable) -> Input:
     if isinstance(table, CandidateTable):
         check_direction(*given, table)
     if not isinstance(table, Interactions):
-        return Input(opened, opened.roles(), records.Reader(*given, table, opened.decimal))
+        plain = records.Reader(*given, table, opened.decimal, aliases=opened.aliases)
+        return Input(opened, opened.roles(), plain)
     end = table.as_of.timestamp() if table.as_of else np.inf
     start = (table.as_of or job.started).timestamp() - (table.window_days or np.inf) * SECONDS_A_DAY
     decays = any(one.candidates.half_life for one in job.config.variants.values())
@@ -297,8 +297,6 @@ def _usual_exclusion(job: Job, tally: Tally) -> Exclusion:
             f"{examples}). For ratings, set interactions.positive_from to the lowest that means a "
             'like. For counts, set interactions.value_scale to "log" or "linear".'
         )
-    if not job.config.shelves and not job.config.experiment:  # OLD
-        return job.config.candidates.exclude_for("positive" if tally.is_flag else "all")
     return "positive" if tally.is_flag else "all"
 
 

@@ -114,17 +114,19 @@ def _build(
             records[name].append(message)
     tables = {name: pa.concat_tables(own) for name, own in records.items()}
     ids, keys, found = grouping.group(tables | published.added_users(showings))
-    present = {name: found[name].rows.lengths > 0 for name in tables}
 
     parts = dict.fromkeys(readers, grouping.empty_part(len(ids)))
     fields: dict[str, Any] = {"shown": published.joined(showings, keys) if showings else None}
-    for name in tables:
-        tally = Tally(users=_user_ids(ids, name, found[name].rows, present))
+    findings = {name: Tally() for name in tables}
+    for name, tally in findings.items():
         part = _screened(found[name], ids, readers[name], tally)
         part = products.of_part(part) if products and name != "users" else part
         parts[name], unlearnt = _by_time(part, readers[name], tally)
         fields |= {"earlier": unlearnt} if name == "log" else {}
-        tallies = add(tallies, {name: tally})
+    present = {name: parts[name].rows.lengths > 0 for name in tables}
+    for name, tally in findings.items():
+        tally.users = _user_ids(ids, name, parts[name].rows, present)
+    tallies = add(tallies, findings)
     fields |= {name: parts.pop(name) for name in _FIELDS if name in parts}
     return finish(Block.of(ids, keys, **fields, tables=parts, tallies=tallies, errors=errors))
 

@@ -54,6 +54,6 @@ class Boost(Rule):
     def item_gains(self) -> Array:
         return self.gains
 
-    def counts(self, batch: UserBatch, lists: Array, sources: Array = None) -> dict[str, int]:
+    def counts(self, batch: UserBatch, lists: Array, sources: Array) -> dict[str, int]:
         signs = np.append(np.sign(self.gains), 0).astype(np.int8).take(lists)
         return {"raised": int(np.sum(signs > 0)), "lowered": int(np.sum(signs < 0))}

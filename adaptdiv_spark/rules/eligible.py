@@ -35,12 +35,16 @@ class Eligible(Rule):
 
     @classmethod
     def check(cls, dataset: "Dataset", config: "Config") -> None:
-        if not eligible_items(dataset, config).any():
-            tables = dataset.job.tables
-            raise InputError(
-                f"No item of {tables.get('items', tables['interactions']).name} meets {_KEY}, "
-                f"{config.rules.eligible!r}. Check the condition."
-            )
+        """One shelf, such as that of new items, may be empty while others are not."""
+        if eligible_items(dataset, config).any():
+            return
+        job = dataset.job
+        name = job.tables.get("items", job.tables["interactions"]).name
+        finding = f"No item of {name} meets {_KEY}, {config.rules.eligible!r}"
+        for arm in job.config.arms.values():
+            if not any(eligible_items(dataset, one).any() for one in arm.variants.values()):
+                raise InputError(f"{finding}. Check the condition.")
+        job.notes.append(f"{finding}, so that shelf is empty.")
 
 
 def eligible_items(dataset: "Dataset", config: "Config") -> Array:

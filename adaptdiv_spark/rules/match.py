@@ -107,7 +107,7 @@ class Match(Rule):
             shared[items[starts[value] : starts[value + 1]]] += 1
         return shared == max(len(own), 1)
 
-    def counts(self, batch: UserBatch, lists: Array, sources: Array = None) -> dict[str, int]:
+    def counts(self, batch: UserBatch, lists: Array, sources: Array) -> dict[str, int]:
         values = batch.tables[self.name]
         unknown = values.where(values.items == self.holders.shape[0] - 1)
         return {"users_with_unknown_value": int(np.count_nonzero(unknown.lengths))}

@@ -27,12 +27,6 @@ _SETTINGS = [rule.Settings for rule in reversed(RULES) if rule.Settings is not S
 class Rules(*_SETTINGS):  # type: ignore[misc]
     """The shop's rules. They hold for every list, its fill included."""
 
-    @property
-    def expressions(self) -> dict[str, str]:  # OLD
-        from types import SimpleNamespace
-
-        return expressions_of(SimpleNamespace(rules=self))  # type: ignore[arg-type]
-
 
 def expressions_of(config: "Config") -> dict[str, str]:
     """The rules' SQL, by config key."""

@@ -128,9 +128,7 @@ class Reserves(Rule):
         conditions = tuple(one.where for one in config.rules.reserve)
         return cls(conditions, reserves_of(dataset, config)) if conditions else None
 
-    def counts(self, batch: UserBatch, lists: Array, sources: Array = None) -> dict[str, Array]:
-        if sources is None:  # OLD
-            return {}
+    def counts(self, batch: UserBatch, lists: Array, sources: Array) -> dict[str, Array]:
         served, items = (lists >= 0).any(axis=1), len(self.reserves[0].members)
         return {
             "exposure": np.bincount(lists[lists >= 0], minlength=items),

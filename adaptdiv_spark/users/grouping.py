@@ -25,7 +25,11 @@ _ROWS_LOOKED_AT = 256
 
 @dataclass(frozen=True)
 class Part:
-    """One table's rows for the users of a block. Items are numbered within the part."""
+    """One table's part of a block: its rows, with the ids of their items.
+
+    Each part numbers its own items, as blocks are built before all items are known. `numbered_as`
+    gives plain `Rows` under the numbers of the whole dataset.
+    """
 
     item_ids: pa.StringArray
     """In text order."""
@@ -65,13 +69,13 @@ def block_count(rows: int) -> int:
     return 2 ** int(np.ceil(np.log2(wanted)))
 
 
-def homes_of(keys: Array, blocks: int) -> Array:
+def block_numbers(keys: Array, blocks: int) -> Array:
     """Each user's block. The top bits of their key decide."""
     return ((keys >> np.uint64(48)) * np.uint64(blocks) >> np.uint64(16)).astype(np.uint16)
 
 
 def deal(tables: Iterable[pa.Table], blocks: int) -> Iterator[tuple[int, pa.Table]]:
-    """Pieces of each block's share of the records.
+    """The records in tables that each belong to one block, with that block's number.
 
     Ids are text or integers. Each batch is sorted by block as it arrives, while it is still in the
     processor's cache.
@@ -81,9 +85,9 @@ def deal(tables: Iterable[pa.Table], blocks: int) -> Iterator[tuple[int, pa.Tabl
         for number, share in _shares(batch, blocks):
             shares[number].append(share)
         if (waiting := waiting + len(batch)) >= _ROWS_DEALT_AT_ONCE:
-            yield from _pieces(shares)
+            yield from _joined(shares)
             shares, waiting = defaultdict(list), 0
-    yield from _pieces(shares)
+    yield from _joined(shares)
 
 
 def group(tables: Mapping[str, pa.Table]) -> tuple[pa.StringArray, Array, dict[str, Part]]:
@@ -118,8 +122,8 @@ class _Share(NamedTuple):
 def _shares(batch: pa.RecordBatch, blocks: int) -> Iterator[tuple[int, _Share]]:
     users, runs = batch["user"], _runs(batch["user"])
     users = users if runs is None else users.take(runs[:-1])
-    homes = homes_of(hash_ids(users.cast(pa.string())), blocks)
-    order, starts = _sorted_by(homes.astype(np.int32), blocks)
+    numbers = block_numbers(hash_ids(users.cast(pa.string())), blocks)
+    order, starts = _sorted_by(numbers.astype(np.int32), blocks)
     users, lengths, bounds = users.take(order), None, starts
     if runs is not None:
         lengths = np.diff(runs)[order]
@@ -143,7 +147,7 @@ def _runs(ids: pa.Array) -> Array | None:
     return starts(ids) if (len(starts(first)) - 1) * _SHORTEST_RUNS <= len(first) else None
 
 
-def _pieces(shares: Mapping[int, list[_Share]]) -> Iterator[tuple[int, pa.Table]]:
+def _joined(shares: Mapping[int, list[_Share]]) -> Iterator[tuple[int, pa.Table]]:
     """One table a block, whose ids are dictionaries of text."""
     for number, own in shares.items():
         users = _encoded(pa.concat_arrays([share.users for share in own]))
@@ -232,3 +236,6 @@ def _inverse(order: Array) -> Array:
     places = np.empty(len(order), np.int32)
     places[order] = np.arange(len(order), dtype=np.int32)
     return places
+
+
+homes_of = block_numbers  # OLD

@@ -1,7 +1,4 @@
-"""How varied each user's profile is, and the quadrants that follow (Di Noia et al., section 3).
-
-The shape of a log, as Sidana et al. give PANDOR's in their tables 2 and 3 and figure 1.
-"""
+"""How varied each user's profile is, and the quadrants that follow (Di Noia et al., section 3)."""
 
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
@@ -14,6 +11,7 @@ from adaptdiv_spark.kernel import kernel
 from adaptdiv_spark.users.history import SECONDS_A_DAY
 from adaptdiv_spark.users.rows import Rows
 
+SECONDS_A_WEEK = 7 * SECONDS_A_DAY
 FUZZY_VARIANCE = 0.1803
 _CORNERS = np.array([(0, 0), (1, 0), (0, 1), (1, 1)])  # (entropy, length) of quadrants 1 to 4
 
@@ -159,11 +157,11 @@ class Population:
         return result
 
 
-SECONDS_A_WEEK = 7 * SECONDS_A_DAY
-
-
 class LogStatistics(NamedTuple):
-    """Adding two, field by field, pools their users."""
+    """The shape of a log, as Sidana et al. give PANDOR's in their tables 2 and 3 and figure 1.
+
+    Adding two, field by field, pools their users.
+    """
 
     rows: Histogram
     """Users, by their number of rows."""

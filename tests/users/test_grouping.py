@@ -25,7 +25,7 @@ def test_every_row_reaches_its_users_block_whether_or_not_users_come_in_runs(kin
         ids, keys, parts = grouping.group({"log": pa.concat_tables(own)})
         rows, item_ids = parts["log"].rows, parts["log"].item_ids
         assert keys.tolist() == sorted(set(hash_ids(ids).tolist()))
-        assert set(grouping.homes_of(keys, blocks)) == {number}
+        assert set(grouping.block_numbers(keys, blocks)) == {number}
         places = list(zip(rows.owners, item_ids.take(rows.items).to_pylist(), strict=True))
         assert places == sorted(places)
         found += [(ids[u].as_py(), i, v) for (u, i), v in zip(places, rows.values, strict=True)]
