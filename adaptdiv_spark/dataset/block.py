@@ -60,10 +60,6 @@ class Block:
     tallies: dict[str, Tally] = field(default_factory=dict)
     errors: list[AdaptdivError] = field(default_factory=list)
     """What reading met. Both travel with block 0."""
-    candidates: Any = None  # OLD
-    blocked: Any = None  # OLD
-    ignored: Any = None  # OLD
-    traits: Any = None  # OLD
 
     @classmethod
     def of(cls, ids: pa.StringArray, keys: Array, **fields: Any) -> "Block":
@@ -97,8 +93,6 @@ class Block:
 
 def with_history(block: Block, log: Interactions, keep_log: bool) -> Block:
     """The block with the `history` and `disliked` of its log."""
-    if isinstance(log, str):  # OLD
-        log = Interactions(time="time", repeats=log)
     ids, nothing = block.log.item_ids, empty_part(len(block.keys))
     rows, disliked = standing_rows(block.log.rows, log, block.earlier and block.earlier.rows)
     return replace(

@@ -70,7 +70,6 @@ def read_inputs(
     serving: bool = True,
     further: Mapping[str, tuple[str, Table]] | None = None,
     finish: Callable[[Block], Block] | None = None,
-    shown: Sequence[tuple[str, float]] = (),
     fatigue: Mapping[str, Published] | None = None,
 ) -> Inputs:
     """Read and check everything, for all arms and shelves.
@@ -87,7 +86,7 @@ def read_inputs(
         inputs = _open(job, sources, serving, further or {})
         catalogue = read_catalogue(job)
         steps = _steps(job, catalogue, sources, serving, finish)
-        lists = [Published(*run) for run in shown] + list(runs.values())
+        lists = list(runs.values())
         blocks, tallies = shuffle(
             job.engine, inputs, catalogue.products, steps, lists, _row_weight(config)
         )
@@ -246,22 +245,13 @@ def _steps(
     variants = (config, *config.variants.values())
     keep_log = config.needs_embeddings or any(one.candidates.needs_log for one in variants)
     last = finish or partial(with_history, log=config.interactions, keep_log=keep_log)
-    old = [(one.name, one.key) for one in reversed(sources)]  # OLD
 
     def in_turn(block: Block) -> Block:
         block = _with_user_columns(block, columns, segment) if columns else block
         made = {key: step(block, block.parts.get(key)) for key, step in steps.items()}
         tables = {key: rows for key, rows in (block.tables | made).items() if rows}
-        users, shown = (block.users, None) if serving else (None, block.shown)
-        own = {name: tables.get(key) for name, key in old}  # OLD
-        block = replace(
-            block,
-            candidates=own.get("candidates"),
-            blocked=own.get("blocked"),
-            ignored=own.get("fatigue"),
-            traits=own.get("match"),
-        )  # OLD
-        return last(replace(block, tables=tables, users=users, shown=shown, user_columns={}))
+        users = block.users if serving else None
+        return last(replace(block, tables=tables, users=users, shown=None, user_columns={}))
 
     return in_turn
 

@@ -113,7 +113,7 @@ def _build(
         else:
             records[name].append(message)
     tables = {name: pa.concat_tables(own) for name, own in records.items()}
-    ids, keys, found = grouping.group(tables | published.added_users(showings))
+    ids, keys, found = grouping.group(tables)
 
     parts = dict.fromkeys(readers, grouping.empty_part(len(ids)))
     fields: dict[str, Any] = {"shown": published.joined(showings, keys) if showings else None}

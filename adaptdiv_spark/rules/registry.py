@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING, Any
 from adaptdiv_spark.rules.blocked import Blocked
 from adaptdiv_spark.rules.boost import Boost
 from adaptdiv_spark.rules.eligible import Eligible
+from adaptdiv_spark.rules.fatigue import Fatigue
 from adaptdiv_spark.rules.match import Match
 from adaptdiv_spark.rules.max_per_value import MaxPerValue
 from adaptdiv_spark.rules.reserve import Reserves
-from adaptdiv_spark.rules.rule import Disliked, Fatigue, MetEarlier, OnEarlierShelf, Rule
+from adaptdiv_spark.rules.rule import Disliked, MetEarlier, OnEarlierShelf, Rule
 from adaptdiv_spark.section import Section
 
 if TYPE_CHECKING:

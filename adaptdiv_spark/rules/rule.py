@@ -34,10 +34,6 @@ class UserBatch:
 
     users: Users
     candidates: Rows | None = None
-    blocked: Rows | None = None  # OLD
-    disliked: Rows | None = None  # OLD
-    ignored: Rows | None = None  # OLD
-    traits: Rows | None = None  # OLD
     tables: Mapping[str, Rows] = field(default_factory=dict)
     """Each rule's rows for these users, by the rule's name."""
     taken: Rows | None = None
@@ -46,11 +42,6 @@ class UserBatch:
     """(users,) each user's place in `Dataset.segments`, or -1."""
     log: Rows | None = None
     """The log's own rows, with repeats and times, where the model needs them."""
-
-    def __post_init__(self) -> None:  # OLD
-        old = {"blocked": self.blocked, "disliked": self.disliked}
-        old |= {"fatigue": self.ignored, "match": self.traits}
-        object.__setattr__(self, "tables", {**self.tables, **{n: r for n, r in old.items() if r}})
 
     @classmethod
     def stack(cls, parts: Sequence["UserBatch"]) -> "UserBatch":
@@ -183,74 +174,3 @@ class OnEarlierShelf(Rule):
 
     def barred(self, batch: UserBatch) -> Rows | None:
         return batch.taken
-
-
-# OLD from here on
-class Blocked(Rule):
-    name = "blocked"
-
-    def barred(self, batch: UserBatch) -> Rows | None:
-        names = ("blocked", MetEarlier.name)
-        found = [rows for rows in (*map(batch.tables.get, names), batch.taken) if rows]
-        items = max((int(rows.items.max(initial=0)) for rows in found), default=0) + 1
-        return Rows.of_pattern(sum(rows.pattern(items) for rows in found)) if found else None
-
-
-@dataclass(frozen=True)
-class Fatigue(Rule):
-    name = "fatigue"
-    penalty: float
-    max_shown: int | None
-
-    @classmethod
-    def source(cls, config: "Config") -> tuple[str, Any] | None:
-        from adaptdiv_spark.io.tables import Interactions
-
-        if shown := config.fatigue.shown:
-            keys = shown.model_dump()
-            return "fatigue.shown", Interactions(**keys, as_of=config.interactions.as_of)
-        return ("fatigue.runs", None) if config.fatigue.is_on else None
-
-    @classmethod
-    def step(cls, job: "Job", config: "Config", catalogue: "Catalogue") -> BlockStep:
-        from dataclasses import replace
-
-        from adaptdiv_spark.rules.fatigue import with_ignored
-
-        whole = job.config
-        return lambda b, table: with_ignored(replace(b, shown=table or b.shown), whole).ignored
-
-    @classmethod
-    def of(cls, dataset: "Dataset", config: "Config") -> Self | None:
-        own = config.fatigue
-        return cls(own.penalty, own.max_shown) if own.is_on else None
-
-    def barred(self, batch: UserBatch) -> Rows | None:
-        if not (self.max_shown and (ignored := batch.tables.get(self.name))):
-            return None
-        return ignored.where(ignored.values >= self.max_shown)
-
-    def user_gains(self, batch: UserBatch) -> Rows | None:
-        ignored = batch.tables.get(self.name)
-        return ignored and ignored.with_values(-self.penalty * ignored.values.astype(float))
-
-    def counts(self, batch: UserBatch, lists: Array, sources: Array = None) -> dict[str, int]:
-        ignored = batch.tables.get(self.name) or Rows.empty(len(lists))
-        return {
-            "users_with_ignored": int(np.count_nonzero(ignored.lengths)),
-            "ignored_pairs": len(ignored.items),
-            "barred_pairs": int(np.sum(ignored.values >= (self.max_shown or np.inf))),
-        }
-
-
-if TYPE_CHECKING:
-    from adaptdiv_spark.rules.boost import Boost  # noqa: F401
-    from adaptdiv_spark.rules.match import Match  # noqa: F401
-
-
-def __getattr__(name: str) -> Any:
-    from adaptdiv_spark.rules import registry
-
-    if name in ("Boost", "Match"):
-        return getattr(registry, name)
-    raise AttributeError(name)

@@ -34,21 +34,6 @@ class Users:
         return Users(self.keys[users], self.history.take(users))
 
 
-def cancel_disliked(log: Rows, disliked: Array) -> Rows:
-    """The log without the rows in favour of an item that a dislike of it follows.
-
-    `disliked` is (rows,) bool. Where times do not tell the order, the dislike is the later.
-    """
-    opens = log.first_of_repeats()
-    firsts, pairs = np.flatnonzero(opens), np.cumsum(opens) - 1
-    times = np.zeros(len(pairs)) if log.times is None else log.times
-    last_dislike = np.maximum.reduceat(np.where(disliked, times, -np.inf), firsts)[pairs]
-    has_dislike = np.logical_or.reduceat(disliked, firsts)[pairs]
-    liked_again = log.positive & (times > last_dislike)
-    in_favour = log.positive | (log.values > 0)
-    return log.where(~(has_dislike & in_favour & ~liked_again))
-
-
 def standing_rows(
     log: Rows, settings: Interactions, earlier: Rows | None = None
 ) -> tuple[Rows, Rows]:
