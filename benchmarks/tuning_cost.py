@@ -17,7 +17,6 @@ from adaptdiv_spark.candidates import training
 from adaptdiv_spark.config import load_config
 from adaptdiv_spark.dataset.job import Job
 from adaptdiv_spark.dataset.splitting import read_split
-from adaptdiv_spark.evaluation.setting_scorer import SettingScorer
 from adaptdiv_spark.lists.planning import make_plan
 from adaptdiv_spark.workflows.tune import explore
 from benchmarks.logs import Log
@@ -29,9 +28,9 @@ PEER_CALLS = 5_000
 
 def ours(config):
     with Job(None, config) as job:
-        validation = read_split(job, keep_log=True, cold=False).for_validation(keep_log=False)
-        plan = make_plan(validation, training.fit(validation))
-        assert SettingScorer(validation, plan, config.tune).baseline.any()  # compiles the kernels
+        validation = read_split(job, keep_log=True, cold=False).for_validation(keep_log=True)
+        plan = make_plan(validation, training.fit(validation, config), config)
+        explore(validation, plan, load_config(config, ["tune.step=1"]))  # compiles the kernels
         start = cpu_seconds()
         outcome = explore(validation, plan, config)
         seconds, settings = cpu_seconds() - start, len(outcome.trials.settings)

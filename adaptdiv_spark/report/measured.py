@@ -46,7 +46,6 @@ from adaptdiv_spark.rerank.settings import DEFAULT_MAX_LOSS
 Overview = tuple[Verdict, list[Table]]
 
 _LEADING = ("precision", "ndcg", "ild", "variety_fit", "coverage", "gini_equity")
-_SPREAD = ("coverage", "gini_equity", "max_share")
 _NEAR_THE_BUDGET = 1.5
 """A measured loss up to this times the budget is taken for chance, if its interval allows."""
 _ITEMS_PLOTTED = 150
@@ -236,13 +235,9 @@ def _verdict(judged: Judged, is_tuned: bool = False) -> Verdict:
             headline += f" {wins}, but not clearly before re-ranking."
 
     expected = budget["expected_loss"]
-    shown = [
-        gain,
-        *(one for key in _SPREAD if key != gain.key and (one := judged.change(key)).tone),
-    ]
     changed = results.sums.changed[after, before] / max(int(results.sums.lists[after]), 1)
     points = {
-        "What changed": what_changed(changed, shown),
+        "What changed": what_changed(changed, gain),
         "What it cost": cost.sentence
         + ("" if expected is None else f" The expected change was {-expected:+.1%}."),
         "Simple rules": f'The most accurate is "{name}". On {lead.metric.name.lower()} it has '
@@ -386,15 +381,17 @@ def _budgets_table(
 ) -> Table:
     """A row for each budget, with the changes from the candidates."""
     keys = list(dict.fromkeys([tune.accuracy, tune.diversity, "gini_equity"]))
+    losses = {name: budget["expected_loss"] for name, budget in budgets.items()}
     rows = [
         [
             Cell(name, detail=described(settings[name].searched_keys)),
-            "-" if budget["expected_loss"] is None else f"{-budget['expected_loss']:+.1%}",
+            *([] if loss is None else [f"{-loss:+.1%}"]),
             *(change_of(results, key, 0, results.columns.index(name)).cell() for key in keys),
         ]
-        for name, budget in budgets.items()
+        for name, loss in losses.items()
     ]
-    header = ["", "Right picks, expected", *map(heading, keys)]
+    expected = [] if None in losses.values() else ["Expected right picks"]
+    header = ["", *expected, *map(heading, keys)]
     note = "The pick at each rerank.max_loss against the candidates, on the test part."
     return Table("What other budgets would buy", header, rows, note, wide=True)
 

@@ -132,7 +132,7 @@ def _verdict(record: Record) -> Verdict:
     if narrowed := narrowing(budget.get("narrowed", {})):
         headline += " It narrowed the catalogue." if not gains else " But the catalogue narrowed."
 
-    changed = what_changed(record.get("changed", {}).get("lists"), [c for c in changes if c.tone])
+    changed = what_changed(record.get("changed", {}).get("lists"), changes[0])
     if (new := record.get("list_change")) is not None:
         changed += f" {new:.0%} of returning users' items are new since the last run."
     advice = "Yes: the run passed its quality gates." if "gates" in record else ""

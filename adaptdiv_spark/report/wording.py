@@ -95,15 +95,13 @@ def figure(metric: Metric, value: float | None) -> str:
     return f"{value:.1%}" if value >= 0.1 or not value else f"{value:.{2 + (value < 1e-3)}%}"
 
 
-def what_changed(changed: float | None, changes: Sequence[Change]) -> str:
-    """`changed` is the share of lists that got another item."""
+def what_changed(changed: float | None, gain: Change | None) -> str:
+    """`changed` is the share of lists that got another item. Tables have the other figures."""
     sentences = [] if changed is None else [f"{changed:.0%} of lists got at least one other item."]
-    for change in changes:
-        if change.before is None or change.after is None:
-            continue
-        sentences.append(change.sentence)
-        if change.key == "ild" and change.tone == "good":
-            less = 1 - (1 - change.after) / (1 - change.before)
+    if gain and gain.before is not None and gain.after is not None and gain.tone:
+        sentences.append(gain.sentence)
+        if gain.key == "ild" and gain.tone == "good":
+            less = 1 - (1 - gain.after) / (1 - gain.before)
             sentences.append(f"So two items of a list have {less:.0%} less in common.")
     return " ".join(sentences)
 

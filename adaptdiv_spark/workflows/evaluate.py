@@ -22,7 +22,7 @@ from adaptdiv_spark.evaluation.measuring import (
 )
 from adaptdiv_spark.evaluation.model_search import GridPoint
 from adaptdiv_spark.exposure.solver import AFTER, BEFORE
-from adaptdiv_spark.lists.making import _models_for as models_for
+from adaptdiv_spark.lists.making import models_for
 from adaptdiv_spark.lists.planning import Shelf, make_plan, make_plans
 from adaptdiv_spark.metrics import find
 from adaptdiv_spark.metrics.results import Pair, Results
