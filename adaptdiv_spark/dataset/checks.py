@@ -68,7 +68,7 @@ def check_dataset(dataset: "Dataset") -> None:
 def _check_match(match: _Comparison, table: OpenTable) -> None:
     kind, name, other = match.kind, table.name, match.other
     by_query = f", or convert them with {match.key.replace(_TEST, _LOG)}.query"
-    fix = f"Write them alike{by_query * (table.key not in table.aliases)}."
+    fix = f"Write them alike{by_query * (table.table.alias(table.key) == table.key)}."
     if match.none_match:
         theirs, ours = match.examples[:3].to_pylist(), match.other_examples[:3]
         if match.pair:

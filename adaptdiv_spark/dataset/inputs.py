@@ -100,7 +100,7 @@ def read_inputs(
         if not tally.kept and name not in may_be_empty:
             left_out = "".join(f", {n:,} left out ({why})" for why, n in tally.left_out.items())
             later = ", or set interactions.as_of after them" * (records.FUTURE in tally.left_out)
-            own = table.aliases.get(table.key, f"[{table.key}]")
+            own = table.table.alias(table.key)
             raise InputError(f"{table.name} has no rows to use{left_out}. Check {own}{later}.")
     id_types = _id_types(inputs[CANDIDATES if without_log else "log"], catalogue)
     exclude = _usual_exclusion(job, tallies["log"])
@@ -196,8 +196,7 @@ def _input_of(job: Job, opened: OpenTable) -> Input:
     if isinstance(table, CandidateTable):
         check_direction(*given, table)
     if not isinstance(table, Interactions):
-        plain = records.Reader(*given, table, opened.decimal, aliases=opened.aliases)
-        return Input(opened, opened.roles(), plain)
+        return Input(opened, opened.roles(), records.Reader(*given, table, opened.decimal))
     end = table.as_of.timestamp() if table.as_of else np.inf
     start = (table.as_of or job.started).timestamp() - (table.window_days or np.inf) * SECONDS_A_DAY
     decays = any(one.candidates.half_life for one in job.config.variants.values())

@@ -6,7 +6,6 @@ Every row that is not kept is counted.
 
 import re
 import time
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -38,8 +37,6 @@ class Reader:
     key: str
     table: Table
     decimal: str | None
-    aliases: Mapping[str, str] = field(default_factory=dict, kw_only=True)
-    """As in `OpenTable`."""
 
     def __call__(self, raw: pa.Table, tally: Tally) -> pa.Table:
         sieve = _Sieve(raw, tally)
@@ -66,7 +63,7 @@ class Reader:
             key = f"{self.key}.lower_is_better"
             problem = (
                 f"The score must be a finite number below {_MASK:g}. If such scores bar an item, "
-                f"check {self.aliases.get(key, key)}"
+                f"check {self.table.alias(key)}"
             )
             sieve.reject(problem, ~(scores < _MASK), "score")
             return {"value": scores}
