@@ -6,9 +6,10 @@ import pyarrow.parquet
 import pytest
 
 from adaptdiv_spark import check, load_config
-from adaptdiv_spark.commands.init import names
+from adaptdiv_spark.cli import parser
+from adaptdiv_spark.commands import init
 from adaptdiv_spark.commands.init.catalogue import attribute_keys
-from adaptdiv_spark.commands.init.drafting import draft_config
+from adaptdiv_spark.commands.init.log import weight_of_event
 from tests.shop import shop_tables, write_config, write_shop
 
 PANDOR_FULL = (
@@ -44,8 +45,8 @@ LOGS = {
         {"user": "visitor_id", "item": "Product ID", "value": "event"}
         | {"event_weights": {"add_to_cart": 3, "purchase": 5, "view": 1}},
     ),
-    "counts, and days that may be months": (
-        "user\tartist\tplays\tdate\n1\t7\t1\t01/02/2020\n1\t8\t120000\t03/02/2020\n",
+    "counts": (
+        "user\tartist\tplays\n1\t7\t1\n1\t8\t120000\n",
         {"user": "user", "item": "artist", "value": "plays", "value_scale": "log"},
     ),
     "invoices": (
@@ -65,6 +66,27 @@ LOGS = {
     "dates in digits": (
         "user,item,time\nu,a,20240101093000\n",
         {"user": "user", "item": "item", "time": "time", "time_format": "%Y%m%d%H%M%S"},
+    ),
+    "two-digit years": (
+        "user,item,time\nu,a,13/03/24 10:00\nu,b,17/03/24 10:00\n",
+        {"user": "user", "item": "item", "time": "time", "time_format": "%d/%m/%y %H:%M"},
+    ),
+    "months first, over a few days": (
+        "user,item,day\nu,a,3/1/2024\nu,b,3/9/2024\n",
+        {"user": "user", "item": "item", "time": "day", "time_format": "%m/%d/%Y"},
+    ),
+    "epoch seconds under any name, the last cut off": (
+        "user,item,时间戳\n" + "".join(f"u,a,17092872{n}\n" for n in range(10, 30)) + "u,b,17",
+        {"user": "user", "item": "item", "time": "时间戳"},
+    ),
+    "a timestamp beside its date": (
+        "user,item,date,t\nu,a,2024-03-01,2024-03-01 10:00:00\nu,b,2024-03-01,2024-03-01 11:00:00\n",
+        {"user": "user", "item": "item", "time": "t"},
+    ),
+    "a user's own date beside the row's": (
+        "user,item,x,y\n"
+        + "".join(f"u{n % 2},i{n},201{n % 2}-01-01,2024-03-0{n + 1}\n" for n in range(6)),
+        {"user": "user", "item": "item", "time": "y"},
     ),
     "typed headers": (
         "user_id:token\titem_id:token\trating:float\ttimestamp:float\n1\t3\t5\t1600000053\n",
@@ -97,6 +119,10 @@ LOGS = {
         {"user": "userId", "item": "itemId", "missing": ["NA"]},
     ),
 }
+
+
+def draft_config(*arguments):
+    return init.draft_config(parser().parse_args(["init", *arguments]))
 
 
 def active(keys):
@@ -153,6 +179,19 @@ def test_a_draft_passes_check(tmp_path, monkeypatch, name):
             ["--value", "rating"],
             {"value": "rating"},
         ),
+        (
+            "user,item,behavior_type\nu,a,1\nu,b,2\nv,a,4\n",
+            "--weights",
+            ["--weights", "1=1,4=5"],
+            {"event_weights": {"1": 1, "2": 0, "4": 5}},
+        ),
+        (
+            "user,item,date\nu,a,01/02/2020\n",
+            "--time-format",
+            ["--time-format", "%m/%d/%Y"],
+            {"time": "date", "time_format": "%m/%d/%Y"},
+        ),
+        ("user,item,a,b\nu,a,2020-01-01,2024-01-01\n", "--time", ["--time", "b"], {"time": "b"}),
         ("user,item\nzoë,a\n", "--encoding", ["--encoding", "cp1252"], {"encoding": "cp1252"}),
     ],
 )
@@ -176,7 +215,7 @@ def test_init_asks_where_it_cannot_know(adaptdiv, text, flag, flags, expected):
     ],
 )
 def test_only_plainly_positive_events_weigh_above_zero(weight, kinds):
-    assert {names.weight_of_event(kind) for kind in kinds.split()} == {weight}
+    assert {weight_of_event(kind) for kind in kinds.split()} == {weight}
 
 
 CATALOGUES = {
@@ -189,6 +228,22 @@ CATALOGUES = {
         "",
         '{{"item": {0}, "categories": ["Home", "{1}"], "image": ["a,b_{2}.jpg"]}}',
         {"home", "calm", "loud"},
+    ),
+    "a shop's HTML over many lines": (
+        "Handle,Body,Vendor",
+        '{0},"' + "<p style=margin:0;>Item {0}</p>\n" * 40 + '",{1}',
+        {"calm", "loud"},
+    ),
+    "names with commas": (
+        "id,Author",
+        '{0},"{1}, Jo, 1947-"',
+        {"calm, jo, 1947-", "loud, jo, 1947-"},
+    ),
+    "values with weights": ("id,genres", "{0},Odd|10{0};{1}|{0}", {"odd", "calm", "loud"}),
+    "codes beside prices and stock": (
+        "id,price,availability,google_product_category",
+        "{0},1{2}.00 EUR,{1},60{2}",
+        {"600", "601"},
     ),
     "arrays of arrays": (
         "",
@@ -228,6 +283,51 @@ def test_the_query_that_a_comment_suggests_works(spark, adaptdiv, header, row, c
     config["items"] |= tomllib.loads(draft.partition("add to [items]: ")[2].splitlines()[0])
     profile = check(spark, config | {"attributes": {"it": {"column": column}}})
     assert set(profile["attributes"]["it"]["commonest"]) == values
+
+
+@pytest.mark.parametrize("catalogue", [[], ["orders.csv"], ["./orders.csv"]])
+def test_a_file_of_orders_gives_what_is_constant_for_an_item(adaptdiv, catalogue):
+    rows = [
+        f"u{user},Person {user},{'UK' if user else 'FR'},p{item},Thing {item},c{item % 3}"
+        for user in range(30)
+        for item in range(user % 4, 12, 2)
+    ]
+    header = "Customer ID,Customer Name,Country,Product ID,Product Name,Range"
+    Path("orders.csv").write_text("\n".join([header, *rows]))
+    assert adaptdiv("init", "orders.csv", *catalogue).status == 0
+    profile = check(None, "adaptdiv.toml")
+    assert {name: one["values"] for name, one in profile["attributes"].items()} == {"range": 3}
+    assert (profile["engine"], profile["config"]["items"]["title"]) == ("process", "Product Name")
+
+
+@pytest.mark.parametrize(
+    ("header", "row", "products"),
+    [
+        ("sku,kind,size", "P{0}-{1},k{2},{1}", 8),
+        ("sku,kind,item_group_id", "{0}{3},k{2},g{0}", 8),
+        ("sku,kind,x,name", "{0}{3},k{2},g{0},Shirt {0}", 8),
+        ("sku,kind,name", "k{2}-{0}{3},k{2},Shirt {0}{3}", 24),
+    ],
+)
+def test_sizes_are_found_to_be_one_product(adaptdiv, header, row, products):
+    sizes = list(enumerate(["S", "M", "XL"]))
+    rows = [row.format(item, size, item % 2, n) for item in range(8) for n, size in sizes]
+    Path("items.csv").write_text("\n".join([header, *rows]))
+    log = (f"u{user},{one.split(',')[0]}\n" for user in range(2) for one in rows)
+    Path("log.csv").write_text("user,sku\n" + "".join(log))
+    assert adaptdiv("init", "log.csv", "items.csv").status == 0
+    profile = check(None, "adaptdiv.toml")
+    assert (profile["items"]["catalogue"], list(profile["attributes"])) == (products, ["kind"])
+
+
+@pytest.mark.parametrize(
+    ("second", "shelves"),
+    [("2024-03-09,buy", 3), ("2024-03-01,buy", 0), ("2024-03-09,view", 0)],
+)
+def test_purchases_that_repeat_on_later_days_get_shelves(tmp_path, second, shelves):
+    log = tmp_path / "log.csv"
+    log.write_text(f"user,item,date,event\nu,a,2024-03-01,buy\nu,a,{second}\nu,b,2024-03-01,view\n")
+    assert len(load_config(tomllib.loads(draft_config(str(log)))).shelves) == shelves
 
 
 def test_init_names_the_columns_that_it_passed_over(adaptdiv):
