@@ -1,12 +1,14 @@
-"""A synthetic click log with the published shape of PANDOR, for the demo, tests and benchmarks.
+"""Synthetic data for the demo, the guides, tests and benchmarks.
 
-Each user has two favourite topics. Half of what they are shown is simply popular, the rest comes
-from those topics, and they click on their topics more often. So there is taste for a model to find.
+`Shop.log` has the published shape of PANDOR. Each user has two favourite topics. Half of what they
+are shown is simply popular, the rest comes from those topics, and they click on their topics more
+often. So there is taste for a model to find.
 """
 
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 
 from adaptdiv_spark.arrays import Array
@@ -18,6 +20,7 @@ PANDOR_CLICK_RATE = 225_579 / 18_094_817
 
 _MONTH_START = 1_475_280_000
 _MONTH_SECONDS = 30 * 86_400
+_GUIDES_START = pd.Timestamp("2025-03-01")
 _TOPICS = 60
 _INTERESTS = 6
 _BRANDS = 150
@@ -130,3 +133,84 @@ class Shop:
                 "wasClicked": random.random(rows) < click_rate * appeal / appeal.mean(),
             }
         )
+
+
+def browsing_tables(users: int) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """A month's clicks and the offers. Titles are like `Laptop 54, Brand3`, so that a repetitive
+    list is seen at once."""
+    shop = Shop.generate(items=1_200)
+    offers = shop.catalogue.to_pandas()
+    offers["title"] = offers["title"].str.replace(r"^(\w+) (.+)", r"\2, \1", regex=True)
+    return shop.browsing_log(users).to_pandas(), offers
+
+
+def shop_example() -> dict[str, pd.DataFrame]:
+    """The orders of March 2025, with repeat purchases, and products that come in two colours."""
+    random, (log, offers) = np.random.default_rng(0), browsing_tables(users=1_500)
+    products = offers[["title", "category", "brand"]].assign(
+        parent_sku=[f"P{number:04}" for number in offers.index],
+        price=random.lognormal(3.5, 0.6, len(offers)).round() - 0.01,
+    )
+    products = products.merge(pd.DataFrame({"colour": ["black", "white"]}), how="cross")
+    products.insert(0, "sku", products["parent_sku"] + "-" + products["colour"])
+    products["stock"] = random.poisson(1.5, len(products))
+    products["url"] = "https://shop.example/" + products["parent_sku"]
+    log = log[log["wasClicked"]]
+    bought = 2 * pd.Index(offers["offerId"]).get_indexer(log["offerId"])
+    bought = products.iloc[bought + random.integers(0, 2, len(log))]
+    orders = {
+        "time": _GUIDES_START + pd.to_timedelta(log["utcDate"].to_numpy() - _MONTH_START, "s"),
+        "customer": log["userId"].to_numpy(),
+        "sku": bought["sku"].to_numpy(),
+        "quantity": random.geometric(0.7, len(log)),
+        "unit_price": bought["price"].to_numpy(),
+    }
+    return {"orders": pd.DataFrame(orders), "products": products}
+
+
+def news_example() -> dict[str, pd.DataFrame]:
+    """Two weeks of articles that are read for about a day. Readers lean towards one section, and
+    towards the articles of their own edition."""
+    random, articles, clicks = np.random.default_rng(0), 700, 40_000
+    sections = np.array(["Politics", "Sport", "Business", "Culture", "Science", "Travel"])
+    editions = np.array(["north", "south"])
+    section, edition = random.integers(6, size=articles), random.integers(2, size=articles)
+    published = np.sort(random.uniform(0, 14, articles))
+    read = random.choice(articles, clicks, p=random.permutation(_zipf(articles, 0.7)))
+    days = published[read] + random.exponential(1, clicks)
+    # A reader's number tells their edition and their favourite section.
+    favourite = np.where(
+        random.random(clicks) < 0.6, section[read], random.integers(6, size=clicks)
+    )
+    at_home = random.random(clicks) < 0.85
+    reader = 12 * random.choice(200, clicks, p=_zipf(200, 0.6)) + 2 * favourite
+    reader += np.where(at_home, edition[read], 1 - edition[read])
+    times = (_GUIDES_START + pd.to_timedelta(days, "D")).round("s")
+    log = pd.DataFrame({"time": times, "reader": reader, "article": read})
+    titles = [f"{name} story {number}" for number, name in enumerate(sections[section])]
+    return {
+        "clicks": log[days < 14].sort_values("time"),
+        "articles": pd.DataFrame(
+            {"article": range(articles), "title": titles, "section": sections[section]}
+        ),
+        "readers": pd.DataFrame({"reader": range(2_600), "edition": np.tile(editions, 1_300)}),
+    }
+
+
+def scores_example() -> dict[str, pd.DataFrame]:
+    """A ranker's 60 best items for each user, with probabilities by which the next clicks fall."""
+    random, (log, offers) = np.random.default_rng(0), browsing_tables(users=1_000)
+    names = {"userId": "user", "offerId": "item"}
+    history = log[log["wasClicked"]].rename(columns=names)[["user", "item"]].drop_duplicates()
+    items = offers.rename(columns=names)[["item", "title", "category", "brand"]]
+    tastes = history.merge(items).groupby("user")["category"].value_counts(normalize=True)
+    scores = tastes.reset_index().merge(items).merge(history, how="left", indicator=True)
+    scores = scores[scores["_merge"] == "left_only"]
+    scores = scores.assign(p=(scores["proportion"] * random.beta(1, 8, len(scores))).round(5))
+    scores = scores.sort_values(["user", "p"]).groupby("user").tail(60)[["user", "item", "p"]]
+    following = scores[random.random(len(scores)) < scores["p"]][["user", "item"]]
+    return {"history": history, "items": items, "scores": scores, "next": following}
+
+
+EXAMPLES = {"shop": shop_example, "news": news_example, "scores": scores_example}
+"""The tables of each guide, by the names of their files."""

@@ -3,9 +3,7 @@
 from argparse import Namespace
 from pathlib import Path
 
-import pyarrow as pa
-import pyarrow.compute as pc
-import pyarrow.csv
+import pandas as pd
 import tomlkit
 
 from adaptdiv_spark import api
@@ -13,13 +11,21 @@ from adaptdiv_spark.errors import InputError
 from adaptdiv_spark.publishing.publish import publish
 from adaptdiv_spark.report.console import print_run, print_table, say
 from adaptdiv_spark.report.items import sample_tables
-from adaptdiv_spark.synthetic import Shop
+from adaptdiv_spark.synthetic import EXAMPLES, browsing_tables
 
 _MARK = "# Written by `adaptdiv demo`. The data beside it is synthetic.\n"
 
 
 def main(options: Namespace) -> None:
-    config = write_example(Path(options.folder))
+    folder = Path(options.folder)
+    if options.example:
+        tables = {folder / f"{name}.csv": t for name, t in EXAMPLES[options.example]().items()}
+        if taken := [path for path in tables if path.exists()]:
+            raise InputError(f"{taken[0]} exists, and is left alone. Choose another --folder.")
+        _write(folder, tables)
+        say(*(f"Wrote {path}: {len(rows):,} synthetic rows." for path, rows in tables.items()))
+        return
+    config = write_example(folder)
     with api.recommend(None, config) as result:
         run = publish(result)
         samples = sample_tables(result.dataset, result.totals.samples, most=2)
@@ -31,8 +37,8 @@ def main(options: Namespace) -> None:
     say("")
     print_run(run)
     say(
-        "The data is synthetic. Its users mostly want one category, so variety has a price:",
-        f"`adaptdiv evaluate {config}` shows it, and `adaptdiv tune` holds it to a budget.",
+        "The data is synthetic. To see on held-out rows what variety gains and costs:",
+        f"  adaptdiv evaluate {config}",
     )
 
 
@@ -57,18 +63,15 @@ def write_example(folder: Path) -> Path:
         },
         "output": {"path": str(folder / "out")},
     }
-    shop = Shop.generate(items=1_200)
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        path.write_text(_MARK + tomlkit.dumps(config), "utf-8")
-        pyarrow.csv.write_csv(shop.browsing_log(users=3_000), log)
-        pyarrow.csv.write_csv(_category_first(shop.catalogue), offers)
-    except OSError as error:
-        raise InputError(f"Cannot write to {folder}: {error}. Use another --folder.") from None
+    _write(folder, dict(zip((log, offers), browsing_tables(users=3_000), strict=True)))
+    path.write_text(_MARK + tomlkit.dumps(config), "utf-8")
     return path
 
 
-def _category_first(catalogue: pa.Table) -> pa.Table:
-    """Titles such as `Laptop 54, Brand3`, so that a repetitive list is seen at once."""
-    titles = pc.replace_substring_regex(catalogue["title"], r"^(\w+) (.+)", r"\2, \1")
-    return catalogue.set_column(catalogue.column_names.index("title"), "title", titles)
+def _write(folder: Path, tables: dict[Path, pd.DataFrame]) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        for path, rows in tables.items():
+            rows.to_csv(path, index=False)
+    except OSError as error:
+        raise InputError(f"Cannot write to {folder}: {error}. Use another --folder.") from None
