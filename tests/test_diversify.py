@@ -1,15 +1,21 @@
 """The one-line call: scores in, lists out, in the caller's kind of table."""
 
+import sys
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
 from chispa import assert_df_equality
 from pandas.testing import assert_frame_equal
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import adaptdiv_spark as adaptdiv
 from adaptdiv_spark.synthetic import Shop
 
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 GENRE = {"genre": {"column": "genre"}}
 FILMS = pd.DataFrame({"item": list("ABCDE"), "genre": list("xxyzw")})
 SCORES = pd.DataFrame({"user": 7, "item": list("ABCD"), "score": [1.0, 0.9, 0.8, 0.0]})
@@ -157,3 +163,64 @@ def test_an_error_names_the_argument_to_change():
     assert str(raised.value) == (
         "`history` has no column 'user'. Its columns are 'item'. Set `user` to one of them."
     )
+
+
+def warnings_of(*arguments, **keys):
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        adaptdiv.diversify(*arguments, **keys)
+    assert {warning.filename for warning in caught} <= {__file__}
+    return " ".join(str(warning.message) for warning in caught)
+
+
+def test_it_warns_of_what_is_left_out_and_else_is_silent():
+    scores, films, _ = shop(users=10)
+    assert warnings_of(scores, films, GENRE) == ""
+    outside = scores["item"].lt(5).sum()
+    assert f"`candidates`: {outside} outside the catalogue" in warnings_of(scores, films[5:], GENRE)
+    scores.loc[scores["user"] < 3, "score"] = None
+    said = warnings_of(scores, films, GENRE)
+    assert ("60 no score" in said, "7 got one" in said) == (True, True)
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ["Action|War", "War|Action|Drama", "Comedy", "Horror"],
+        ["['Action', 'War']", "['War', 'Action']", "['Comedy']", "['Horror']"],
+        [[100, 3, -2], [98, 5, 1], [7, 99, -8], [-9, 10, 101]],
+        [[1.0, 0, 0, 9], [1.0, 0, 0, 9], [0, 1.0, 0, 9], [0, 0, 1.0, 9]],
+    ],
+)
+def test_a_column_whose_form_is_plain_needs_no_keys(cells):
+    lists = adaptdiv.diversify(SCORES, FILMS[:4].assign(genre=cells), GENRE, count=2)
+    assert list(lists["item"]) == ["A", "C"]
+
+
+@pytest.mark.parametrize(
+    ("cell", "cause"), [("film", "every item that has a value"), ("part{} film{}", "no two items")]
+)
+def test_an_attribute_that_cannot_vary_stops_or_with_few_items_warns(cell, cause):
+    scores, films, _ = shop(users=10)
+    films["genre"] = [cell.format(item % 3, item) for item in films["item"]]
+    with pytest.raises(adaptdiv.InputError, match=f'{cause}.*kind = "text"'):
+        adaptdiv.diversify(scores, films, GENRE)
+    assert cause in warnings_of(scores, films[:10], GENRE)
+    if "part" in cell:
+        assert warnings_of(scores, films, {"genre": {"column": "genre", "kind": "text"}}) == ""
+
+
+def test_calls_from_several_threads_leave_the_callers_blas_threads():
+    scores, films, _ = shop(users=10)
+    with threadpool_limits(2, "blas"), ThreadPoolExecutor(4) as pool:
+        before = threadpool_info()
+        list(pool.map(lambda _: adaptdiv.diversify(scores, films, GENRE), range(12)))
+        assert threadpool_info() == before
+
+
+@pytest.mark.parametrize("variable", ["PYSPARK_GATEWAY_PORT", "SPARK_REMOTE"])
+def test_tables_in_memory_need_no_spark_whatever_the_environment(monkeypatch, variable):
+    monkeypatch.setenv(variable, "unusable")
+    monkeypatch.setitem(sys.modules, "adaptdiv_spark.engine.spark.session", None)
+    monkeypatch.setitem(sys.modules, "adaptdiv_spark.engine.spark.engine", None)
+    assert list(adaptdiv.diversify(SCORES, FILMS, GENRE, count=2)["item"]) == ["A", "C"]

@@ -1,4 +1,5 @@
-"""Finds the items whose attributes are most like an item's own, for one that has no history."""
+"""Candidates for an item's similar items: those that a model relates to it, and then lookalikes,
+whose attributes are most like its own."""
 
 from typing import NamedTuple
 
@@ -7,14 +8,34 @@ import numpy as np
 from adaptdiv_spark.arrays import Array, starts_of
 from adaptdiv_spark.candidates.pools import Pool, best_of_rows
 from adaptdiv_spark.candidates.sources import Source
-from adaptdiv_spark.items.attributes import Attributes
-from adaptdiv_spark.kernel import kernel, step
+from adaptdiv_spark.items.attributes import Attributes, similarity
+from adaptdiv_spark.kernel import kernel
 from adaptdiv_spark.users.rows import Rows
 
 MOST_COMPARED = 2048
 """An item is compared with this many that share a value with it, so that time stays linear."""
 POPULARITY_WEIGHT = 1e-3
 """Breaks the ties between items that are equally alike."""
+_RELATED_SHARE = 0.1
+"""Of an item's best score. A model scores every item, and below this it mostly tells popularity."""
+
+
+class RelatedSource(Source):
+    """A model's candidates without the unrelated ones, which variety would else bring in."""
+
+    def __init__(self, model: Source) -> None:
+        self._model, self.serves = model, model.serves
+        self._least = np.full(len(model.serves), np.nan)
+
+    def pool(self, users: Array, barred: Rows, depth: int, mask: Array | None = None) -> Pool:
+        pool = self._model.pool(users, barred, depth, mask)
+        if mask is not None:  # a reserve takes the best of its items, related or not
+            return pool
+        # A user's first pool holds their best item. A later one, for a short list, does not.
+        best = np.where(pool.scores[:, 0] > 0, pool.scores[:, 0], -np.inf)
+        self._least[users] = least = np.fmax(self._least[users], _RELATED_SHARE * best)
+        pool.sizes[:] = np.minimum(pool.sizes, np.sum(pool.scores >= least[:, None], axis=1))
+        return pool
 
 
 class Lookalikes(NamedTuple):
@@ -57,9 +78,8 @@ class LookalikeSource(Source):
         index, shape = self._index, (len(users), max(MOST_COMPARED, depth))
         items, scores = np.full(shape, -1, np.int32), np.empty(shape, np.float32)
         is_open = np.ones(len(index.bonus), bool) if mask is None else mask.copy()
-        is_own = np.zeros(len(index.holder_starts), bool)
         bars = (barred.starts.astype(np.int64), barred.items.astype(np.int64))
-        _compare(index, self._own[users], *bars, is_open, is_own, items, scores)
+        _compare(index, self._own[users], *bars, is_open, items, scores)
         found = items >= 0
         scored = Rows(starts_of(found.sum(axis=1)), items[found], scores[found], found[found])
         return best_of_rows(users, scored, depth)
@@ -72,7 +92,6 @@ def _compare(
     bar_starts: Array,
     bars: Array,
     is_open: Array,
-    is_own: Array,
     items: Array,
     scores: Array,
 ) -> None:
@@ -92,39 +111,11 @@ def _compare(
                 if is_open[item]:
                     items[row, size], is_open[item] = item, False
                     size += 1
-        _mark_values(index.attributes, own, is_own, True)
         for place in range(size):
-            item = items[row, place]
-            scores[row, place] = _similarity(index, own, item, is_own) + index.bonus[item]
-            is_open[item] = True
-        _mark_values(index.attributes, own, is_own, False)
+            item, total = items[row, place], 0.0
+            for attribute, importance in enumerate(index.importance):
+                total += importance * similarity(index.attributes, attribute, own, item)
+            scores[row, place], is_open[item] = total + index.bonus[item], True
         for item in barred:
             if item >= 0:
                 is_open[item] = True
-
-
-@step
-def _mark_values(attributes: Attributes, item: int, marks: Array, mark: bool) -> None:
-    for runs in attributes.starts:
-        for value in attributes.values[runs[item] : runs[item + 1]]:
-            marks[value] = mark
-
-
-@step
-def _similarity(index: Lookalikes, own: int, other: int, is_own: Array) -> float:
-    """An attribute that either item lacks counts 0."""
-    attributes, total = index.attributes, 0.0
-    for number, importance in enumerate(index.importance):
-        sizes, runs, shared = attributes.sizes[number], attributes.starts[number], 0.0
-        first, last = attributes.first_dimensions[number], attributes.first_dimensions[number + 1]
-        if not (sizes[own] and sizes[other]):
-            continue
-        if first < last:
-            for column in range(first, last):
-                shared += attributes.vectors[own, column] * attributes.vectors[other, column]
-            total += importance * (1 + shared) / 2
-        else:
-            for value in attributes.values[runs[other] : runs[other + 1]]:
-                shared += is_own[value]
-            total += importance * shared / (sizes[own] + sizes[other] - shared)
-    return total

@@ -10,7 +10,7 @@ from adaptdiv_spark import api
 from adaptdiv_spark.errors import InputError
 from adaptdiv_spark.publishing.publish import publish
 from adaptdiv_spark.report.console import print_run, print_table, say
-from adaptdiv_spark.report.items import sample_tables
+from adaptdiv_spark.report.sections import sample_tables
 from adaptdiv_spark.synthetic import EXAMPLES, browsing_tables
 
 _MARK = "# Written by `adaptdiv demo`. The data beside it is synthetic.\n"

@@ -1,9 +1,9 @@
 """`diversify`: the main job on somebody's scores, from tables in memory to a table."""
 
 import atexit
-import re
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+import warnings
+from collections.abc import Mapping
+from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
@@ -15,19 +15,16 @@ from adaptdiv_spark.candidates.settings import MAX_CANDIDATES, Candidates
 from adaptdiv_spark.dataset.job import Job
 from adaptdiv_spark.engine.choosing import is_spark_frame
 from adaptdiv_spark.errors import InputError
+from adaptdiv_spark.lists.making import Recommendations
+from adaptdiv_spark.report.console import remarks
+from adaptdiv_spark.section import laid_over
 from adaptdiv_spark.workflows.run import recommend
 
-_COLUMNS = ["user", "item", "rank", "score"]
-_TABLE_KEY = r"(?:candidates\.file|interactions|items)"
-_AS_ARGUMENTS = {
-    r"The DataFrame for candidates\.file": "`candidates`",
-    r"The DataFrame for interactions": "`history`",
-    r"The DataFrame for items": "`items`",
-    rf"{_TABLE_KEY}\.(user|item|score|lower_is_better)\b": r"`\1`",
-    r" or, if a text file .*\.columns": "",
-    rf"(, or convert them)? with {_TABLE_KEY}\.query": "",
-    r"rerank\.count": "`count`",
-}
+_TABLES = {"candidates.file": "`candidates`", "interactions": "`history`", "items": "`items`"}
+_KEYS = ("user", "item", "score", "lower_is_better")
+_ARGUMENTS = {f"{table}.{key}": f"`{key}`" for table in _TABLES for key in _KEYS}
+_ARGUMENTS |= _TABLES | {"rerank.count": "`count`"}
+"""The caller wrote no config, so messages name these in place of its keys."""
 
 
 def diversify(
@@ -55,34 +52,31 @@ def diversify(
             "interactions": pa.table(dict.fromkeys(ids.values(), pa.array([], pa.string()))),
         }
 
-    with _errors_by_argument(), ExitStack() as held:
-        job = held.enter_context(Job.of(None, _laid_over(config, sections), tables))
-        lists = recommend(job, None).list_table()
+    with ExitStack() as held:
+        job = held.enter_context(Job.of(None, laid_over(config, sections), tables, _ARGUMENTS))
+        result = recommend(job, None)
+        for remark in _remarks(result):
+            warnings.warn(remark, stacklevel=3)
+        lists = result.list_table()
+        # Shelves and arms add a column each.
+        columns = [name for name in lists.schema.names if name != "source"]
         if not is_spark_frame(candidates):
-            rows = _by_user(lists.collect().select(_COLUMNS))
+            rows = _by_user(lists.collect().select(columns))
             return rows if isinstance(candidates, pa.Table) else rows.to_pandas()
-        frame = job.engine.frames("A DataFrame").of_blocks(lists).select(*_COLUMNS)
+        frame = job.engine.frames("A DataFrame").of_blocks(lists).select(*columns)
         if job.engine.has_scratch_files:  # else Spark makes the blocks again when they are needed
             atexit.register(held.pop_all().close)
         return frame
 
 
-@contextmanager
-def _errors_by_argument() -> Iterator[None]:
-    """The job's messages name config keys, which this call's user never wrote."""
-    try:
-        yield
-    except InputError as error:
-        message = str(error)
-        for pattern, words in _AS_ARGUMENTS.items():
-            message = re.sub(pattern, words, message)
-        raise InputError(message) from None
-
-
-def _laid_over(base: Any, top: Any) -> Any:
-    if not (isinstance(base, Mapping) and isinstance(top, Mapping)):
-        return top
-    return {**base, **{key: _laid_over(base.get(key), value) for key, value in top.items()}}
+def _remarks(result: Recommendations) -> list[str]:
+    """All that a run would print below its verdict."""
+    record, users = result.dataset.job.record(), result.summary["users"]
+    rows = {_TABLES.get(key, key): counts for key, counts in record["rows"].items()}
+    found = [*remarks({"rows": rows}), *record["notes"]]
+    if users["without_list"] or rows["`candidates`"]["left_out"]:
+        found.append(f"A user with no candidate left gets no list. {users['served']:,} got one.")
+    return found
 
 
 def _by_user(lists: pa.Table) -> pa.Table:

@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import pytest
 
-from adaptdiv_spark.items.item2vec import Item2Vec, count_pairs
+from adaptdiv_spark.items.kinds import Item2Vec, count_pairs
 from adaptdiv_spark.users.rows import Rows
 
 

@@ -80,7 +80,7 @@ LOGS = {
         {"user": "user", "item": "item", "time": "时间戳"},
     ),
     "a timestamp beside its date": (
-        "user,item,date,t\nu,a,2024-03-01,2024-03-01 10:00:00\nu,b,2024-03-01,2024-03-01 11:00:00\n",
+        "user,item,date,t\nu,a,2024-03-01,2024-03-01 10:00\nu,b,2024-03-01,2024-03-01 11:00\n",
         {"user": "user", "item": "item", "time": "t"},
     ),
     "a user's own date beside the row's": (

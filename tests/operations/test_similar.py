@@ -67,6 +67,7 @@ def test_the_rules_on_items_hold_and_those_on_users_do_not(session, tmp_path):
     others = {
         "users": {"path": str(tmp_path / "users.csv")},
         "fatigue": {"runs": 1},
+        "shelves": {"again": {"candidates": {"among": "history"}}, "new": {}},
         "experiment": {"name": "e", "arms": {"a": {"share": 0.5}, "b": {"share": 0.5}}},
     }
     config = write_clubs(tmp_path, rules=rules, **others)
@@ -89,8 +90,8 @@ def test_a_boost_lifts_an_item_and_a_cap_holds_it_down(tmp_path):
         return Counter(item for one in lists_of(similar(None, config)).values() for item in one)
 
     boost = {"boost": "0.9 * margin"}
-    assert shown(rules={"boost": "9 * margin"})["7"] >= 39
-    assert max(shown(rules=boost).values()) > 16
+    assert shown()["7"] < 9 <= shown(rules=boost)["7"] < 16  # its club has 9 others
+    assert shown(rules=boost, exposure={"max_share": 1})["7"] > 16
     assert max(shown(rules=boost, exposure={"max_share": 0.3}).values()) <= 14
 
 
@@ -110,6 +111,32 @@ def test_similar_items_are_published_apart_and_as_safely(adaptdiv, publish_to, t
     api.export(None, config, tmp_path / "similar.jsonl", similar=True)
     rows = read(tmp_path / "similar.jsonl")
     assert {row["item"]: row["similar"] for row in rows} == lists_of(first)
+
+
+@pytest.mark.parametrize("rerank", [{}, {"relevance_weight": 0.2}, {"count": 12}])
+def test_a_best_seller_that_was_never_bought_with_an_item_stays_out(tmp_path, rerank):
+    config = write_clubs(tmp_path, rerank=rerank)
+    with (tmp_path / "log.csv").open("a") as log:
+        log.writelines(f"{user + 1},41\n" for user in range(200) if user % 4)
+    lists = lists_of(similar(None, config))
+    for item in range(8, 40, 4):  # of the one club that never buys it, and on another shelf
+        assert "41" not in lists[str(item)]
+        assert {int(other) % 4 for other in lists[str(item)][:4]} == {0}
+
+
+def test_a_half_life_and_a_budget_are_for_users_alone(tmp_path):
+    keys = {"candidates": {"half_life_days": 10}, "rerank": {"max_loss": 0.1}}
+    lists = lists_of(similar(None, write_shop(tmp_path, **keys)))
+    assert lists == lists_of(similar(None, write_shop(tmp_path)))
+
+
+def test_sizes_of_one_product_are_one_item(tmp_path):
+    config = write_clubs(tmp_path, items={"product": "parent"})
+    rows = (f"{item},p{item % 20},s{item % 5},b{item % 2}\n" for item in range(44))
+    (tmp_path / "items.csv").write_text("item,parent,shelf,brand\n" + "".join(rows))
+    lists = lists_of(similar(None, config))
+    assert set(lists) == {f"p{number}" for number in range(20)}
+    assert all(len(set(others) - {item}) == 4 for item, others in lists.items())
 
 
 def test_candidates_from_a_file_give_no_similar_items(tmp_path):
@@ -140,8 +167,10 @@ def test_lookalikes_against_a_plain_statement(seed):
 
     def score(a, b):
         jaccard = (holds[0][a] & holds[0][b]).sum() / max((holds[0][a] | holds[0][b]).sum(), 1)
-        cosine = (1 + vectors[a] @ vectors[b]) / 2 * (holds[1][a].any() and holds[1][b].any())
-        return (3 * jaccard + cosine) / 4 + 1e-3 * popularity[b] / popularity.max()
+        pair = [jaccard, (1 + vectors[a] @ vectors[b]) / 2]
+        known = [one[a].any() and one[b].any() for one in holds]
+        pair = np.where(known, pair, index.attributes.mean_similarity)
+        return pair @ [0.75, 0.25] + 1e-3 * popularity[b] / popularity.max()
 
     both = np.hstack(holds)
     for own in range(items):

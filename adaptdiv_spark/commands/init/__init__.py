@@ -190,17 +190,14 @@ def _sample_of(
 ) -> Sample:
     """`flagged` are the columns that the user named, and `ids` cells that no header would have."""
     form = [Key("path", path), *([Key("encoding", encoding)] if encoding else [])]
+    aliases = {f"{key}.encoding": "--encoding"}
     with Job(None, load_config({"interactions": _values_of(form)})) as job:
 
         def open_with(*further: Key, header: Collection[str] = ()) -> OpenTable:
             table = Table(**_values_of([*form, *further]))
-            return open_table(job.engine, key, table, names=list(header))
+            return open_table(job.engine, key, table, names=list(header), aliases=aliases)
 
-        try:
-            return _sample(job.engine, path, form, open_with, flagged, ids)
-        except InputError as error:
-            flag = re.sub(rf"(?i)set {key}\.encoding( =)?", "Pass --encoding", str(error))
-            raise InputError(flag) from None
+        return _sample(job.engine, path, form, open_with, flagged, ids)
 
 
 def _sample(

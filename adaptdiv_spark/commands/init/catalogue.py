@@ -45,7 +45,7 @@ _AMOUNT = r"^([^\w\s]|[A-Z]{3} )? ?\d[\d.,]* ?([^\w\s]|[A-Z]{3}|k?g|[cm]?m|m?l|l
 _PLACEHOLDERS = {"(no genres listed)", "n/a", "na", "null", "none", "unknown", "-", "\\n"}
 _YEAR_IN_TITLE = r"\((\d{4})\)\s*$"
 _NAME_IN_OBJECT = r"""["']name["']: *["']([^"']*)"""
-_ADDRESS = r"(?i)://|^www\.|\.(jpe?g|png|gif|webp|svg|html?|pdf)\b"
+_ADDRESS_OR_HTML = r"(?i)</\w+>|://|^www\.|\.(jpe?g|png|gif|webp|svg|html?|pdf)\b"
 _RARE = 0.1
 _LONGEST_VALUE = 40
 _FEWEST_FLAGS = 3
@@ -169,7 +169,7 @@ def _attribute(name: str, column: pa.ChunkedArray) -> list[Key] | None:
     missing = sorted({text for text in texts if text.casefold() in _PLACEHOLDERS})
     keys = [Key("missing", missing)] if missing else []
     texts = [text for text in texts if text not in missing]
-    if len(set(texts)) < 2 or holds_dates(column) or share_matching(_ADDRESS, texts) > 0.5:
+    if len(set(texts)) < 2 or holds_dates(column) or share_matching(_ADDRESS_OR_HTML, texts) > 0.5:
         return None
     if (
         np.isfinite(numbers_of(pa.chunked_array([texts]))).all()

@@ -151,14 +151,17 @@ def log_keys(
 
 def share_of_repeats(rows: pa.Table, keys: Mapping[str, Any]) -> float:
     """The share of purchases whose buyer bought the item on an earlier day too."""
-    if "time" not in keys or "positive_from" in keys:
+    if "time" not in keys:
         return 0
     bought = np.ones(len(rows), bool)
     if weights := keys.get("event_weights"):
         kinds = rows[keys["value"]].cast(pa.string()).fill_null("").to_pylist()
-        bought = np.array([weights.get(folded(kind)) for kind in kinds]) == max(weights.values())
-    elif "value" in keys:
-        bought = numbers_of(rows[keys["value"]]) > 0
+        bought = np.array([weights.get(folded(kind)) for kind in kinds]) == max(
+            *weights.values(), 5
+        )
+    elif name := keys.get("value"):
+        counts_purchases = "value_scale" in keys or is_named(".*(purchase|bought).*", name)
+        bought = (numbers_of(rows[name]) > 0) & counts_purchases
     days = _seconds(rows[keys["time"]], keys.get("time_format")) // _DAY
     purchases = pa.table([rows[keys["user"]], rows[keys["item"]], days], ["user", "item", "day"])
     purchases = purchases.filter(bought).drop_null()
@@ -433,7 +436,9 @@ def _value_keys(name: str, column: pa.ChunkedArray, flag: str | None) -> list[Ke
                 f"weight, as in --weights {example!r}: above 0 is a like, such as 1 for a view and "
                 "5 for a purchase, 0 says nothing, and below 0 bars the item."
             )
-        comment = "guessed from the names: " * (not flag) + "above 0 is a like, below 0 bars"
+        comment = (
+            "guessed from the names: " * (not flag) + "above 0 is a like, below 0 undoes or bars"
+        )
         return [Key("value", name, "kinds of event"), Key("event_weights", weights, comment)]
     if is_named(NEGATIVE_FLAGS, name):
         marked = numbers_of(pa.chunked_array([kinds])) > 0
