@@ -8,9 +8,15 @@ from hypothesis import strategies as st
 from pyspark.ml.recommendation import ALS
 
 import adaptdiv_spark as adaptdiv
-from adaptdiv_spark.models import als, item_steps
+from adaptdiv_spark.models import als
 from adaptdiv_spark.models.als import Als
-from adaptdiv_spark.models.least_squares import solve_users
+from adaptdiv_spark.models.least_squares import (
+    ItemTerms,
+    equation_bytes,
+    equations,
+    solve_equations,
+    solve_users,
+)
 from adaptdiv_spark.synthetic import Shop
 from adaptdiv_spark.testing.model_contract import InMemory, clicks, users_of
 from adaptdiv_spark.users.history import Users
@@ -56,8 +62,8 @@ def test_both_half_steps_solve_the_stated_equations(seed, alpha, factors):
     terms = model.terms(users.history)
     solutions = solve_users(terms, terms.own_factors(model.item_factors), model.strengths)
     places = terms.items.astype(np.int32)
-    sums = item_steps.equations(item_steps.ItemTerms.of(terms), places, 40, solutions, factors)
-    solved = item_steps.solve_equations(sums, found.T @ found, ridges)
+    sums = equations(ItemTerms.of(terms), places, 40, solutions, factors)
+    solved = solve_equations(sums, found.T @ found, ridges)
     stated = np.array([formulas.als_factors(found, c, 0.1, alpha) for c in by_item])
     assert_close(found @ solved.T, found @ stated.T)
 
@@ -67,7 +73,7 @@ def test_both_half_steps_solve_the_stated_equations(seed, alpha, factors):
 def test_steps_along_slopes_lower_the_loss_and_end_at_the_exact_solution(
     exact_items, factors, monkeypatch
 ):
-    monkeypatch.setattr(als, "EQUATION_BYTES", exact_items * item_steps.equation_bytes(factors))
+    monkeypatch.setattr(als, "EQUATION_BYTES", exact_items * equation_bytes(factors))
     weights = np.subtract(*clicks(300))
     weights = weights[:, (weights > 0).any(axis=0)]
     data, likes = InMemory(users_of(weights), weights.shape[1]), weights > 0

@@ -1,15 +1,22 @@
-"""The candidate cut: each user's best items by score, ties going to the earlier item."""
+"""The candidate cut: each user's best items by score, ties going to the earlier item.
+
+Scores come as a matrix, as rows, as one ranking for many users, or as products of vectors.
+"""
 
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 
-from adaptdiv_spark.arrays import Array, places_of
+from adaptdiv_spark.arrays import Array, owners_of, places_of
 from adaptdiv_spark.kernel import kernel, step
 from adaptdiv_spark.users.rows import Rows
 
 _LOWEST = np.finfo(np.float32).min
+_FIRST_ITEMS = 2**11
+_SCORES_AT_ONCE = 2**20
+_ROUNDING = 1 + 1e-4
 
 
 class Pool(NamedTuple):
@@ -88,13 +95,48 @@ def best_of_rows(users: Array, scored: Rows, depth: int) -> Pool:
     return pool
 
 
-def first_of(users: Array, ranked: Array, scores: Array, barred: Rows, depth: int) -> Pool:
-    """Cut one ranking for all users. The items of `barred` are places in it."""
-    pool, reach = Pool.empty(users, depth), depth + barred.lengths.max(initial=0)
+class Ranking(NamedTuple):
+    """Items by falling score: one run for everybody, and then one for each segment.
+
+    A segment's run has only the items that score higher there than for everybody.
+    """
+
+    starts: Array
+    items: Array
+    scores: Array
+
+    @classmethod
+    def of(
+        cls, scores: Array, eligible: Array, extras: sparse.csr_matrix | None = None
+    ) -> "Ranking":
+        """From (items,) scores, and what (segments, items) `extras` add to them."""
+        own = sparse.csr_matrix((0, len(scores))) if extras is None else extras
+        runs = np.r_[np.zeros(len(scores), np.int32), 1 + owners_of(own.indptr)]
+        items = np.r_[np.arange(len(scores)), own.indices].astype(np.int32)
+        values = np.r_[scores, scores[own.indices] + own.data].astype(np.float32)
+        order = np.lexsort((items, -values, runs))
+        order = order[eligible[items[order]]]
+        starts = np.searchsorted(runs[order], np.arange(own.shape[0] + 2))
+        return cls(starts, items[order], values[order])
+
+
+def first_of(
+    users: Array, ranking: Ranking, segments: Array, offered: Array, barred: Rows, depth: int
+) -> Pool:
+    """Cut a ranking. A user's segment is -1 where they have none. `offered` is (items,) bool."""
+    pool, common = Pool.empty(users, depth), ranking.items[: ranking.starts[1]]
+    places = np.flatnonzero(offered.take(common))[: depth + barred.lengths.max(initial=0)]
     rows = (np.array(barred.starts), np.array(barred.items))
-    ranking = (ranked[:reach].astype(np.int32), scores[:reach].astype(np.float64))
-    _first_of(*ranking, *rows, np.zeros(reach, bool), pool)
+    _first_of(ranking, places, segments, *rows, offered, np.zeros(len(offered), bool), pool)
     return pool
+
+
+def united(first: Pool, second: Pool, items: int) -> Rows:
+    """Each user's items of both pools. A value is the item's earliest place in either."""
+    most = int(first.sizes.sum() + second.sizes.sum())
+    starts, found = np.zeros(len(first.users) + 1, np.int64), np.empty((2, most), np.int32)
+    _unite(first, second, np.full(items, -1, np.int32), starts, found[0], found[1])
+    return Rows(starts, *found[:, : starts[-1]], np.ones(starts[-1], bool))
 
 
 def _of_like_length(lengths: Array) -> Iterator[Array]:
@@ -148,23 +190,57 @@ def _keys_of_rows(starts: Array, items: Array, bits: Array, users: Array, keys: 
 
 @kernel
 def _first_of(
-    ranked: Array, scores: Array, starts: Array, barred: Array, marks: Array, pool: Pool
+    ranking: Ranking,
+    common: Array,
+    segments: Array,
+    starts: Array,
+    barred: Array,
+    offered: Array,
+    marks: Array,
+    pool: Pool,
 ) -> None:
-    for row in range(len(pool.sizes)):
-        own, size = barred[starts[row] : starts[row + 1]], 0
-        for place in own:
-            if place < len(marks):
-                marks[place] = True
-        for place in range(len(ranked)):
-            if size == pool.items.shape[1]:
-                break
-            if not marks[place]:
-                pool.items[row, size], pool.scores[row, size] = ranked[place], scores[place]
+    """Merges the `common` places with the segment's run, where an item comes first if at all."""
+    for row, segment in enumerate(segments):
+        own, items, size = barred[starts[row] : starts[row + 1]], pool.items[row], 0
+        for item in own:
+            marks[item] = True
+        at, end = ranking.starts[segment + 1], ranking.starts[segment + 2] * (segment >= 0)
+        used = 0
+        while size < len(items) and (at < end or used < len(common)):
+            place = common[used] if used < len(common) else at
+            if at < end and ranking.scores[at] >= ranking.scores[place]:
+                place = at
+                at += 1
+            else:
+                used += 1
+            item = ranking.items[place]
+            if offered[item] and not marks[item]:
+                items[size], pool.scores[row, size], marks[item] = item, ranking.scores[place], True
                 size += 1
-        for place in own:
-            if place < len(marks):
-                marks[place] = False
+        for item in own:
+            marks[item] = False
+        for item in items[:size]:
+            marks[item] = False
         pool.sizes[row] = size
+
+
+@kernel
+def _unite(
+    first: Pool, second: Pool, rows: Array, starts: Array, items: Array, places: Array
+) -> None:
+    """`rows` has where each item was last written."""
+    for user in range(len(starts) - 1):
+        end = starts[user]
+        for place, item in enumerate(first.items[user, : first.sizes[user]]):
+            items[end], places[end], rows[item] = item, place, end
+            end += 1
+        for place, item in enumerate(second.items[user, : second.sizes[user]]):
+            if rows[item] >= starts[user]:
+                places[rows[item]] = min(places[rows[item]], place)
+            else:
+                items[end], places[end] = item, place
+                end += 1
+        starts[user + 1] = end
 
 
 @kernel
@@ -219,7 +295,7 @@ def _keys_above(
     columns, groups = np.uint32(scores.shape[1]), np.uint32(reaches_floor.shape[1])
     width = 0
     for row in range(len(scores)):
-        floor, line, kept = floors[row], scores[row], keys[row]
+        floor, cells, kept = floors[row], scores[row], keys[row]
         # Each step writes always and advances only on a hit: a branch here would be a coin toss.
         passing = np.uint64(0)
         for group in range(groups):
@@ -232,7 +308,7 @@ def _keys_above(
             for group in found[:passing]:
                 column = np.uint64(first + group)
                 kept[count] = column
-                count += np.uint64(line[column] >= floor)
+                count += np.uint64(cells[column] >= floor)
         for place in range(count):
             kept[place] = _key(score_bits[row, kept[place]], kept[place])
         counts[row] = count
@@ -251,3 +327,154 @@ def _unpack(keys: Array, scores: Array, column_items: Array, pool: Pool) -> None
             column = np.uint32(keys[row, place])
             pool.items[row, place] = column_items[column]
             pool.scores[row, place] = scores[row, column]
+
+
+class ByLength(NamedTuple):
+    """A model's item vectors, longest first."""
+
+    items: Array
+    """int32: the item at each place."""
+    places: Array
+    """int32: the reverse."""
+    vectors: Array
+    lengths: Array
+    scales: Array
+    """(width,): lengths are taken of item vectors times this, and of user vectors over it."""
+
+    @classmethod
+    def of(cls, vectors: Array) -> "ByLength":
+        # Giving every factor of the items the same spread tightens the bound.
+        squares = np.einsum("ik,ik->k", vectors, vectors)
+        scales = (np.maximum(squares, 1e-6 * squares.max() + 1e-30) ** -0.5).astype(np.float32)
+        lengths = np.sqrt(np.einsum("ik,ik,k->i", vectors, vectors, scales**2))
+        items = np.argsort(-lengths, kind="stable").astype(np.int32)
+        places = np.empty_like(items)
+        places[items] = np.arange(len(items))
+        return cls(items, places, vectors.take(items, axis=0), lengths[items], scales)
+
+
+def best_of_products(
+    users: Array,
+    vectors: Array,
+    extras: Rows | None,
+    by_length: ByLength,
+    offered: Array,
+    barred: Rows,
+    depth: int,
+) -> Pool:
+    """Cut a model's `Parts` exactly, without scoring every item. `offered` is (items,) bool.
+
+    A product x · y is at most |x| |y|. Items are scored in order of falling length, and a user is
+    done when that bound is below the last score of their pool. Only their extras can still join it.
+    """
+    pool, vectors = Pool.empty(users, depth), np.ascontiguousarray(vectors)
+    lengths = np.linalg.norm(vectors / by_length.scales, axis=1) * np.float32(_ROUNDING)
+    bars = barred.with_values(np.full(len(barred.items), -np.inf, np.float32))
+    added = [_placed(rows, by_length) for rows in (bars, extras) if rows]
+    active, reached, first = np.arange(len(users)), np.zeros(len(users), np.int64), 0
+    while len(active):
+        last = first + min(
+            max(first, _FIRST_ITEMS), max(_SCORES_AT_ONCE // len(active), _FIRST_ITEMS)
+        )
+        items = by_length.items[first:last]
+        scores = vectors[active] @ by_length.vectors[first:last].T
+        for rows in added:
+            _add(scores, active, first, rows)
+        if not (open_ := offered.take(items)).all():
+            scores += np.where(open_, 0, -np.inf).astype(np.float32)
+        found = best_of_scores(active, scores, items, depth, pool.floors()[active])
+        if first:
+            pool.merge(active, found)
+        else:
+            pool = found._replace(users=users)
+        reached[active] = first = last
+        if first >= len(by_length.items):
+            break
+        active = active[pool.floors()[active] < lengths[active] * by_length.lengths[first]]
+    if extras:
+        rest = _Placed(*map(np.empty_like, added[1]))
+        count = _score_rest(added[1], reached, pool.floors(), vectors, lengths, by_length, rest)
+        items = by_length.items.take(rest.places[:count])
+        scored = Rows(rest.starts, items, rest.values[:count], np.ones(count, bool))
+        scored = without(scored, barred, offered)
+        pool.merge(np.arange(len(users)), best_of_rows(users, scored, depth))
+    return pool
+
+
+def without(rows: Rows, barred: Rows, offered: Array) -> Rows:
+    """The rows of offered items that `barred` does not have for the same user."""
+    keep, starts = np.empty(len(rows.items), bool), np.empty_like(rows.starts)
+    own, other = ((np.array(one.starts), np.array(one.items)) for one in (rows, barred))
+    _mark_kept(own, other, offered, np.zeros(len(offered), bool), keep, starts)
+    return rows if starts[-1] == len(keep) else rows.gather(starts, keep)
+
+
+class _Placed(NamedTuple):
+    starts: Array
+    places: Array
+    values: Array
+
+
+def _placed(rows: Rows, by_length: ByLength) -> _Placed:
+    return _Placed(np.array(rows.starts), by_length.places.take(rows.items), rows.values)
+
+
+@kernel
+def _add(scores: Array, users: Array, first: int, rows: _Placed) -> None:
+    for number, user in enumerate(users):
+        totals = scores[number]
+        for row in range(np.uint64(rows.starts[user]), np.uint64(rows.starts[user + 1])):
+            column = np.uint64(rows.places[row] - first)
+            if column < np.uint64(len(totals)):
+                totals[column] += rows.values[row]
+
+
+@kernel
+def _score_rest(
+    extras: _Placed,
+    reached: Array,
+    floors: Array,
+    vectors: Array,
+    lengths: Array,
+    by_length: ByLength,
+    rest: _Placed,
+) -> int:
+    """Score the extras past each user's last strip that could reach the floor."""
+    count = rest.starts[0] = 0
+    for user, vector in enumerate(vectors):
+        first = last = count
+        for row in range(np.uint64(extras.starts[user]), np.uint64(extras.starts[user + 1])):
+            place, value = extras.places[row], extras.values[row]
+            most = value + lengths[user] * by_length.lengths[np.uint32(place)]
+            rest.places[last], rest.values[last] = place, value
+            last += (place >= reached[user]) & (most >= floors[user])
+        for row in range(first, last):
+            other, score = by_length.vectors[rest.places[row]], rest.values[row]
+            for k in range(len(vector)):
+                score += vector[k] * other[k]
+            rest.places[count], rest.values[count] = rest.places[row], score
+            count += score >= floors[user]
+        rest.starts[user + 1] = count
+    return count
+
+
+@kernel
+def _mark_kept(
+    rows: tuple[Array, Array],
+    barred: tuple[Array, Array],
+    offered: Array,
+    marks: Array,
+    keep: Array,
+    starts: Array,
+) -> None:
+    count = starts[0] = 0
+    for user in range(len(starts) - 1):
+        own = barred[1][barred[0][user] : barred[0][user + 1]]
+        for item in own:
+            marks[item] = True
+        for row in range(rows[0][user], rows[0][user + 1]):
+            keep[row] = offered[rows[1][row]] & ~marks[rows[1][row]]
+            count += keep[row]
+        for item in own:
+            marks[item] = False
+        starts[user + 1] = count

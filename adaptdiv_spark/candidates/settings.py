@@ -31,13 +31,16 @@ def recorded_keys(keys: dict[str, Any]) -> dict[str, Any]:
 class Candidates(Trainers):
     """Where each user's candidates come from."""
 
-    model: str = "blend"
-    """One of the models below, `file`, or your own as `"package.module:Name"`. With a
-    `[candidates.als]` table the default is `als`."""
+    model: str = "ranked"
+    """One of the models below, `file`, or your own as `"package.module:Name"`."""
     settings: dict[str, Any] = {}
     """The settings of your own model."""
-    count: int = Field(200, ge=1, le=MAX_CANDIDATES)
-    """How many candidates each list is picked from."""
+    count: int = Field(
+        default_factory=lambda keys: 100 if keys.get("model") == "ranked" else 200,
+        ge=1,
+        le=MAX_CANDIDATES,
+    )
+    """How many candidates each list is picked from: by default 100 for `ranked`, and else 200."""
     exclude: Exclusion | None = None
     """Which of a user's own items are left out. By default `positive` for a flag, else `all`."""
     among: Literal["catalogue", "history"] = "catalogue"
@@ -48,12 +51,6 @@ class Candidates(Trainers):
     """The same, counted in items."""
     file: CandidateTable | None = None
     """The table that `model = "file"` reads."""
-
-    @model_validator(mode="before")
-    @classmethod
-    def _als_by_its_table(cls, keys: Any) -> Any:
-        has_table = isinstance(keys, dict) and "als" in keys and not keys.get("file")
-        return {"model": "als", **keys} if has_table else keys
 
     @field_validator("model")
     @classmethod
@@ -85,6 +82,8 @@ class Candidates(Trainers):
     def trainer(self) -> Trainer | None:
         if is_outside(self.model):
             return import_trainer(self.model)(**self.settings)
+        if self.model == "ranked":
+            return self.ranked.over(self.blend)
         return None if self.model == "file" else getattr(self, self.model)
 
     @property

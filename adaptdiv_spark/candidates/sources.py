@@ -8,8 +8,16 @@ from typing import Any
 import numpy as np
 
 from adaptdiv_spark.arrays import Array
-from adaptdiv_spark.candidates.pools import Pool, best_of_rows, best_of_scores, first_of
-from adaptdiv_spark.candidates.search import ByLength, best_of_products, without
+from adaptdiv_spark.candidates.pools import (
+    ByLength,
+    Pool,
+    Ranking,
+    best_of_products,
+    best_of_rows,
+    best_of_scores,
+    first_of,
+    without,
+)
 from adaptdiv_spark.lazy import lazy
 from adaptdiv_spark.models.feedback import bounded, renumbering
 from adaptdiv_spark.models.interface import Model
@@ -90,8 +98,12 @@ class ModelSource(Source):
         served = users if self.serves.all() else users.take(np.flatnonzero(self.serves))
         self._encoded = placed.model.encode(served) if self.serves.any() else np.empty(0)
 
+    def encoded(self, users: Array) -> Any:
+        """The model's own form of some of the users that it serves."""
+        return self._encoded[self._row_of[users]]
+
     def pool(self, users: Array, barred: Rows, depth: int, mask: Array | None = None) -> Pool:
-        placed, encoded = self._placed, self._encoded[self._row_of[users]]
+        placed, encoded = self._placed, self.encoded(users)
         offered = self._offered if mask is None else self._offered & mask.take(placed.items)
         barred = barred.renumbered(placed.numbers)
         if self._only is not None:
@@ -100,6 +112,8 @@ class ModelSource(Source):
         else:
             found = self._search(users, encoded, offered, barred, depth)
             pool = found or self._score_all(users, encoded, offered, barred, depth)
+            if (linked_only := placed.model.offers_only_links(encoded)) is not None:
+                pool.sizes[linked_only] = np.count_nonzero(pool.scores[linked_only] > 0, axis=1)
         return pool._replace(items=np.maximum(placed.items.take(pool.items), 0, dtype=np.int32))
 
     def _search(
@@ -168,18 +182,18 @@ class RowSource(Source):
         return best_of_rows(users, without(self._scored.take(users), barred, offered), depth)
 
 
+def segments_or_none(segments: Array | None, users: int) -> Array:
+    return np.full(users, -1, np.int32) if segments is None else segments
+
+
 class PopularSource(Source):
-    def __init__(self, ranked: Array, popularity: Array, users: int) -> None:
-        """`ranked` holds the eligible items, most popular first."""
-        self.serves = np.ones(users, bool)
-        self._ranked, self._scores = ranked, popularity[ranked].astype(np.float32)
-        self._place_of = np.full(len(popularity), -1, np.int32)
-        self._place_of[ranked] = np.arange(len(ranked))
+    """One ranking for everybody, or for each segment."""
+
+    def __init__(self, ranking: Ranking, eligible: Array, segments: Array) -> None:
+        """`segments` is (users,) int32, and -1 for a user who has none."""
+        self.serves = np.ones(len(segments), bool)
+        self._ranking, self._eligible, self._segments = ranking, eligible, segments
 
     def pool(self, users: Array, barred: Rows, depth: int, mask: Array | None = None) -> Pool:
-        ranked, scores, barred = self._ranked, self._scores, barred.renumbered(self._place_of)
-        if mask is not None:
-            kept = mask.take(ranked)
-            ranked, scores = ranked[kept], scores[kept]
-            barred = barred.renumbered(renumbering(kept))
-        return first_of(users, ranked, scores, barred, depth)
+        offered = np.array(self._eligible if mask is None else mask)
+        return first_of(users, self._ranking, self._segments[users], offered, barred, depth)

@@ -4,17 +4,19 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-import numpy as np
-
 from adaptdiv_spark.arrays import Array
+from adaptdiv_spark.candidates.pools import Ranking
+from adaptdiv_spark.candidates.ranker import RankedSource, Ranker
 from adaptdiv_spark.candidates.sources import (
     ModelSource,
     PlacedModel,
     PopularSource,
     RowSource,
     Source,
+    segments_or_none,
 )
 from adaptdiv_spark.lazy import lazy
+from adaptdiv_spark.models.trending import TrendingModel, Trends
 from adaptdiv_spark.rules.rule import UserBatch
 from adaptdiv_spark.users.history import Users, decay
 from adaptdiv_spark.users.rows import Rows
@@ -46,12 +48,15 @@ class Sourcing:
     """Whether the scores of the first source are probabilities. Those of the fill never are."""
     fallback: Callable[[Rows], Source] | None = None
     """From a batch's profiles, a source to ask after the model and before the fill."""
+    trends: Trends | None = None
+    """Tonight's, where the model or the fill reads them."""
+    fills_by_trends: bool = False
+    ranker: Ranker | None = None
 
     @lazy
     def popular_items(self) -> Array:
         """The eligible items, the most popular first."""
-        order = np.argsort(-self.popularity, kind="stable").astype(np.int32)
-        return order[self.eligible[order]]
+        return self._by_popularity.items
 
     @property
     def is_new(self) -> Array:
@@ -63,21 +68,48 @@ class Sourcing:
         """The model's scores, or those that the batch brings."""
         if self.model is None:
             return RowSource(batch.candidates or Rows.empty(len(batch.users.keys)), self.eligible)
+        if isinstance(self.model.model, TrendingModel):
+            return self._for_everybody(batch, self.trends)
+        if self.ranker:
+            return self._ranked(batch, self.ranker)
         only = batch.users.history if self.only_history else None
         return ModelSource(self.model, self._decayed(batch.users), self.eligible, only)
 
     def fill(self, batch: UserBatch) -> Source:
         """What continues a list whose candidates have run out."""
-        history = batch.users.history
-        if self.only_history:
-            return RowSource(history.with_values(self.popularity[history.items]), self.eligible)
-        return PopularSource(self.popular_items, self.popularity, history.users)
+        return self._for_everybody(batch, self.trends if self.fills_by_trends else None)
 
     def reasons(self, user: UserBatch, items: Array) -> list[Reasons]:
         """For each of these items, why it scores as it does for a batch of one user."""
         if self.model is None:
             return [Reasons(items[:0], {}) for _ in items]
-        return [Reasons(own, {}) for own in self.model.reasons(self._decayed(user.users), items)]
+        odds = self._ranked(user, self.ranker).reasons(items) if self.ranker else [{}] * len(items)
+        return list(map(Reasons, self.model.reasons(self._decayed(user.users), items), odds))
+
+    def _ranked(self, batch: UserBatch, ranker: Ranker) -> RankedSource:
+        users = self._decayed(batch.users)
+        return RankedSource(ranker, users, batch.log, batch.segments, self.only_history)
+
+    def _for_everybody(self, batch: UserBatch, trends: Trends | None) -> Source:
+        """By the trends of the users' segments, or without them by popularity."""
+        history = batch.users.history
+        segments = segments_or_none(batch.segments if trends else None, history.users)
+        if not self.only_history:
+            ranking = self._by_trends if trends else self._by_popularity
+            return PopularSource(ranking, self.eligible, segments)
+        scores = self.popularity[history.items]
+        if trends:
+            scores = trends.scores(segments[history.owners], history.items)
+        return RowSource(history.with_values(scores), self.eligible)
+
+    @lazy
+    def _by_popularity(self) -> Ranking:
+        return Ranking.of(self.popularity, self.eligible)
+
+    @lazy
+    def _by_trends(self) -> Ranking:
+        assert self.trends
+        return Ranking.of(self.trends.counts[0], self.eligible, self.trends.extras)
 
     def _decayed(self, users: Users) -> Users:
         """The users with the weights that the model scores them by."""

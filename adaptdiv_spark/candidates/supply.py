@@ -10,7 +10,6 @@ from scipy import sparse
 from adaptdiv_spark.arrays import Array
 from adaptdiv_spark.candidates.pools import Pool
 from adaptdiv_spark.candidates.sources import ITEMS_AT_ONCE, Source
-from adaptdiv_spark.candidates.sourcing import Sourcing
 from adaptdiv_spark.hashing import mix, uniform
 from adaptdiv_spark.lazy import lazy
 from adaptdiv_spark.rerank.plan import Plan
@@ -20,6 +19,9 @@ from adaptdiv_spark.users.rows import Rows
 
 _SCORES_AT_ONCE = 2**21
 _MASK_BYTES = 2**24
+_BARS_AT_ONCE = 2**21
+_COMMON_VALUES = 32
+"""A value is common if more than one in so many items have it."""
 
 
 class Offer(NamedTuple):
@@ -42,12 +44,11 @@ class Supply:
         self._plan, self._batch, self._profiles = plan, batch, profiles
         self._items = len(plan.eligible)
         self._masks: dict[int, Array] = {}
-        self._sourcing: Sourcing = getattr(plan, "sourcing", None) or _sourcing_of_fields(plan)
 
     @lazy
     def main(self) -> list[Offer]:
         """The candidates, then popular fill."""
-        plan, sourcing = self._plan, self._sourcing
+        plan, sourcing = self._plan, self._plan.sourcing
         sources = [sourcing.candidates(self._batch)]
         if sourcing.fallback:
             sources.append(sourcing.fallback(self._profiles))
@@ -66,7 +67,7 @@ class Supply:
             depth = max(min(-(-plan.depth * reserve.least // plan.rerank.count), members), 1)
             at_once = int(np.clip(_SCORES_AT_ONCE // max(members, 1), 16, 8192))
             # Somebody else's candidates can have a score for an item with no history.
-            modelled = known if self._sourcing.model else reserve.members
+            modelled = known if plan.sourcing.model else reserve.members
             masks = (modelled, *[known] * (len(self.main) - 1))
             offers = [
                 offer._replace(depth=depth, among=among, at_once=max(at_once, offer.at_once))
@@ -90,23 +91,47 @@ class Supply:
             waiting = waiting & ~offer.serves
 
     def further_pools(
-        self, offer: Offer, short: Array, lists: Array, capped: bool
+        self, offer: Offer, short: Array, lists: Array, _: bool = True
     ) -> Iterator[Pool]:
         """Pools that hold only items which these users' (users, length) lists can still take."""
-        plan = self._plan
         for users in self._batches(offer, short):
-            barred = Rows.of_padded(lists[users]).pattern(self._items)
-            if capped and plan.item_side.caps.any():
-                caps = np.repeat(plan.item_side.caps, np.diff(plan.attributes.first_values))
-                full = barred @ self._holds
-                full.data = (full.data == caps[full.indices]).astype(np.float32)
-                full.eliminate_zeros()
-                barred += full @ self._holds.T
-            barred += self._barred.take(users).pattern(self._items)
-            yield self._pool(offer, users, Rows.of_pattern(barred))
+            listed = Rows.of_padded(lists[users]).pattern(self._items)
+            barred = listed + self._barred.take(users).pattern(self._items)
+            if not self._plan.item_side.caps.any():
+                yield self._pool(offer, users, Rows.of_pattern(barred))
+                continue
+            for rows, capped, among in self._capped(listed, offer.among):
+                bars = Rows.of_pattern(barred[rows] + capped)
+                yield self._pool(offer._replace(among=among), users[rows], bars)
+
+    def _capped(
+        self, listed: sparse.csr_matrix, among: Array | None
+    ) -> Iterator[tuple[Array, sparse.csr_matrix, Array | None]]:
+        """Some rows of the lists, and the items that their caps bar: by row, and as a mask.
+
+        The items of a common value are too many to list for each user. So the users whose lists
+        are full of the same common values go together, and share a mask without those items.
+        """
+        plan, holders = self._plan, self._holders
+        caps = np.repeat(plan.item_side.caps, np.diff(plan.attributes.first_values))
+        full, sizes = listed @ self._holds, np.diff(holders.indptr)
+        full.data = (full.data == caps[full.indices]).astype(np.float32)
+        full.eliminate_zeros()
+        is_common = sizes > max(ITEMS_AT_ONCE, self._items / _COMMON_VALUES)
+        common, rare = full[:, is_common].toarray() > 0, full.multiply(~is_common).tocsr()
+        rare.eliminate_zeros()
+        kinds, kind_of = np.unique(common, axis=0, return_inverse=True)
+        for number, kind in enumerate(kinds):
+            rows, mask = np.flatnonzero(kind_of.ravel() == number), among
+            if kind.any():
+                mask = np.ones(self._items, bool) if among is None else among.copy()
+                mask[holders[np.flatnonzero(is_common)[kind]].indices] = False
+            turns = np.cumsum(rare[rows] @ sizes) // _BARS_AT_ONCE
+            for some in np.split(rows, np.flatnonzero(np.diff(turns)) + 1):
+                yield some, rare[some] @ holders, mask
 
     def _pool(self, offer: Offer, users: Array, barred: Rows) -> Pool:
-        scaled = offer.source is not self.main[0].source or self._plan.rerank.scaling == "minmax"
+        scaled = offer.source is not self.main[0].source
         masks = [mask for mask in (self._mask(users[0]), offer.among) if mask is not None]
         mask = reduce(np.logical_and, masks) if masks else None
         popular = self._plan.rerank.fill != "none" and offer.source is self.main[-1].source
@@ -153,7 +178,7 @@ class Supply:
             "all": history,
             "positive": history.where(history.positive),
             "none": Rows.empty(history.users),
-        }[self._sourcing.exclude]
+        }[self._plan.sourcing.exclude]
         found = (rule.barred(self._batch) for rule in self._plan.all_rules)
         others = [rows.pattern(self._items) for rows in found if rows and len(rows.items)]
         return Rows.of_pattern(sum(others, own.pattern(self._items))) if others else own
@@ -162,7 +187,6 @@ class Supply:
     def _holds(self) -> sparse.csr_matrix:
         return self._plan.attributes.matrix()
 
-
-def _sourcing_of_fields(plan: Plan) -> Sourcing:
-    names = ("eligible", "popularity", "model", "exclude", "only_history", "half_life", "fallback")
-    return Sourcing(**{name: getattr(plan, name) for name in names})
+    @lazy
+    def _holders(self) -> sparse.csr_matrix:
+        return self._holds.T.tocsr()

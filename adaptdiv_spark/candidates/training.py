@@ -1,11 +1,25 @@
 """Trains the config's model, and lays a trained model over tonight's data."""
 
+from dataclasses import fields, replace
+
+import numpy as np
+import pyarrow as pa
+
+from adaptdiv_spark.arrays import Array
+from adaptdiv_spark.candidates.learning import Names, faded_counts, learn
+from adaptdiv_spark.candidates.ranker import Ranker
 from adaptdiv_spark.candidates.sources import PlacedModel
 from adaptdiv_spark.candidates.sourcing import Sourcing
 from adaptdiv_spark.config import Config
+from adaptdiv_spark.dataset.block import Block
 from adaptdiv_spark.dataset.dataset import Dataset
 from adaptdiv_spark.errors import InputError
+from adaptdiv_spark.models.blend import BlendModel
+from adaptdiv_spark.models.interface import Model
+from adaptdiv_spark.models.ranked import Ranked, RankedModel
 from adaptdiv_spark.models.saving import TrainedModel
+from adaptdiv_spark.models.trending import FadedCounts, Pace, TrendingModel, Trends
+from adaptdiv_spark.rules.eligible import eligible_items
 from adaptdiv_spark.users.grouping import numbers_of
 
 
@@ -28,6 +42,7 @@ def check_limits(dataset: Dataset, config: Config) -> None:
     if trainer := config.candidates.trainer:
         check_learnable(dataset)
         trainer.check_size(dataset)
+        dataset.job.engine.check_memory(trainer.model_bytes(dataset))
 
 
 def fit(dataset: Dataset, config: Config | None = None) -> TrainedModel | None:
@@ -37,7 +52,11 @@ def fit(dataset: Dataset, config: Config | None = None) -> TrainedModel | None:
         return None
     check_limits(dataset, config)
     with dataset.job.stage("train"):
-        model = trainer.fit(dataset)
+        if isinstance(trainer, Ranked):
+            pace = _pace_of(dataset, config.candidates.trending.half_life)
+            model: Model = learn(dataset, config, trainer, pace)
+        else:
+            model = trainer.fit(dataset)
     embeddings = dataset.embeddings() if config.needs_embeddings else None
     settings = config.candidates.model_settings
     trained = TrainedModel(config.candidates.model, settings, dataset.item_ids, model, embeddings)
@@ -63,16 +82,62 @@ def config_for(saved: TrainedModel, config: Config) -> Config:
 
 def sourcing_of(dataset: Dataset, trained: TrainedModel | None, config: Config) -> Sourcing:
     """Where the candidates and the fill of this config come from, on this data."""
-    candidates = config.candidates
+    candidates, placed = config.candidates, _placed(trained, dataset) if trained else None
+    model, fills_by_trends = trained and trained.model, config.rerank.fill == "trending"
+    eligible, trends, ranker = eligible_items(dataset, config), None, None
+    if isinstance(model, RankedModel | TrendingModel):
+        trends = _trends_of(dataset, candidates.trending.half_life or model.half_life)
+    elif fills_by_trends:
+        trends = _trends_of(dataset, candidates.trending.half_life)
+    if placed and trends and isinstance(model, RankedModel):
+        ranker = Ranker.of(
+            placed, trends, dataset.attribute_values, eligible, candidates.ranked.sources
+        )
     return Sourcing(
-        eligible=dataset.eligible,
+        eligible=eligible,
         popularity=dataset.counts.positive,
-        model=_placed(trained, dataset) if trained else None,
+        model=placed,
         exclude=candidates.exclude_for(dataset.inputs.exclude),
         only_history=candidates.among == "history",
         half_life=candidates.half_life,
-        gives_probabilities=not trained and candidates.gives_probabilities,
+        gives_probabilities=bool(ranker) if trained else candidates.gives_probabilities,
+        trends=trends,
+        fills_by_trends=fills_by_trends,
+        ranker=ranker,
     )
+
+
+def first_stage_of(trained: TrainedModel) -> TrainedModel:
+    """`blend` for `ranked`, and any other model as it is."""
+    if not isinstance(model := trained.model, RankedModel):
+        return trained
+    blend = BlendModel(*(getattr(model, field.name) for field in fields(BlendModel)))
+    return replace(trained, name="blend", settings=trained.settings["blend"], model=blend)
+
+
+def _pace_of(dataset: Dataset, half_life: float) -> Pace:
+    """A half-life of 0 is learnt."""
+    found = dataset.totals(
+        f"pace {half_life}", lambda: {"pace": np.array(Pace.of(dataset, half_life))}
+    )
+    return Pace(*found["pace"].tolist())
+
+
+def _trends_of(dataset: Dataset, half_life: float) -> Trends:
+    """Those of this job's log. A run saves them, so that `explain` need not count again."""
+
+    def count() -> dict[str, Array]:
+        shared = (dataset.item_ids, pace, dataset.segment_names)
+        sums = dataset.blocks.only("keys", "history", "segments").sum(_faded_counts, shared)
+        return Trends.of(sums, pace).flat()
+
+    pace = _pace_of(dataset, half_life)
+    return Trends.of_flat(dataset.totals(f"trends {pace.half_life}", count), pace)
+
+
+def _faded_counts(block: Block, shared: tuple[pa.StringArray, Pace, Names]) -> FadedCounts:
+    item_ids, pace, names = shared
+    return faded_counts(block.history, block, item_ids, pace, names)
 
 
 def _placed(trained: TrainedModel, dataset: Dataset) -> PlacedModel:

@@ -12,18 +12,20 @@ from adaptdiv_spark.models.blend import Blend
 from adaptdiv_spark.models.ease import Ease
 from adaptdiv_spark.models.graph import Graph
 from adaptdiv_spark.models.interface import Model, Trainer
-from adaptdiv_spark.models.papers.bpr_slim import BprSlim
-from adaptdiv_spark.models.papers.factorization_machines import Fm, LightFm
-from adaptdiv_spark.models.papers.item_knn import ItemKnn
-from adaptdiv_spark.models.papers.pairwise import Bpr, SoftMargin
+from adaptdiv_spark.models.papers.item_to_item import BprSlim, ItemKnn
 from adaptdiv_spark.models.papers.rank_als import RankAls
 from adaptdiv_spark.models.papers.recnet import RecNet
+from adaptdiv_spark.models.papers.user_vectors import Bpr, Fm, LightFm, SoftMargin
+from adaptdiv_spark.models.ranked import Ranked
+from adaptdiv_spark.models.trending import Trending
 from adaptdiv_spark.section import Section
 
 
 class Trainers(Section):
     """The settings of every model, each under the name that `candidates.model` gives it."""
 
+    ranked: Ranked = Ranked()
+    trending: Trending = Trending()
     blend: Blend = Blend()
     graph: Graph = Graph()
     random: Random = Random()

@@ -5,8 +5,6 @@ With r a summed weight and n the number of a user's items with r > 0, the user's
     x = (YᵀY + Σ alpha |r| y yᵀ + regularization n I)⁻¹ Σ_{r>0} (1 + alpha r) y
 
 and an item's likewise. Only item factors are kept: a user's are solved from their history.
-
-The fitted form of the models that keep item factors, and solve a user's from their history.
 """
 
 from abc import abstractmethod
@@ -18,28 +16,36 @@ from pydantic import Field
 
 from adaptdiv_spark.arrays import Array
 from adaptdiv_spark.errors import InputError
-from adaptdiv_spark.models import item_steps
+from adaptdiv_spark.models import least_squares as item_steps
 from adaptdiv_spark.models.feedback import liked, renumbering, seeded_keys, starting_factors
 from adaptdiv_spark.models.interface import (
     ALL,
     Grid,
     Items,
-    Kept,
     Model,
     Parts,
     Trainer,
     TrainingData,
 )
-from adaptdiv_spark.models.item_steps import ItemTerms, Slopes
-from adaptdiv_spark.models.least_squares import Terms, solve_users
+from adaptdiv_spark.models.least_squares import ItemTerms, Slopes, Terms, solve_users
 from adaptdiv_spark.users.history import Users
 from adaptdiv_spark.users.rows import Rows
 
 _ITEMS_AT_ONCE = 2**12
+MAX_FACTOR_BYTES = 2**30
+MAX_CONFIDENCE = 1e6
+"""Beyond this, float32 loses a user's other rows beside this one."""
+EQUATION_BYTES = 2**22
+"""The items with the most users are solved exactly, as long as their equations fit in this."""
+_LIGHT_LOAD = 0.1
+"""An item whose s of `least_squares` should be below this need not be solved exactly."""
+_TRAINING_TOLERANCE = 0.02
 
 
 @dataclass(frozen=True)
 class ItemFactorsModel(Model):
+    """Keeps item factors, and solves a user's from their history."""
+
     shapes: ClassVar[dict[str, str]] = {
         "item_factors": "float32 items factors",
         "strengths": "float32 factors",
@@ -90,16 +96,6 @@ def diagonalised(factors: Array) -> tuple[Array, Array, Array]:
     return factors @ basis.astype(np.float32), np.maximum(strengths, 0).astype(np.float32), basis
 
 
-MAX_FACTOR_BYTES = 2**30
-MAX_CONFIDENCE = 1e6
-"""Beyond this, float32 loses a user's other rows beside this one."""
-EQUATION_BYTES = 2**22
-"""The items with the most users are solved exactly, as long as their equations fit in this."""
-_LIGHT_LOAD = 0.1
-"""An item whose s of `item_steps` should be below this gains nothing from being solved exactly."""
-_TRAINING_TOLERANCE = 0.02
-
-
 @dataclass(frozen=True)
 class AlsModel(ItemFactorsModel):
     alpha: float
@@ -125,11 +121,14 @@ class Als(Trainer):
     """The L2 penalty, for each item of a user and each user of an item."""
     alpha: float = Field(3, ge=0)
     """The confidence that one unit of weight adds."""
-    trainer: Literal["auto", "blocks", "spark_ml"] = "auto"
-    """`auto` and `blocks` train on any engine. `spark_ml` uses `pyspark.ml`, and is slower."""
+    trainer: Literal["blocks", "spark_ml"] = "blocks"
+    """`blocks` trains on any engine. `spark_ml` uses `pyspark.ml`, and is slower."""
+
+    def model_bytes(self, data: TrainingData) -> int:
+        return 4 * data.items * self.factors
 
     def check_size(self, data: TrainingData) -> None:
-        if 4 * data.items * self.factors > MAX_FACTOR_BYTES:
+        if self.model_bytes(data) > MAX_FACTOR_BYTES:
             raise InputError(
                 f"{self.factors} factors for each of {data.items:,} items pass the limit of "
                 f"{MAX_FACTOR_BYTES / 2**30:.0f} GB on a model. Lower candidates.als.factors."
@@ -137,31 +136,35 @@ class Als(Trainer):
 
     def fit(self, data: TrainingData) -> AlsModel:
         if self.trainer != "spark_ml":
-            return self.fit_on(data, data)
+            return self.fit_after(None, data)
         factors = data.fit_spark_als(**self.model_dump(exclude={"trainer"}))
         return self.model_of(factors, data.counts.weighted > 0)
 
-    def fit_on(
-        self, histories: Kept[Users] | TrainingData, data: TrainingData, prior_users: float = 0
+    def fit_after(
+        self, earlier: Array | None, data: TrainingData, prior_users: float = 0
     ) -> AlsModel:
-        """`histories` are those of `data`, perhaps with other weights of the same signs.
+        """From `earlier` (items, factors) factors, or from a random start.
 
         An item's penalty counts `prior_users` beside its own, which holds rare items back.
         """
         # Items that nobody weighs above 0 have no factors, and take no part.
         known = data.counts.weighted > 0
         counts, keys = data.counts.weighted[known], seeded_keys(data, known)
-        blocks = histories.keep(_block_of, (renumbering(known), self.regularization, self.alpha))
+        blocks = data.keep(_block_of, (renumbering(known), self.regularization, self.alpha))
         exact = self._exact_items(*blocks.sum(_loads, len(keys)), keys)
         ridges = self.regularization * (counts.astype(np.float64) + prior_users)
 
-        factors = starting_factors(keys, counts, self.factors)
+        factors = (
+            starting_factors(keys, counts, self.factors) if earlier is None else earlier[known]
+        )
         gram = np.eye(self.factors)
         for iteration in range(self.iterations):
             factors, strengths, basis = diagonalised(factors)
             # The users' gram is only known after the pass, so leverages are taken with the last.
             whitening = _whitening(basis.T @ gram @ basis)
-            state = _State(factors, strengths, whitening, exact, from_zero=iteration == 0)
+            state = _State(
+                factors, strengths, whitening, exact, from_zero=iteration == 0 and earlier is None
+            )
             equations, slopes, gram = blocks.sum(_item_sums, state)
             margin = np.linalg.norm(np.linalg.solve(_whitening(gram), whitening), -2) ** -2
             if state.from_zero:

@@ -13,13 +13,13 @@ from pydantic import Field
 from scipy import sparse
 
 from adaptdiv_spark.arrays import Array, starts_of
+from adaptdiv_spark.hashing import uniform
 from adaptdiv_spark.models import ease, links
 from adaptdiv_spark.models.als import Als, AlsModel, ItemFactorsModel
-from adaptdiv_spark.models.feedback import renumbering, require_feedback
-from adaptdiv_spark.models.graph import Graph, GraphModel, LogShape, normalised, softened
+from adaptdiv_spark.models.feedback import Subset, renumbering, require_feedback
+from adaptdiv_spark.models.graph import Graph, GraphModel, LogShape, Timeline, normalised, softened
 from adaptdiv_spark.models.interface import ALL, Grid, Items, Model, Parts, TrainingData
 from adaptdiv_spark.models.links import Links
-from adaptdiv_spark.models.recency import Timeline
 from adaptdiv_spark.users.history import Users
 from adaptdiv_spark.users.rows import Rows
 
@@ -30,6 +30,8 @@ _PRIOR_USERS = 20
 _ALPHAS = (2, 20)
 _PENALTIES = (0.08, 0.22)
 """`regularization` over `alpha`, at each end of those."""
+_ROWS_AN_ITEM = 500
+_FEWEST_ROWS = 2_000_000
 _EASE_REGULARIZATION = 300
 _EASE_SHARE = 0.85
 
@@ -38,9 +40,11 @@ _EASE_SHARE = 0.85
 class Encoded:
     vectors: Array
     shares: sparse.csr_matrix
+    linked: Array
+    """(users,) bool: whether the history links to any other item."""
 
     def __getitem__(self, rows: Array | slice) -> "Encoded":
-        return Encoded(self.vectors[rows], self.shares[rows])
+        return Encoded(self.vectors[rows], self.shares[rows], self.linked[rows])
 
 
 @dataclass(frozen=True)
@@ -61,7 +65,13 @@ class BlendModel(GraphModel):
         history = self.counted(users.history)
         timeline = Timeline.of(history)
         vectors = self.als.encode(Users(users.keys, self._faded(history, timeline)))
-        return Encoded(vectors * self._scales(vectors), self.shares(history, timeline))
+        # The factors of items that link to no others are what is left of a random start.
+        linked = self._links_out(history)
+        vectors = vectors * (self._scales(vectors) * linked[:, None])
+        return Encoded(vectors, self.shares(history, timeline), linked)
+
+    def offers_only_links(self, encoded: Encoded) -> Array:
+        return ~encoded.linked
 
     def score(self, encoded: Encoded, items: Items = ALL) -> Array:
         scores = self.als.score(encoded.vectors, items)
@@ -82,6 +92,17 @@ class BlendModel(GraphModel):
         by_factors = self.als.contributions(faded, items) * self._scales(self.als.encode(faded))
         shares[:, np.searchsorted(user.history.items, history.items)] += by_factors
         return shares
+
+    def _links_out(self, history: Rows) -> Array:
+        """(users,) bool: whether any of their items links to an item that they do not have."""
+        reach = self.starts[1:].take(history.items) - self.starts.take(history.items)
+        found = history.where(reach >= history.lengths.repeat(history.lengths)).lengths > 0
+        unsure, items = np.flatnonzero(~found), len(self.known)
+        own = history.take(unsure).pattern(items)
+        starts, targets, _ = links.product(Links.of(own), self.links, items)
+        reached = sparse.csr_matrix((np.ones(len(targets)), targets, starts), own.shape)
+        found[unsure] = (reached + own).getnnz(axis=1) > own.getnnz(axis=1)
+        return found
 
     def _faded(self, history: Rows, timeline: Timeline) -> Rows:
         """Tastes last longer than the next step does, so weights fade more slowly for ALS."""
@@ -107,7 +128,16 @@ class Blend(Graph):
     ease_items: int = Field(1500, ge=0, le=5000)
     """Where no history has two times, EASE links this many of the commonest items."""
 
+    def model_bytes(self, data: TrainingData) -> int:
+        return super().model_bytes(data) + 4 * data.items * self._factors(data)
+
     def fit(self, data: TrainingData) -> BlendModel:
+        return self.fit_after(None, data, self.iterations)
+
+    def fit_after(
+        self, earlier: BlendModel | None, data: TrainingData, iterations: int
+    ) -> BlendModel:
+        """ALS goes on from the factors of a model that was trained on some of these rows."""
         require_feedback(data, "blend")
         shape, found = LogShape.of(data), self.fit_links(data)
         if self.ease_items and not shape.ordered_users:
@@ -118,15 +148,19 @@ class Blend(Graph):
         # penalty must keep the factors from learning it by heart.
         alpha = float(np.clip(_CONFIDENCE_A_USER * shape.users / shape.rows, *_ALPHAS))
         als = Als(
-            factors=min(self.factors, max(MAX_FACTORS // data.items // 8 * 8, 8)),
-            iterations=self.iterations,
+            factors=self._factors(data),
+            iterations=iterations,
             alpha=alpha,
             regularization=alpha * float(np.interp(alpha, _ALPHAS, _PENALTIES)),
         )
-        histories = data.keep(_softened, shape.typical_weight)
-        tastes = als.fit_on(histories, data, _PRIOR_USERS)
-        histories.release()
-        return BlendModel(**vars(graph) | vars(tastes), als_weight=self.als_weight)
+        shared = (shape.typical_weight, sampled_share(data), data.seed)
+        sample = Subset(data, data.keep(_softened_sample, shared))
+        tastes = als.fit_after(earlier and earlier.item_factors, sample, _PRIOR_USERS)
+        sample.release()
+        return BlendModel(**vars(tastes) | vars(graph), als_weight=self.als_weight)
+
+    def _factors(self, data: TrainingData) -> int:
+        return min(self.factors, max(MAX_FACTORS // data.items // 8 * 8, 8))
 
     def _with_ease(self, found: Links, data: TrainingData) -> Links:
         users = data.counts.weighted
@@ -146,5 +180,13 @@ class Blend(Graph):
         return normalised(links.added(found.scaled(1 - share), regressed, caps), users)
 
 
-def _softened(users: Users, typical_weight: float) -> Users:
+def sampled_share(data: TrainingData) -> float:
+    """The share of the users that is enough to learn the items' factors from."""
+    users = data.counts.weighted
+    return max(_ROWS_AN_ITEM * np.count_nonzero(users), _FEWEST_ROWS) / max(int(users.sum()), 1)
+
+
+def _softened_sample(users: Users, shared: tuple[float, float, int]) -> Users:
+    typical_weight, share, seed = shared
+    users = users.take(np.flatnonzero(uniform(users.keys, seed) < share))
     return Users(users.keys, softened(users.history, typical_weight))

@@ -13,10 +13,9 @@ from pydantic import Field
 from adaptdiv_spark.arrays import Array
 from adaptdiv_spark.errors import InputError
 from adaptdiv_spark.kernel import kernel
-from adaptdiv_spark.models.feedback import liked
+from adaptdiv_spark.models.feedback import OneMachineTrainer, liked
 from adaptdiv_spark.models.interface import Grid, Model, TrainingData
-from adaptdiv_spark.models.item_weights import DenseWeightsModel
-from adaptdiv_spark.models.one_machine import OneMachineTrainer
+from adaptdiv_spark.models.links import DenseWeightsModel
 from adaptdiv_spark.users.history import Users
 
 

@@ -1,9 +1,10 @@
-"""Histories as the ranking models read them: a user likes the items that weigh above 0.
+"""Histories as the trainers read them: a user likes the items that weigh above 0.
 
-Random draws that follow the keys of users and items, and never their places.
-
-A row that is added to the log then leaves every other draw as it was, and lists stay steady.
+Random draws follow the keys of users and items, and never their places. A row that is added to the
+log then leaves every other draw as it was, and lists stay steady.
 """
+
+from typing import Any, ClassVar
 
 import numpy as np
 from scipy import sparse
@@ -11,11 +12,38 @@ from scipy import sparse
 from adaptdiv_spark import hashing
 from adaptdiv_spark.arrays import Array
 from adaptdiv_spark.errors import InputError
-from adaptdiv_spark.models.interface import TrainingData
+from adaptdiv_spark.models.interface import ItemCounts, Kept, Trainer, TrainingData
 from adaptdiv_spark.users.history import Users
 from adaptdiv_spark.users.rows import Rows
 
 MAX_WEIGHT = 1e12
+_KEYS_AT_ONCE = 2**12
+_RING_POINTS = 2**21
+_POINTS_AN_ITEM = (4, 128)
+"""With few, some items are drawn far more often than others, and accuracy falls."""
+MAX_MODEL_BYTES = 500 * 10**6
+"""Every Python worker holds a copy of the model."""
+
+
+class Subset:
+    """A `TrainingData` with other histories of the same items: some users', or earlier ones."""
+
+    def __init__(self, data: TrainingData, histories: Kept[Users]) -> None:
+        self._data = data
+        self.sum, self.keep, self.release = histories.sum, histories.keep, histories.release
+        self.users, counts = histories.sum(_counts_of, data.items)
+        self.counts = ItemCounts(*counts)
+
+    def __getattr__(self, name: str) -> Any:
+        """All that concerns the items alone."""
+        return getattr(self._data, name)
+
+
+def _counts_of(users: Users, items: int) -> tuple[int, Array]:
+    history = users.history
+    kinds = (history.items, history.items[history.values > 0], history.items[history.positive])
+    counts = np.array([np.bincount(rows, minlength=items) for rows in kinds], np.int32)
+    return int(np.count_nonzero(history.lengths)), counts
 
 
 def require_feedback(data: TrainingData, model: str) -> None:
@@ -45,12 +73,6 @@ def liked(history: Rows) -> Rows:
 def likes_matrix(history: Rows, items: int) -> sparse.csr_matrix:
     """(users, items) float32, 1 where the weight is above 0."""
     return liked(history).matrix(items).sign()
-
-
-_KEYS_AT_ONCE = 2**12
-_RING_POINTS = 2**21
-_POINTS_AN_ITEM = (4, 128)
-"""With few, some items are drawn far more often than others, and accuracy falls."""
 
 
 def seeded_keys(data: TrainingData, items: Array | slice = slice(None)) -> Array:
@@ -104,3 +126,33 @@ def draw_pairs(users: Users, item_keys: Array, shown_share: float, epoch: int) -
     kept = np.flatnonzero(cells.take(np.searchsorted(cells, drawn), mode="clip") != drawn)
     shuffled = kept[np.argsort(hashing.mix(draws[kept], 3))]
     return np.stack([owners, likes.items, worse], axis=1).take(shuffled, axis=0)
+
+
+class OneMachineTrainer(Trainer):
+    """A model that learns from all histories at once, on the driver."""
+
+    name: ClassVar[str]
+    """The value of `candidates.model`, for messages."""
+    max_rows: ClassVar[int] = 20_000_000
+
+    def check_size(self, data: TrainingData) -> None:
+        rows = int(data.counts.seen.sum())
+        instead = 'Set candidates.model = "blend" or "als", which have no such limit'
+        if rows > self.max_rows:
+            raise InputError(
+                f"{self.name} trains on one machine, with a limit of {self.max_rows:,} pairs of a "
+                f"user and an item, and the log has {rows:,}. {instead}, or train on a sample."
+            )
+        if (model_bytes := self.model_bytes(data)) > MAX_MODEL_BYTES:
+            raise InputError(
+                f"{self.name} would take {model_bytes / 1e6:,.0f} MB for {data.users:,} users and "
+                f"{data.items:,} items, past the limit of {MAX_MODEL_BYTES / 1e6:,.0f} MB. "
+                f"{instead}, or train on fewer users or items."
+            )
+
+    def collect(self, data: TrainingData, items: Array) -> Users:
+        """The users who weigh an item above 0, with the marked `items` numbered from 0."""
+        require_feedback(data, self.name)
+        users = data.collect()
+        users = users.take(np.flatnonzero(liked(users.history).lengths))
+        return Users(users.keys, users.history.renumbered(renumbering(items)))

@@ -1,13 +1,12 @@
 """Sparse links from each item to those that users take soon after it, or together with it.
 
-With n an item's number of users, and c the counts of `pair_counts`, the link from j to i weighs
+With n an item's number of users, and c the counts of `count_pairs`, the link from j to i weighs
 
     c[j, i] (1 + attribute_weight cos(j, i)) / ((n_j + 10)^0.8 (n_i + 10)^popularity_discount).
 
 Paths of two strong links are added. A score is the mean of the links from the user's items, of
 which the latest count most, plus `repeat_weight` for an item that the user has liked before.
-
-The few figures of a log by which `graph` and `blend` set themselves.
+Only times order a history: item ids and the input's order decide nothing.
 """
 
 from dataclasses import dataclass
@@ -23,19 +22,193 @@ from adaptdiv_spark.kernel import kernel
 from adaptdiv_spark.models import links
 from adaptdiv_spark.models.feedback import liked, require_feedback, seeded_keys
 from adaptdiv_spark.models.interface import Grid, Model, Trainer, TrainingData
-from adaptdiv_spark.models.item_weights import SparseWeightsModel
-from adaptdiv_spark.models.links import Links
-from adaptdiv_spark.models.pair_counts import Pairing, count_pairs
-from adaptdiv_spark.models.recency import Timeline
+from adaptdiv_spark.models.links import Links, RowSum, SparseWeightsModel, add_link, close_row
 from adaptdiv_spark.users.history import Users
 from adaptdiv_spark.users.rows import Rows
 
+WINDOW = 12
+"""A row is paired with this many rows before it, and as many after it."""
+TIED_WINDOW = 32
+"""The same among rows of one instant, which are taken in an order that hashes decide."""
+LONGEST_FULL_HISTORY = 500
+"""The pairs of a longer history count for so much less that together they weigh no more."""
 _RECENCIES = (0.5, 2)
 _PRIOR_ECHOES = 20
+MAX_LINKS = 2**24
+"""In the model, at 8 bytes each. Twice as many are kept while counts are summed."""
+LATEST_ROWS = 64
+"""Links are followed from the rows that fewer than this many are later than."""
+_DECAY = 0.8
+_SOURCE_DISCOUNT = 0.8
+_PRIOR_USERS = 10
+_PATH_LINKS = 20
+_PATH_WEIGHT = 0.3
+_RECENT_ROWS = 3
+_REPEAT_RECENCY = 0.2
+
+
+class Timeline(NamedTuple):
+    """Each user's rows in order of time: (rows,) int32 each. No times make one instant."""
+
+    order: Array
+    """The rows, with each user's latest first."""
+    later: Array
+    """For each row, how many of the user's rows are later."""
+    tied: Array
+    """For each row, how many of the user's rows have its time, itself included."""
+
+    @classmethod
+    def of(cls, history: Rows, tie_breaks: Array | None = None) -> "Timeline":
+        """`tie_breaks` are uint64, and order the rows of one instant."""
+        rows = len(history.items)
+        timeline = cls(np.arange(rows, dtype=np.int32), *np.empty((2, rows), np.int32))
+        times = np.zeros(rows) if history.times is None else np.array(history.times, np.float64)
+        ties = np.zeros(rows, np.uint64) if tie_breaks is None else tie_breaks.copy()
+        _order(np.array(history.starts), times, ties, timeline)
+        return timeline
+
+    @property
+    def ages(self) -> Array:
+        """float32: the mean number of later rows, over all orders of the rows of an instant."""
+        return self.later.astype(np.float32) + (self.tied.astype(np.float32) - 1) / 2
+
+
+@kernel
+def _order(starts: Array, times: Array, ties: Array, timeline: Timeline) -> None:
+    """Shell's sort on each user's rows: most have a handful, and NumPy's would sort all as one."""
+    order = timeline.order
+    for user in range(len(starts) - 1):
+        first, last = starts[user], starts[user + 1]
+        gap = last - first
+        while gap > 1:
+            gap = 1 if gap < 16 else gap // 3 | 1
+            for row in range(first + gap, last):
+                time, tie, moved, place = times[row], ties[row], order[row], row
+                while place - gap >= first:
+                    up = place - gap
+                    if (times[up], ties[up]) >= (time, tie):
+                        break
+                    times[place], ties[place], order[place] = times[up], ties[up], order[up]
+                    place = up
+                times[place], ties[place], order[place] = time, tie, moved
+        opens = first
+        for end in range(first + 1, last + 1):
+            if end == last or times[end] != times[opens]:
+                for row in order[opens:end]:
+                    timeline.later[row], timeline.tied[row] = opens - first, end - opens
+                opens = end
+
+
+class Pairing(NamedTuple):
+    item_keys: Array
+    """(items,) uint64, mixed with the seed."""
+    target_scales: Array
+    """(items,) float32: every count towards an item is multiplied by this."""
+    caps: Array
+    """(items,) int32: how many targets each item keeps, in each block and in each sum."""
+    decay: float
+    backward_weight: float
+
+
+@dataclass(frozen=True)
+class PairCounts:
+    counts: Links
+    caps: Array
+    columns: int
+
+    def __add__(self, other: "PairCounts") -> "PairCounts":
+        counts = links.added(self.counts, other.counts, self.caps, self.columns)
+        return PairCounts(counts, self.caps, self.columns)
+
+    # A cluster sums large results by ranges of items: see `engine.interface.ByItem`.
+    @property
+    def end(self) -> int:
+        return len(self.caps)
+
+    def between(self, first: int, end: int) -> "PairCounts":
+        starts = self.counts.starts[first : end + 1]
+        kept = slice(starts[0], starts[-1])
+        counts = Links(starts - starts[0], self.counts.targets[kept], self.counts.weights[kept])
+        return PairCounts(counts, self.caps[first:end], self.columns)
+
+    @staticmethod
+    def joined(parts: list["PairCounts"]) -> "PairCounts":
+        columns = zip(*((p.counts.lengths, *p.counts[1:], p.caps) for p in parts), strict=True)
+        lengths, targets, weights, caps = map(np.concatenate, columns)
+        return PairCounts(Links(starts_of(lengths), targets, weights), caps, parts[0].columns)
+
+
+class _Ordered(NamedTuple):
+    """A block's rows, with each user's latest first."""
+
+    starts: Array
+    owners: Array
+    items: Array
+    half_ages: Array
+    """Twice the age, which is whole."""
+    tie_weights: Array
+    user_weights: Array
+
+
+def count_pairs(users: Users, pairing: Pairing) -> PairCounts:
+    """A pair that is g places apart counts decay^(g - 1), and backwards `backward_weight` of that.
+
+    A pair among n rows of one instant counts the mean of both directions, times √(2 / n).
+    """
+    likes, items = liked(users.history), len(pairing.caps)
+    owners = likes.owners
+    timeline = Timeline.of(likes, hashing.mix(users.keys[owners] ^ pairing.item_keys[likes.items]))
+    order, either_way = timeline.order, (1 + pairing.backward_weight) / 2
+    rows = _Ordered(
+        np.array(likes.starts),
+        owners,
+        likes.items.view(np.uint32)[order],
+        (2 * timeline.later + timeline.tied - 1)[order],
+        (either_way * np.sqrt(2 / timeline.tied[order])).astype(np.float32),
+        (LONGEST_FULL_HISTORY / np.maximum(likes.lengths, LONGEST_FULL_HISTORY)).astype(np.float32),
+    )
+    cells = (np.arange(len(order)), likes.items[order], likes.starts)
+    by_item = sparse.csr_matrix(cells, (likes.users, items)).tocsc()
+    firsts = by_item.indptr.astype(np.int64)
+    forwards = pairing.decay ** np.maximum(np.arange(8 * WINDOW) / 2 - 1, 0)
+    by_gap = np.stack([forwards, pairing.backward_weight * forwards]).astype(np.float32)
+    counts = Links.room_for(np.minimum(2 * TIED_WINDOW * np.diff(firsts), pairing.caps))
+    scales, caps = np.array(pairing.target_scales), np.array(pairing.caps)
+    _count(rows, firsts, by_item.data, by_gap, scales, caps, RowSum.allocate(items), counts)
+    return PairCounts(counts.trimmed(), caps, items)
+
+
+@kernel
+def _count(
+    rows: _Ordered,
+    firsts: Array,
+    by_item: Array,
+    by_gap: Array,
+    scales: Array,
+    caps: Array,
+    sums: RowSum,
+    counts: Links,
+) -> None:
+    for item, cap in enumerate(caps):
+        count = np.uint64(0)
+        for row in by_item[firsts[item] : firsts[item + 1]]:
+            user, age = rows.owners[row], rows.half_ages[row]
+            for backwards in range(2):
+                room = rows.starts[user + 1] - 1 - row if backwards else row - rows.starts[user]
+                for places in range(1, 1 + min(room, TIED_WINDOW)):
+                    other = np.uint64(row + places if backwards else row - places)
+                    gap = abs(rows.half_ages[other] - age)
+                    if gap and (places > WINDOW or gap >= by_gap.shape[1]):
+                        break
+                    weight = by_gap[backwards, np.uint64(gap)] if gap else rows.tie_weights[row]
+                    target = rows.items[other]
+                    weight *= rows.user_weights[user] * scales[target]
+                    count = add_link(sums, count, target, weight)
+        close_row(sums, count, cap, counts, item)
 
 
 class LogShape(NamedTuple):
-    """Sums over the rows that weigh above 0."""
+    """The figures by which `graph` and `blend` set themselves, over rows that weigh above 0."""
 
     rows: int
     users: int
@@ -82,19 +255,6 @@ def _echoes(items: Array, owners: Array) -> int:
     return int(counts @ (counts - 1)) // 2
 
 
-MAX_LINKS = 2**24
-"""In the model, at 8 bytes each. Twice as many are kept while counts are summed."""
-LATEST_ROWS = 64
-"""Links are followed from the rows that fewer than this many are later than."""
-_DECAY = 0.8
-_SOURCE_DISCOUNT = 0.8
-_PRIOR_USERS = 10
-_PATH_LINKS = 20
-_PATH_WEIGHT = 0.3
-_RECENT_ROWS = 3
-_REPEAT_RECENCY = 0.2
-
-
 @dataclass(frozen=True)
 class GraphModel(SparseWeightsModel):
     """W has a row of links for each item, and then for each item a row that links it to itself."""
@@ -116,12 +276,14 @@ class GraphModel(SparseWeightsModel):
         history = history.where((history.values != 0) & self.known.take(history.items))
         return softened(history, self.typical_weight)
 
+    def following(self, history: Rows, timeline: Timeline) -> Array:
+        """(rows,): how much the links from each row count."""
+        follows = history.values * (1 + timeline.ages / _RECENT_ROWS) ** np.float32(-self.recency)
+        return follows * (timeline.later < LATEST_ROWS) if self.recency else follows
+
     def shares(self, history: Rows, timeline: Timeline) -> sparse.csr_matrix:
         """(users, sources): how much of each row of W the users' scores have."""
-        follows = history.values * (1 + timeline.ages / _RECENT_ROWS) ** np.float32(-self.recency)
-        if self.recency:
-            follows *= timeline.later < LATEST_ROWS
-        owners = history.owners
+        follows, owners = self.following(history, timeline), history.owners
         follows /= np.bincount(owners, np.abs(follows))[owners] + 1e-30
         again = self.repeat_weight * history.values * history.positive
         again *= (1 + timeline.later.astype(np.float32)) ** (
@@ -157,6 +319,10 @@ class Graph(Trainer):
     """A link between items with the same attribute values counts this much more."""
     repeat_weight: float = Field(0.4, ge=0, le=100)
     """What an item scores for the user's own positive rows, where `exclude` lets it be served."""
+
+    def model_bytes(self, data: TrainingData) -> int:
+        users = data.counts.weighted
+        return 8 * int(np.minimum(link_caps(users, self.neighbours, MAX_LINKS), users).sum())
 
     def fit(self, data: TrainingData) -> GraphModel:
         require_feedback(data, "graph")
@@ -213,16 +379,20 @@ def normalised(found: Links, users: Array) -> Links:
     return found.scaled(users.sum() / max(users @ found.highest(), 1e-20))
 
 
-def _cosines(found: Links, features: sparse.csr_matrix) -> Array:
-    """For each link, the cosine of its items' attribute values, where a rare value weighs more."""
-    values = Links.of(features)
-    rarity = np.log1p(len(found.lengths) / np.maximum(features.getnnz(axis=0), 1))
-    lengths = np.sqrt(features.sign() @ rarity**2)
+def rarity_vectors(holds: sparse.csr_matrix) -> Links:
+    """Each item's attribute values as a unit vector, in which a rare value weighs more."""
+    values = Links.of(holds)
+    rarity = np.log1p(holds.shape[0] / np.maximum(holds.getnnz(axis=0), 1))
+    lengths = np.sqrt(holds.sign() @ rarity**2)
     values = values._replace(weights=rarity.astype(np.float32)[values.targets])
+    return values.scaled(1 / np.maximum(lengths, 1e-20))
+
+
+def _cosines(found: Links, features: sparse.csr_matrix) -> Array:
+    """For each link, the cosine of its items' attribute values."""
     cosines = np.zeros(len(found.targets), np.float32)
-    if len(values.targets):
-        held = np.zeros(features.shape[1], np.float32)
-        _products(found, values.scaled(1 / np.maximum(lengths, 1e-20)), held, cosines)
+    if features.nnz:
+        _products(found, rarity_vectors(features), np.zeros(features.shape[1], np.float32), cosines)
     return cosines
 
 

@@ -133,6 +133,10 @@ class Model(ABC):
         """(items, width) float32, for a model whose `parts` have vectors."""
         return None
 
+    def offers_only_links(self, encoded: Any) -> Array | None:
+        """(users,) bool: those for whom a score of 0 or less is no candidate."""
+        return None
+
     def contributions(self, user: Users, items: Array) -> Array | None:
         """(items, rows): each history row's share of one user's scores, where they are a sum."""
         return None
@@ -175,6 +179,10 @@ class Trainer(Section, ABC):
     def check(self) -> None:
         """Raise an `InputError` if a library that `fit` needs is missing. Runs before reading."""
         return
+
+    def model_bytes(self, data: TrainingData) -> int:
+        """About what the fitted model takes, of which every Python worker holds a copy."""
+        return 0
 
     def check_size(self, data: TrainingData) -> None:
         """Raise an `InputError` if the counts are past a limit. Runs before any model trains."""

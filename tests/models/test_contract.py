@@ -8,7 +8,7 @@ import pytest
 
 from adaptdiv_spark.errors import InputError
 from adaptdiv_spark.models import Trainers
-from adaptdiv_spark.models.one_machine import OneMachineTrainer
+from adaptdiv_spark.models.feedback import OneMachineTrainer
 from adaptdiv_spark.testing.model_contract import (
     COLD,
     ITEMS,

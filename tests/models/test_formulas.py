@@ -11,11 +11,8 @@ from sklearn.linear_model import Ridge
 from adaptdiv_spark.models.als import Als
 from adaptdiv_spark.models.ease import Ease
 from adaptdiv_spark.models.feedback import draw_pairs
-from adaptdiv_spark.models.papers import pairwise
-from adaptdiv_spark.models.papers.bpr_slim import BprSlim
-from adaptdiv_spark.models.papers.factorization_machines import Fm, LightFm
-from adaptdiv_spark.models.papers.item_knn import ItemKnn
-from adaptdiv_spark.models.papers.user_vectors import UserVectorModel
+from adaptdiv_spark.models.papers.item_to_item import BprSlim, ItemKnn
+from adaptdiv_spark.models.papers.user_vectors import Bpr, Fm, LightFm, UserVectorModel, descend
 from adaptdiv_spark.testing.model_contract import (
     COLD,
     ITEMS,
@@ -95,7 +92,7 @@ def test_a_pairwise_step_goes_down_the_stated_loss(hinge):
         user, items = numbers[None, :4].astype("f"), numbers[4:].reshape(2, 5).astype("f")
         vectors, biases = items[:, :4].copy(), items[:, 4].copy()
         pair = np.array([[0, 0, 1]], np.int32)
-        pairwise.descend(user, vectors, biases, pair, np.float32(0.1), np.float32(0.2), hinge)
+        descend(user, vectors, biases, pair, np.float32(0.1), np.float32(0.2), hinge)
         found = np.r_[user[0], np.c_[vectors, biases].ravel()]
         np.testing.assert_allclose(found, numbers - 0.1 * approx_fprime(numbers, loss), atol=1e-5)
 
@@ -105,7 +102,7 @@ def test_bpr_scores_as_implicits_does():
         4, 0.05, 0.015, iterations=100, num_threads=1, random_state=0
     )
     theirs.fit(sparse.csr_matrix(LIKES[:, WARM]), show_progress=False)
-    ours = scores_of(pairwise.Bpr(factors=4), users_of(WEIGHTS, SHOWN))[:, WARM]
+    ours = scores_of(Bpr(factors=4), users_of(WEIGHTS, SHOWN))[:, WARM]
     assert (
         np.corrcoef(ours.ravel(), (theirs.user_factors @ theirs.item_factors.T).ravel())[0, 1] > 0.9
     )

@@ -9,10 +9,8 @@ from scipy import sparse
 from adaptdiv_spark.candidates.sources import PlacedModel
 from adaptdiv_spark.models import graph, links
 from adaptdiv_spark.models.blend import Blend
-from adaptdiv_spark.models.graph import Graph, LogShape
+from adaptdiv_spark.models.graph import Graph, LogShape, Pairing, Timeline, count_pairs
 from adaptdiv_spark.models.links import Links
-from adaptdiv_spark.models.pair_counts import Pairing, count_pairs
-from adaptdiv_spark.models.recency import Timeline
 from adaptdiv_spark.testing.model_contract import InMemory, click_data, scores_of, users_of
 
 

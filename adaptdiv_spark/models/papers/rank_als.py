@@ -22,7 +22,7 @@ from pydantic import Field, model_validator
 
 from adaptdiv_spark.arrays import Array
 from adaptdiv_spark.errors import InputError
-from adaptdiv_spark.models import item_steps
+from adaptdiv_spark.models import least_squares as item_steps
 from adaptdiv_spark.models.als import ItemFactorsModel
 from adaptdiv_spark.models.feedback import (
     liked,

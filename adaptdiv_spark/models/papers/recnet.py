@@ -12,9 +12,8 @@ from pydantic import Field
 from adaptdiv_spark import hashing
 from adaptdiv_spark.arrays import Array, places_of, starts_of
 from adaptdiv_spark.errors import require_extra
-from adaptdiv_spark.models.feedback import draw_pairs, seeded_keys
+from adaptdiv_spark.models.feedback import OneMachineTrainer, draw_pairs, seeded_keys
 from adaptdiv_spark.models.interface import ALL, Items, Model, TrainingData
-from adaptdiv_spark.models.one_machine import OneMachineTrainer
 from adaptdiv_spark.models.papers.user_vectors import UserVectorModel
 
 _ACTIVATIONS_AT_ONCE = 2**19
