@@ -1,19 +1,35 @@
-"""How numba kernels are compiled and cached."""
+"""How numba kernels are compiled, and kept on disk for the next process.
+
+numba's own cache goes by a source file's path and time. It would miss an edit to a step in another
+file, cannot be shipped, and fails on a damaged file or a full disk. Here a kernel's file is named
+by a digest of all that decides its machine code, so it is valid wherever it is found.
+"""
 
 import functools
 import hashlib
+import inspect
+import logging
 import os
+import pickle
 import re
+import sys
 import tempfile
-from collections.abc import Callable
-from contextlib import suppress
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, suppress
 from importlib import resources
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.core import caching, compiler, runtime, serialize
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+SHIPPED = "compiled"
+"""The folder of the package in which `adaptdiv package` puts kernels."""
+on_first_compile: list[Callable[[], Any]] = []
+"""These are called when this process first has to compile."""
 
 _CONFIG: Any = numba.config
 _IMPORT = re.compile(rf"^from ({__package__}[\w.]*) import (\([^)]*|.*)", re.MULTILINE)
@@ -25,6 +41,7 @@ _FAST_MATH = {"nnan", "nsz", "contract", "reassoc"}
 _OPTIONS: dict[str, Any] = {
     "_nrt": False,
     "nogil": True,
+    "no_cfunc_wrapper": True,
     "error_model": "numpy",
     "fastmath": _FAST_MATH,
 }
@@ -32,12 +49,9 @@ _OPTIONS: dict[str, Any] = {
 
 def kernel(function: Function) -> Function:
     """Compile a function that Python calls, and cache it on disk where there is a place to."""
-    # numba notices edits to a kernel's own file only, but steps and constants come from others.
-    function.__qualname__ += "_" + _digest(function.__module__)
-    for folder in (_usual_folder, _private_folder):
-        with suppress(RuntimeError, OSError):
-            return cast(Function, _cached_in(folder(), function))
-    return cast(Function, numba.njit(**_OPTIONS)(function))
+    compiled = numba.njit(**_OPTIONS)(function)
+    compiled._cache = _Cache(compiled)
+    return cast(Function, compiled)
 
 
 def step(function: Function) -> Function:
@@ -56,33 +70,87 @@ def instruction(function: Callable[..., Any]) -> Callable[..., Any]:
     return numba.extending.intrinsic(function)
 
 
-def _cached_in(folder: str, function: Callable[..., Any]) -> Any:
-    """Raises if the folder cannot be written."""
-    own, _CONFIG.CACHE_DIR = _CONFIG.CACHE_DIR, folder
-    try:
-        compiled = numba.njit(cache=True, **_OPTIONS)(function)
-    finally:
-        _CONFIG.CACHE_DIR = own
-    # For a package in a zip, numba picks a folder in the home without trying it.
-    Path(compiled.stats.cache_path).mkdir(parents=True, exist_ok=True)
-    tempfile.TemporaryFile(dir=compiled.stats.cache_path).close()
-    return compiled
+class _Cache(caching.NullCache):
+    def __init__(self, dispatcher: Any) -> None:
+        self._dispatcher = dispatcher
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        """The kernel for these types of arguments, compiled now if no whole file has it."""
+        function, processor = self._dispatcher.py_func, target_context.codegen().magic_tuple()
+        facts = (_digest(function.__module__), function.__qualname__, sig, processor)
+        facts += (numba.__version__, sys.version_info[:2], _CONFIG.BOUNDSCHECK, _CONFIG.OPT)
+        name = f"{function.__name__}-{hashlib.sha256(repr(facts).encode()).hexdigest()[:24]}.nbc"
+        if found := _load(name, target_context):
+            return found
+        _announce()
+        with ExitStack() as held:
+            folder = _lock_in_writable_folder(name, held)
+            if found := _load(name, target_context):  # another process was compiling it
+                return found
+            result = self._dispatcher._compiler.compile(
+                *numba.core.sigutils.normalize_signature(sig)
+            )
+            if folder and not result.library.has_dynamic_globals:
+                _save(serialize.dumps(result._reduce()), folder / name)
+            return result
 
 
-def _usual_folder() -> str:
-    """If it is empty, numba takes a folder beside the code, or else in the home."""
-    if not (_CONFIG.CACHE_DIR or os.access(Path(__file__).parent, os.W_OK)):
-        Path.home()  # raises if there is none, where numba would make a folder named ~
-    return _CONFIG.CACHE_DIR
+def _load(name: str, context: Any) -> Any:
+    for folder in (resources.files(__package__) / SHIPPED, *_folders()):
+        with suppress(OSError):
+            data = (folder / name).read_bytes()
+            if data[:32] == hashlib.sha256(data[32:]).digest():
+                runtime.rtsys.initialize(context)
+                return compiler.CompileResult._rebuild(context, *pickle.loads(data[32:]))
+    return None
 
 
-def _private_folder() -> str:
-    """For a uid without a home. Cached code is run, so nobody else may be able to write there."""
-    folder = Path(tempfile.gettempdir(), f"adaptdiv-kernels-{os.getuid()}")
-    folder.mkdir(mode=0o700, exist_ok=True)
-    if (state := folder.lstat()).st_uid != os.getuid() or state.st_mode & 0o022:
-        raise PermissionError(folder)
-    return str(folder)
+def _save(data: bytes, path: Path) -> None:
+    """If the disk is full, the next process compiles again."""
+    draft = path.with_suffix(f".{uuid.uuid4().hex}")
+    with suppress(OSError):
+        try:
+            draft.write_bytes(hashlib.sha256(data).digest() + data)
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
+
+
+def _folders() -> Iterator[Path]:
+    """Where kernels may be kept, in order of preference."""
+    yield Path(_CONFIG.CACHE_DIR or Path(__file__).with_name("__pycache__"))
+    with suppress(RuntimeError):  # a uid may have no home
+        yield Path.home() / ".cache" / "adaptdiv"
+    # Cached code is run, so nobody else may be able to write to this folder.
+    with suppress(OSError, AttributeError):
+        folder = Path(tempfile.gettempdir(), f"adaptdiv-kernels-{os.getuid()}")
+        folder.mkdir(mode=0o700, exist_ok=True)
+        if (state := folder.lstat()).st_uid == os.getuid() and not state.st_mode & 0o022:
+            yield folder
+
+
+def _lock_in_writable_folder(name: str, held: ExitStack) -> Path | None:
+    """Processes that need the same kernel take turns, so that only the first compiles it."""
+    for folder in _folders():
+        with suppress(OSError):
+            folder.mkdir(parents=True, exist_ok=True)
+            lock = held.enter_context((path := folder / f"{name}.lock").open("w"))
+            held.callback(path.unlink, missing_ok=True)
+            with suppress(ImportError, OSError):  # Windows, and some network disks
+                import fcntl
+
+                fcntl.flock(lock, fcntl.LOCK_EX)
+            return folder
+    return None
+
+
+@functools.cache
+def _announce() -> None:
+    logging.getLogger("adaptdiv").info(
+        "compiling: the first run on a machine takes longer, as it compiles the numerical code"
+    )
+    for call in on_first_compile:
+        call()
 
 
 @functools.cache
@@ -94,11 +162,15 @@ def _digest(module: str) -> str:
             found.add(name)
             for parent, names in _IMPORT.findall(_source(name)):
                 waiting += [parent, *(f"{parent}.{own}" for own in re.findall(r"\w+", names))]
-    return hashlib.sha256("".join(map(_source, sorted(found))).encode()).hexdigest()[:8]
+    return hashlib.sha256("".join(map(_source, sorted(found))).encode()).hexdigest()
 
 
 @functools.cache
 def _source(module: str) -> str:
-    """Empty for a name that is no file of this package."""
+    """Empty for a name that is no module."""
+    if not module.startswith(__package__):  # a user's own kernel
+        with suppress(OSError, TypeError):
+            return inspect.getsource(sys.modules[module])
+        return uuid.uuid4().hex  # in a notebook there is no file, and nothing can be reused
     file = resources.files(__package__).joinpath("/".join(module.split(".")[1:]) + ".py")
     return file.read_text("utf-8") if file.is_file() else ""

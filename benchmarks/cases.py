@@ -1,5 +1,7 @@
 """Times adaptdiv on other shapes of synthetic input, and through each of its interfaces.
 
+Settings are the defaults, but for what a row's label says.
+
 python -m benchmarks.cases shapes interfaces
 python -m benchmarks.cases commands --engine spark
 
@@ -8,7 +10,6 @@ With SPARK_REMOTE set, the jobs go through Spark Connect.
 
 import argparse
 import json
-import os
 import shutil
 import sys
 from functools import partial
@@ -22,11 +23,10 @@ import tomlkit
 from adaptdiv_spark.models import Trainers
 from adaptdiv_spark.synthetic import PANDOR_USERS
 from benchmarks.logs import Log, write_table
-from benchmarks.processes import ADAPTDIV, ROOT, measure
+from benchmarks.processes import ADAPTDIV, ROOT, measure, spark_environment
 
 STUDY_USERS = 185_000
 """Their log has the 1.8M rows of the PANDOR paper's study."""
-DEFAULT_MODEL = {"model": "blend"}
 
 ON_NO_SESSION = "import sys, adaptdiv_spark; adaptdiv_spark.run(None, sys.argv[1])"
 ON_A_SESSION = """
@@ -42,12 +42,7 @@ def timed(label, config, command=(*ADAPTDIV, "run"), *arguments):
     """Print the whole process and, if it published a run, the run's stages."""
     output = Path(tomlkit.loads(config.read_text())["output"]["path"])
     before = set(output.glob("runs/*/run.json"))
-    tools = str(Path(sys.executable).parent)
-    environment = os.environ | {
-        "PATH": f"{tools}:{os.environ['PATH']}",
-        "SPARK_LOCAL_IP": "127.0.0.1",
-    }
-    whole = measure([*command, config, *arguments], environment)
+    whole = measure([*command, config, *arguments], spark_environment())
     records = [
         json.loads(path.read_text()) for path in set(output.glob("runs/*/run.json")) - before
     ]
@@ -56,17 +51,12 @@ def timed(label, config, command=(*ADAPTDIV, "run"), *arguments):
     return whole
 
 
-def defaults(log_of):
-    """The default model, and a cap on exposure, against the plain work at PANDOR's scale."""
+def cap(log_of):
+    """A cap on exposure at PANDOR's scale."""
     log = log_of(PANDOR_USERS)
-    plain = timed("plain", log.config("plain"))
-    changes = {
-        "blend": {"candidates": DEFAULT_MODEL},
-        "cap": {"exposure": {"max_share": 0.01}},
-    }
-    for label, sections in changes.items():
-        run = timed(label, log.config(label, **sections))
-        print(f"  {run.seconds / plain.seconds:.2f}x plain")
+    plain = timed("no cap", log.config("plain"))
+    capped = timed("a cap of 1%", log.config("cap", exposure={"max_share": 0.01}))
+    print(f"  {capped.seconds / plain.seconds:.2f}x the time")
 
 
 def evaluation(log_of):
@@ -74,13 +64,6 @@ def evaluation(log_of):
     config = log_of(PANDOR_USERS).config("plain")
     run, evaluate = timed("run", config), timed("evaluate", config, [*ADAPTDIV, "evaluate"])
     print(f"  {evaluate.seconds / run.seconds:.2f}x run")
-
-
-def million(log_of):
-    for size in (100_000, 1_000_000):
-        log = log_of(size, items=size)
-        timed(f"{size:,} users and items: als", log.config("million"))
-        timed(f"{size:,} users and items: blend", log.config("million", candidates=DEFAULT_MODEL))
 
 
 def attributes(log_of):
@@ -136,7 +119,7 @@ def candidates(log_of):
 
 
 def interfaces(log_of):
-    submit = ["spark-submit", "--master", "local[*]", "--driver-memory", "3g", ROOT / "jobs/run.py"]
+    submit = ["spark-submit", ROOT / "jobs/run.py"]
     for users in (500, PANDOR_USERS):
         config = log_of(users).config("interfaces")
         timed(f"{users:,} users: command", config)
@@ -166,9 +149,8 @@ def models(log_of):
 
 
 CASES = (
-    defaults,
+    cap,
     evaluation,
-    million,
     attributes,
     shapes,
     candidates,

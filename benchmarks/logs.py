@@ -1,9 +1,11 @@
-"""Writes synthetic logs of PANDOR's shape, and the config of the benchmark's work on them."""
+"""Writes the benchmarks' logs, and configs that describe them and set nothing else."""
 
 import math
+import os
 from dataclasses import dataclass
 from pathlib import Path
 
+import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet
 import tomlkit
@@ -12,6 +14,25 @@ from adaptdiv_spark.synthetic import PANDOR_ITEMS, PANDOR_USERS, Shop
 from benchmarks.peers import work
 
 PLAIN = pyarrow.csv.WriteOptions(quoting_style="none", quoting_header="none")
+ALS = {
+    "candidates": {
+        "model": "als",
+        "count": work.CANDIDATES,
+        "exclude": "all",
+        "als": {
+            "factors": work.FACTORS,
+            "iterations": work.ITERATIONS,
+            "regularization": work.REGULARIZATION,
+            "alpha": 1,
+        },
+    },
+    "rerank": {
+        "count": work.LIST_LENGTH,
+        "relevance_weight": work.RELEVANCE_WEIGHT,
+        "quadrant_weights": work.QUADRANT_WEIGHTS.tolist(),
+    },
+}
+"""The settings of the rows that say ALS: the peers' model, and a fixed weight on variety."""
 
 
 @dataclass(frozen=True)
@@ -52,10 +73,10 @@ class Log:
             draft.rename(path)
         return path
 
-    def config(self, name, **sections):
-        """Write the work's config, with each keyword's keys laid over that section."""
-        config = {
-            "engine": self.engine,
+    @property
+    def tables(self):
+        """Rows without a click count too, as they do for the peers."""
+        return {
             "interactions": {
                 "path": str(self.path),
                 "user": "userId",
@@ -67,28 +88,49 @@ class Log:
             },
             "items": {"path": str(self.catalogue), "item": "offerId"},
             "attributes": {name: {"column": name, "separator": "|"} for name in work.ATTRIBUTES},
-            "candidates": {
-                "model": "als",
-                "count": work.CANDIDATES,
-                "exclude": "all",
-                "als": {
-                    "factors": work.FACTORS,
-                    "iterations": work.ITERATIONS,
-                    "regularization": work.REGULARIZATION,
-                    "alpha": 1,
-                },
-            },
-            "rerank": {
-                "count": work.LIST_LENGTH,
-                "relevance_weight": work.RELEVANCE_WEIGHT,
-                "quadrant_weights": work.QUADRANT_WEIGHTS.tolist(),
-            },
-            "output": {"path": str(self.folder / "out" / name)},
         }
+
+    def config(self, name, **sections):
+        """Write a config with default settings, and each keyword's keys laid over that section."""
+        output = {"path": str(self.folder / "out" / name)}
+        config = {"engine": self.engine, **self.tables, "output": output}
         config |= {section: config.get(section, {}) | keys for section, keys in sections.items()}
         path = self.folder / f"{name}.toml"
         path.write_text(tomlkit.dumps(config))
         return path
+
+
+class Globo(Log):
+    """Globo's real clicks from $ADAPTDIV_DATA, joined into one file with the peers' columns."""
+
+    @property
+    def catalogue(self):
+        """Only the peers need it. The articles come without attributes."""
+        return self.path.with_name("globo-articles.csv")
+
+    @property
+    def path(self):
+        path = self.folder / "globo.csv"
+        if not path.exists():
+            root = Path(os.environ.get("ADAPTDIV_DATA", "data"), "globo", "clicks")
+            if not (files := sorted(root.glob("*.csv"))):
+                raise SystemExit(f"{root} has no files. Set ADAPTDIV_DATA to the folder above.")
+            names = {"user_id": "userId", "click_article_id": "offerId", "click_timestamp": "time"}
+            options = pyarrow.csv.ConvertOptions(
+                include_columns=names, column_types=dict.fromkeys(names, pa.int64())
+            )
+            tables = [pyarrow.csv.read_csv(file, convert_options=options) for file in files]
+            log = pa.concat_tables(tables).rename_columns(names)
+            self.folder.mkdir(parents=True, exist_ok=True)
+            articles = pa.table({"offerId": log["offerId"].unique()})
+            write_table(articles, path.with_name("globo-articles.csv"), "csv")
+            write_table(log.append_column("wasClicked", pa.repeat(True, len(log))), path, "csv")
+        return path
+
+    @property
+    def tables(self):
+        columns = {"user": "userId", "item": "offerId", "time": "time"}
+        return {"interactions": {"path": str(self.path), **columns}}
 
 
 def write_table(table, path, form):

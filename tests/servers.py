@@ -80,17 +80,23 @@ def connect_server(folder, settings, before=()):
 
 
 @contextlib.contextmanager
-def s3_server(folder):
-    """SeaweedFS. Gives its process, and the environment by which a client reaches it."""
-    if not (weed := shutil.which("weed")):
-        pytest.skip("SeaweedFS is absent: put `weed` on the PATH")
+def s3_server(folder, program="weed"):
+    """SeaweedFS or MinIO. Gives its process, and the environment by which a client reaches it."""
+    if not shutil.which(program):
+        pytest.skip(f"the store is absent: put `{program}` on the PATH")
     ports = {name: free_port() for name in ("master", "volume", "filer", "s3")}
-    options = [f"-{name}.port={port}" for name, port in ports.items()]
-    options += [f"-{name}.port.grpc={free_port()}" for name in ports]
-    options += ["-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-master.telemetry=false", f"-dir={folder}"]
-    keys = {"AWS_ACCESS_KEY_ID": "test", "AWS_SECRET_ACCESS_KEY": "test"}
-    command = [weed, "server", "-s3", "-master.volumeSizeLimitMB=64", *options]
-    with serving(command, ports["s3"], folder, os.environ | keys) as process:
+    keys = {"AWS_ACCESS_KEY_ID": "tester", "AWS_SECRET_ACCESS_KEY": "tester-secret"}
+    if program == "minio":
+        command = ["minio", "server", folder / "data", f"--address=127.0.0.1:{ports['s3']}"]
+        own = {"MINIO_ROOT_USER": "tester", "MINIO_ROOT_PASSWORD": "tester-secret"}
+        own |= {"MINIO_BROWSER": "off", "MINIO_UPDATE": "off", "HOME": str(folder)}
+    else:
+        command = ["weed", "server", "-s3", "-master.volumeSizeLimitMB=64", f"-dir={folder}"]
+        command += ["-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-master.telemetry=false"]
+        command += [f"-{name}.port={port}" for name, port in ports.items()]
+        command += [f"-{name}.port.grpc={free_port()}" for name in ports]
+        own = keys
+    with serving(command, ports["s3"], folder, os.environ | own) as process:
         endpoint = f"http://127.0.0.1:{ports['s3']}"
         others = {"AWS_REGION": "us-east-1", "AWS_EC2_METADATA_DISABLED": "true"}
         yield process, keys | others | {"AWS_ENDPOINT_URL": endpoint}

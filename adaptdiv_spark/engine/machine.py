@@ -1,13 +1,11 @@
 """This process's cores and memory: a container's limits count, not its host's."""
 
 import ctypes
-import math
-import os
 import platform
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import lru_cache
 from pathlib import Path
 
@@ -23,17 +21,26 @@ _blas_lock, _blas_limits, _blas_holders = threading.Lock(), ExitStack(), 0
 
 
 def cores() -> int:
-    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    quotas = [*_limits("", "cpu.max"), *_limits("cpu", "cpu.cfs_quota_us", "cpu.cfs_period_us")]
-    return min([allowed or 1, *(math.ceil(quota / period) for quota, period in quotas)])
+    """joblib reads the affinity and the container's quota."""
+    from joblib import cpu_count
+
+    return cpu_count()
 
 
 def memory() -> int:
     """In bytes."""
     import psutil
 
-    limits = [*_limits("", "memory.max"), *_limits("memory", "memory.limit_in_bytes")]
-    return min([psutil.virtual_memory().total, *(limit for (limit,) in limits)])
+    # Version 2 of control groups has the one controller "". Each group above ours limits us too.
+    limits = [psutil.virtual_memory().total]
+    for line in MEMBERSHIPS.read_text().splitlines() if MEMBERSHIPS.exists() else []:
+        _, controller, group = line.split(":", 2)
+        if name := {"": "memory.max", "memory": "memory.limit_in_bytes"}.get(controller):
+            own = Path(group.lstrip("/"))
+            for folder in (own, *own.parents):
+                with suppress(OSError, ValueError):  # no limit is written as `max`
+                    limits.append(int((CONTROL_GROUPS / controller / folder / name).read_text()))
+    return min(limits)
 
 
 def keep_freed_memory() -> None:
@@ -63,20 +70,3 @@ def one_blas_thread() -> Iterator[None]:
 def _native_pools(modules: int) -> ThreadpoolController:
     """Finding them takes longer than a small pass, and only an import can add one."""
     return ThreadpoolController()
-
-
-def _limits(controller: str, *names: str) -> Iterator[list[int]]:
-    """The numbers in these files, for the process's control group and each above it that has them.
-
-    Version 2 of control groups has the one controller "". No limit is written as `max` or -1.
-    """
-    for line in MEMBERSHIPS.read_text().splitlines() if MEMBERSHIPS.exists() else []:
-        _, controllers, group = line.split(":", 2)
-        if controller in controllers.split(","):
-            own = Path(group.lstrip("/"))
-            for folder in (own, *own.parents):
-                files = [CONTROL_GROUPS / controller / folder / name for name in names]
-                if all(os.access(file, os.R_OK) for file in files):
-                    words = " ".join(file.read_text() for file in files).split()
-                    if all(word.isdigit() for word in words):
-                        yield list(map(int, words))

@@ -1,6 +1,5 @@
 """The local disk and object stores, through `pyarrow.fs`."""
 
-import errno
 import functools
 import io
 import mmap
@@ -12,23 +11,16 @@ import uuid
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
-from tempfile import TemporaryFile
+from tempfile import TemporaryFile, gettempdir
 from typing import IO
 
-import pyarrow as pa
 from pyarrow import fs
 
 from adaptdiv_spark.errors import AdaptdivError, InputError
-from adaptdiv_spark.io.storage import Bytes, Entry, RangedFile, Storage, scheme_of
+from adaptdiv_spark.io.storage import Bytes, Entry, RangedFile, Storage, file_errors, scheme_of
 
 SCHEMES = ("", "file", "s3", "gs", "abfs", "abfss")
 """Any other needs Hadoop's file systems, and so Spark."""
-
-_WRONG_PATH = {
-    *(errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.EEXIST, errno.ELOOP, errno.ENAMETOOLONG),
-    *(errno.EACCES, errno.EPERM, errno.EROFS),
-}
-_REFUSED_BY_A_STORE = re.compile(r"ACCESS_DENIED|NO_SUCH_BUCKET|INVALID_ACCESS_KEY|SIGNATURE_DOES")
 
 
 class ArrowStorage(Storage):
@@ -65,7 +57,7 @@ class ArrowStorage(Storage):
             stored = system.open_input_file(where)
 
         def read_at(start: int, most: int) -> bytes:
-            with _errors(file.path):
+            with file_errors(file.path):
                 return stored.read_at(most, start)
 
         with stored:
@@ -122,7 +114,7 @@ class ArrowStorage(Storage):
                 f"Cannot use {path}: {scheme}: paths need a classic Spark session that has their "
                 f"file system. Without one, use a mounted folder or {', '.join(SCHEMES[2:])}."
             )
-        with _errors(path):
+        with file_errors(path):
             if scheme in ("", "file"):
                 yield fs.LocalFileSystem(), absolute
             else:
@@ -151,18 +143,6 @@ def _store(root: str, endpoint: str | None) -> tuple[fs.FileSystem, str]:
     return fs.FileSystem.from_uri(root)
 
 
-@contextmanager
-def _errors(path: str) -> Iterator[None]:
-    try:
-        yield
-    except (OSError, pa.ArrowException) as error:
-        number = getattr(error, "errno", None)
-        cause = os.strerror(number) if number else str(error).strip().rstrip(".")
-        wrong = number in _WRONG_PATH or isinstance(error, pa.ArrowInvalid | FileNotFoundError)
-        kind = InputError if wrong or _REFUSED_BY_A_STORE.search(cause) else AdaptdivError
-        raise kind(f"Cannot use {getattr(error, 'filename', None) or path}: {cause}.") from None
-
-
 def _entry(path: str, found: fs.FileInfo) -> Entry:
     return Entry(path, found.size or 0, found.mtime_ns or 0, found.type == fs.FileType.Directory)
 
@@ -187,7 +167,7 @@ def whole_file(storage: Storage, path: str) -> AbstractContextManager[IO[bytes]]
 @contextmanager
 def _staged(storage: Storage, path: str) -> Iterator[IO[bytes]]:
     """For Hadoop's file systems, by way of the local disk."""
-    with TemporaryFile() as file:
+    with file_errors(gettempdir()), TemporaryFile() as file:
         yield file
         file.flush()
         size = file.tell()

@@ -1,19 +1,29 @@
 """Files, wherever they are. Paths are text, as the user wrote them, and never percent-encoded."""
 
+import errno
 import io
+import os
 import re
 import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import TemporaryDirectory, gettempdir
 from typing import NamedTuple, TypeVar
+
+import pyarrow as pa
 
 from adaptdiv_spark.errors import AdaptdivError, InputError
 
 Result = TypeVar("Result")
 Bytes = bytes | memoryview
+
+_WRONG_PATH = {
+    *(errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.EEXIST, errno.ELOOP, errno.ENAMETOOLONG),
+    *(errno.EACCES, errno.EPERM, errno.EROFS),
+}
+_REFUSED_BY_A_STORE = re.compile(r"ACCESS_DENIED|NO_SUCH_BUCKET|INVALID_ACCESS_KEY|SIGNATURE_DOES")
 
 
 class Entry(NamedTuple):
@@ -111,7 +121,7 @@ class Storage(ABC):
     @contextmanager
     def uploading(self, folder: str) -> Iterator[Path]:
         """A local folder whose files are copied to `folder` at the end, in order of their names."""
-        with TemporaryDirectory() as scratch:
+        with file_errors(gettempdir()), TemporaryDirectory() as scratch:
             yield Path(scratch)
             for file in sorted(Path(scratch).iterdir()):
                 self.write(f"{folder}/{file.name}", file.read_bytes())
@@ -119,7 +129,7 @@ class Storage(ABC):
     @contextmanager
     def downloaded(self, folder: str) -> Iterator[Path]:
         """A local copy of a folder's files."""
-        with TemporaryDirectory() as scratch:
+        with file_errors(gettempdir()), TemporaryDirectory() as scratch:
             for file in self.entries(folder):
                 if not file.is_folder:
                     Path(scratch, file.name).write_bytes(self.read(file.path))
@@ -148,6 +158,19 @@ class RangedFile(io.RawIOBase):
 
     def seekable(self) -> bool:
         return True
+
+
+@contextmanager
+def file_errors(path: str) -> Iterator[None]:
+    """A failure to read or write, such as a full disk, becomes one line with its cause."""
+    try:
+        yield
+    except (OSError, pa.ArrowException) as error:
+        number = getattr(error, "errno", None)
+        cause = os.strerror(number) if number else str(error).strip().rstrip(".")
+        wrong = number in _WRONG_PATH or isinstance(error, pa.ArrowInvalid | FileNotFoundError)
+        kind = InputError if wrong or _REFUSED_BY_A_STORE.search(cause) else AdaptdivError
+        raise kind(f"Cannot use {getattr(error, 'filename', None) or path}: {cause}.") from None
 
 
 def scheme_of(path: str) -> str:

@@ -1,4 +1,5 @@
 import pickle
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
@@ -6,12 +7,16 @@ import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy import sparse
 from threadpoolctl import threadpool_info
 
 from adaptdiv_spark import InputError
 from adaptdiv_spark.dataset.counts import ItemTotals
 from adaptdiv_spark.engine.choosing import start_engine
 from adaptdiv_spark.engine.interface import Feed, tree_sum
+from adaptdiv_spark.models.item_steps import Slopes
+from adaptdiv_spark.models.links import Links
+from adaptdiv_spark.models.pair_counts import PairCounts
 from adaptdiv_spark.users.grouping import ROWS_A_BLOCK, Part, block_count
 from adaptdiv_spark.users.rows import Rows
 
@@ -105,6 +110,43 @@ def test_large_values_go_to_the_tasks_come_back_and_leave_no_file(session, tmp_p
     assert not list(tmp_path.iterdir())
     for total, one in zip(totals, large, strict=True):
         np.testing.assert_array_equal(total, 3 * one)
+
+
+def test_millions_of_python_strings_reach_the_tasks(engine):
+    """They are no array, and pickled they pass the 128 MB that Connect allows a request."""
+    ids = [f"{number:0128}" for number in range(1_100_000 if engine.name == "spark" else 10)]
+    assert engine.collect(Feed(1, lambda _: [len(ids), ids[-1]])) == [len(ids), ids[-1]]
+
+
+def test_a_job_on_another_thread_leaves_the_callers_session_running(spark, tmp_path):
+    def job():
+        with start_engine(None, "The test", str(tmp_path)) as engine:
+            return engine.collect(Feed(1, lambda _: ["done"]))
+
+    with ThreadPoolExecutor(1) as thread:
+        assert thread.submit(job).result() == ["done"]
+    assert spark.range(3).count() == 3
+
+
+def test_sums_by_item_are_the_same_when_added_range_by_range():
+    pytest.importorskip("pyspark")
+    from adaptdiv_spark.engine.spark.blocks import _cut, _joined
+
+    def of_a_block(seed, items=70_000):
+        random = np.random.default_rng(seed)
+        some = np.flatnonzero(random.random(items) < 0.3 * seed)
+        cells = (random.random(200_000, np.float32), random.integers(items, size=(2, 200_000)))
+        pairs = Links.of(sparse.csr_matrix(cells, (items, items)))
+        slopes = Slopes(some, random.random((len(some), 17), np.float32))
+        return slopes, PairCounts(pairs, np.full(items, 3, np.int32), items)
+
+    totals = [of_a_block(seed) for seed in range(3)]
+    slopes, pairs = tree_sum(enumerate(totals))[1]
+    ranges = tree_sum(enumerate(dict(_cut(total)) for total in totals))[1]
+    assert len(ranges) == 1 + 2 * 3
+    found = _joined(ranges)
+    np.testing.assert_equal(vars(found[0]), vars(slopes))
+    np.testing.assert_equal(tuple(found[1].counts), tuple(pairs.counts))
 
 
 def test_our_error_in_a_task_is_raised_as_it_is(engine):

@@ -8,15 +8,11 @@ from adaptdiv_spark.engine import machine
 VERSION_2 = {
     "memberships": "0::/pod/job",
     "pod/memory.max": "1073741824",
-    "pod/cpu.max": "50000 100000",
     "pod/job/memory.max": "max",
-    "pod/job/cpu.max": "max 100000",
 }
 VERSION_1 = {
     "memberships": "4:memory:/seen/from/the/host\n3:cpu,cpuacct:/seen/from/the/host",
     "memory/memory.limit_in_bytes": "1073741824",
-    "cpu/cpu.cfs_quota_us": "100000",
-    "cpu/cpu.cfs_period_us": "100000",
 }
 
 
@@ -35,10 +31,9 @@ def container(tmp_path, monkeypatch):
 @pytest.mark.parametrize("files", [VERSION_1, VERSION_2])
 def test_a_containers_limits_count(container, files):
     container(files)
-    assert (machine.cores(), machine.memory()) == (1, 2**30)
+    assert machine.memory() == 2**30
 
 
 def test_without_limits_the_machine_counts(container):
-    container(VERSION_1 | {"cpu/cpu.cfs_quota_us": "-1", "memory/memory.limit_in_bytes": "9" * 18})
-    assert machine.cores() == len(psutil.Process().cpu_affinity())
+    container(VERSION_1 | {"memory/memory.limit_in_bytes": "9" * 18})
     assert machine.memory() == psutil.virtual_memory().total

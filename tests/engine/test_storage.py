@@ -1,4 +1,4 @@
-"""Every storage keeps the same promises. S3 is SeaweedFS on loopback."""
+"""Every storage keeps the same promises. S3 is MinIO or SeaweedFS, on loopback."""
 
 import os
 import subprocess
@@ -13,6 +13,7 @@ from pandas.testing import assert_frame_equal
 import adaptdiv_spark as api
 from adaptdiv_spark.engine.choosing import start_engine
 from adaptdiv_spark.io.arrow_storage import ArrowStorage
+from adaptdiv_spark.io.storage import Entry
 from tests import servers
 from tests.shop import published, write_config, write_shop
 
@@ -52,16 +53,48 @@ def test_a_file_system_of_hadoop(spark, tmp_path):
         assert_keeps_its_promises(engine.storage, f"viewfs://remote/data/{tmp_path.name}")
 
 
+def test_a_file_is_unchanged_whether_its_time_comes_in_seconds_or_finer():
+    listed = Entry("log.csv", 5, 7_250_000_000)
+    assert listed.is_same_version(listed._replace(modified=7_000_000_000))
+    for change in ({"modified": 7_251_000_000}, {"modified": 8_000_000_000}, {"size": 6}):
+        assert not listed.is_same_version(listed._replace(**change))
+
+
+def test_a_store_that_cannot_rename_fails_before_training(adaptdiv, tmp_path, monkeypatch):
+    class Flat(pyarrow.fs.LocalFileSystem):
+        """As Azure without a hierarchical namespace, which cannot be run on loopback."""
+
+        def move(self, *_):
+            raise pyarrow.ArrowNotImplementedError("Move is not implemented")
+
+    monkeypatch.setattr(pyarrow.fs, "LocalFileSystem", Flat)
+    refused = adaptdiv("run", write_config(tmp_path, write_shop(tmp_path)))
+
+    assert (refused.status, "can rename a file" in refused.err) == (2, True)
+    assert "train:" not in refused.err
+    assert not [path for path in tmp_path.glob("out/**/*") if path.is_file()]
+
+
+def test_a_full_disk_gives_one_line(tmp_path):
+    config = write_config(tmp_path, write_shop(tmp_path))
+    command = ["sh", "-c", 'ulimit -f 16; exec "$@"', "sh", sys.executable, "-m", "adaptdiv_spark"]
+    failed = subprocess.run(
+        [*command, "train", config], capture_output=True, text=True, cwd=servers.ROOT
+    )
+    assert (failed.returncode, "Traceback" in failed.stderr) == (1, False)
+    assert failed.stderr.endswith(": File too large.\n")
+
+
 def test_a_password_is_in_no_message():
     with pytest.raises(api.InputError, match=r"ftp://me:\*\*\*@") as raised:
         ArrowStorage().read("ftp://me:hunter2@127.0.0.1/log.csv")
     assert "hunter2" not in str(raised.value)
 
 
-@pytest.fixture
-def s3(tmp_path_factory, monkeypatch):
+@pytest.fixture(params=["minio", "weed"])
+def s3(request, tmp_path_factory, monkeypatch):
     """The server's process. It has the bucket `shop`."""
-    with servers.s3_server(tmp_path_factory.mktemp("s3")) as (process, environment):
+    with servers.s3_server(tmp_path_factory.mktemp("s3"), request.param) as (process, environment):
         for name, value in environment.items():
             monkeypatch.setenv(name, value)
         endpoint = environment["AWS_ENDPOINT_URL"]
@@ -86,9 +119,11 @@ def test_s3_from_the_first_read_to_an_outage(s3, adaptdiv, tmp_path):
     assert_keeps_its_promises(storage, "s3://shop/promises")
     config = write_config(tmp_path, write_shop(tmp_path, users=5_000, output={"keep_runs": 2}))
     assert adaptdiv("run", config).status == 0
-    for name in ("log.csv", "offers.csv"):
-        storage.write(f"s3://shop/{name}", (tmp_path / name).read_bytes())
-    config.write_text(config.read_text().replace(str(tmp_path), "s3://shop"))
+    for name, key in {"log.csv": "log/only.csv", "offers.csv": "offers.csv"}.items():
+        storage.write(f"s3://shop/{key}", (tmp_path / name).read_bytes())
+    # A folder with one file is listed once and looked up once, and folders may end in a slash.
+    text = config.read_text().replace(str(tmp_path), "s3://shop")
+    config.write_text(text.replace("/log.csv", "/log/").replace("shop/out", "shop/out/"))
 
     for command in ("run", "run", "recommend", "rollback", "evaluate"):
         done = adaptdiv(command, config)

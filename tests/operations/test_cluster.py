@@ -3,6 +3,7 @@
 import contextlib
 import ipaddress
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -10,7 +11,10 @@ import time
 import venv
 from pathlib import Path
 
+import numpy as np
 import psutil
+import pyarrow as pa
+import pyarrow.parquet
 import pyspark
 import pytest
 from pandas.testing import assert_frame_equal
@@ -31,7 +35,11 @@ class Cluster:
         java = Path(os.environ.get("JAVA_HOME") or Path(shutil.which("java")).resolve().parents[1])
         self.folder, self.stack, self.daemons = folder, stack, []
         # Other BLAS settings than this process's would round scores in another way.
-        blas = {key: value for key, value in os.environ.items() if "BLAS" in key}
+        blas = {
+            key: value
+            for key, value in os.environ.items()
+            if re.search("BLAS|NUMBA_CACHE_DIR", key)
+        }
         self.environment = blas | {
             "PATH": f"{folder}/bare/bin:/usr/bin:/bin",
             "HOME": str(folder),
@@ -50,7 +58,7 @@ class Cluster:
             self._daemon("worker.Worker", "-c", 1, "-m", "1g", "-d", folder / name, self.url)
         self._await_master("Registering worker", 2)
 
-    def submit(self, settings, *arguments):
+    def submit(self, settings, *arguments, **variables):
         """Start spark-submit. Its `stdout` has all that it says."""
         settings = settings | {
             "spark.driver.host": "127.0.0.1",
@@ -64,7 +72,7 @@ class Cluster:
         }
         options = [f"--conf={key}={value}" for key, value in settings.items()]
         command = ["spark-submit", "--master", self.url, *options, *arguments]
-        return self._start(command, subprocess.PIPE)
+        return self._start(command, subprocess.PIPE, **variables)
 
     def executors(self):
         """The oldest first."""
@@ -77,11 +85,11 @@ class Cluster:
         with (self.folder / f"{len(self.daemons)}.log").open("w") as log:
             self.daemons.append(self._start([*command, "--webui-port", 0, *arguments], log))
 
-    def _start(self, command, output):
+    def _start(self, command, output, **variables):
         process = psutil.Popen(
             [SPARK_HOME / "bin" / command[0], *map(str, command[1:])],
             cwd=self.folder,
-            env=self.environment,
+            env=self.environment | variables,
             stdout=output,
             stderr=subprocess.STDOUT,
             text=True,
@@ -154,6 +162,8 @@ def test_the_package_is_all_that_driver_and_executors_need(cluster, shop, adaptd
     said = driver.stdout.read()
 
     assert driver.wait() == 0, said
+    assert "compiling" not in said
+    assert list(unpacked.glob("libraries/adaptdiv_spark/compiled/*.nbc"))
     assert_frame_equal(published(tmp_path), local_lists, check_exact=True)
 
 
@@ -174,4 +184,37 @@ def test_executors_killed_in_training_and_in_scoring_change_no_list(cluster, sho
     assert driver.wait() == 0, said
     for start, finish in (("count: done", "train: done"), ("profile: done", "rerank: done")):
         assert "Lost executor" in said[said.index(start) : said.index(finish)]
+    assert_frame_equal(published(tmp_path), local_lists, check_exact=True)
+
+
+@pytest.fixture(scope="module")
+def large_model(tmp_path_factory):
+    """A config whose model has 200 MB, and the lists of the `process` engine."""
+    folder, items = tmp_path_factory.mktemp("large"), 100_000
+    rows = np.arange(2 * items)
+    log = {"user": rows % 401, "item": np.random.default_rng(0).permutation(rows) % items}
+    pyarrow.parquet.write_table(pa.table(log), folder / "log.parquet")
+    config = {
+        "interactions": {"path": str(folder / "log.parquet")},
+        "candidates": {"model": "als", "als": {"factors": 512, "iterations": 1}},
+        "rerank": {"method": "none"},
+        "output": {"path": str(folder / "out")},
+    }
+    api.run(None, config)
+    return write_config(folder, config), published(folder / "out")
+
+
+@pytest.mark.parametrize("local", [True, False])
+def test_no_heap_needs_room_for_the_model(cluster, large_model, tmp_path, local):
+    config, local_lists = large_model
+    settings = dict.fromkeys(["spark.driver.memory", "spark.executor.memory"], "500m")
+    settings |= {"spark.driver.maxResultSize": "150m", "spark.pyspark.python": sys.executable}
+    settings["spark.executorEnv.PYTHONPATH"] = ROOT
+    master = ["--master", "local[2]"] if local else []
+    arguments = [ROOT / "jobs/run.py", config, "--set", f"output.path={tmp_path}"]
+
+    driver = cluster.submit(settings, *master, *arguments, PYTHONPATH=str(ROOT))
+    said = driver.stdout.read()
+
+    assert driver.wait() == 0, said[-3000:]
     assert_frame_equal(published(tmp_path), local_lists, check_exact=True)
