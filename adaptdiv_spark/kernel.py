@@ -28,6 +28,8 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 SHIPPED = "compiled"
 """The folder of the package in which `adaptdiv package` puts kernels."""
+loaded: dict[str, bytes] = {}
+"""The files of the kernels that this process has used, by name."""
 on_first_compile: list[Callable[[], Any]] = []
 """These are called when this process first has to compile."""
 
@@ -90,8 +92,11 @@ class _Cache(caching.NullCache):
             result = self._dispatcher._compiler.compile(
                 *numba.core.sigutils.normalize_signature(sig)
             )
-            if folder and not result.library.has_dynamic_globals:
-                _save(serialize.dumps(result._reduce()), folder / name)
+            if not result.library.has_dynamic_globals:
+                data = serialize.dumps(result._reduce())
+                loaded[name] = hashlib.sha256(data).digest() + data
+                if folder:
+                    _save(loaded[name], folder / name)
             return result
 
 
@@ -100,6 +105,7 @@ def _load(name: str, context: Any) -> Any:
         with suppress(OSError):
             data = (folder / name).read_bytes()
             if data[:32] == hashlib.sha256(data[32:]).digest():
+                loaded[name] = data
                 runtime.rtsys.initialize(context)
                 return compiler.CompileResult._rebuild(context, *pickle.loads(data[32:]))
     return None
@@ -110,7 +116,7 @@ def _save(data: bytes, path: Path) -> None:
     draft = path.with_suffix(f".{uuid.uuid4().hex}")
     with suppress(OSError):
         try:
-            draft.write_bytes(hashlib.sha256(data).digest() + data)
+            draft.write_bytes(data)
             draft.replace(path)
         finally:
             draft.unlink(missing_ok=True)

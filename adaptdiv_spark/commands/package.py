@@ -4,6 +4,7 @@ The environment holds libraries and no interpreter. Its `python` starts the mach
 can be unpacked at any path. pex copies the libraries from this installation, with no network.
 """
 
+import compileall
 import platform
 import shlex
 import shutil
@@ -18,6 +19,8 @@ from importlib.metadata import requires
 from pathlib import Path
 
 import adaptdiv_spark
+from adaptdiv_spark import kernel
+from adaptdiv_spark.commands.compile import compile_kernels
 from adaptdiv_spark.errors import InputError, require_extra
 from adaptdiv_spark.report.console import print_table
 
@@ -48,6 +51,7 @@ exec "${{ADAPTDIV_PYTHON:-{_PYTHON}}}" "$@"
 def main(options: Namespace) -> None:
     require_extra("cluster", ["pex"], "adaptdiv package")
     folder = Path(options.output)
+    compile_kernels()
     try:
         folder.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=folder) as scratch:
@@ -73,10 +77,14 @@ def main(options: Namespace) -> None:
 
 
 def write_code(path: Path) -> None:
+    """The package, with the compiled kernels that this process has used."""
     with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as archive:
         for file in sorted(_SOURCE.rglob("*")):
             if "__pycache__" not in file.parts:
                 archive.write(file, file.relative_to(_SOURCE.parent))
+        for name, data in kernel.loaded.items():
+            if not (_SOURCE / kernel.SHIPPED / name).exists():
+                archive.writestr(f"{_SOURCE.name}/{kernel.SHIPPED}/{name}", data)
 
 
 def _write_environment(path: Path, further: Iterable[str]) -> None:
@@ -90,7 +98,8 @@ def _write_environment(path: Path, further: Iterable[str]) -> None:
             f"The libraries cannot be copied from {sys.prefix}. Install each with a plain "
             f"`pip install`. pex said:\n{done.stderr.strip()[-1000:]}"
         )
-    shutil.copytree(_SOURCE, root / "libraries" / _SOURCE.name)
+    shutil.unpack_archive(path.with_name(CODE), root / "libraries")
+    compileall.compile_dir(root / "libraries" / _SOURCE.name, quiet=1)
     (root / "python").write_text(_LAUNCHER_TEXT)
     (root / "python").chmod(0o755)
     with tarfile.open(path, "w:gz", compresslevel=1, dereference=True) as archive:

@@ -19,7 +19,8 @@ def test_a_library_to_include_must_be_installed(adaptdiv, tmp_path):
 
 
 @pytest.mark.parametrize("writable", [True, False])
-def test_kernels_run_from_a_zip_whatever_the_home(tmp_path, writable):
+def test_kernels_run_from_a_zip_whatever_the_home(tmp_path, writable, monkeypatch):
+    monkeypatch.setattr("adaptdiv_spark.kernel.loaded", {})
     package.write_code(tmp_path / "code.zip")
     home = tmp_path / "home"
     if not writable:
@@ -39,7 +40,7 @@ def test_kernels_run_from_a_zip_whatever_the_home(tmp_path, writable):
 
     assert said.decode().split() == [str(tmp_path / "code.zip/adaptdiv_spark/hashing.py"), "2"]
     kept = {file.relative_to(tmp_path).parts[0] for file in tmp_path.rglob("*.nbc")}
-    assert kept <= {"home" if writable else "tmp"}
+    assert kept == {"home" if writable else "tmp"}
 
 
 def test_a_damaged_kernel_is_compiled_again(tmp_path, monkeypatch):
