@@ -8,7 +8,12 @@ from adaptdiv_spark.synthetic import Shop
 
 # The first needs no training. So a run that starts this command beside itself finds re-ranking's
 # kernels ready when it has compiled those of training. A large catalogue has kernels of its own.
-_TRIALS = [(1_000, {"model": "popularity"}), (1_000, {}), (50_000, {}), (50_000, {"model": "als"})]
+_TRIALS = [
+    (1_000, {"model": "popularity"}),
+    (1_000, {}),
+    (50_000, {"exclude": "none"}),
+    (50_000, {"model": "als"}),
+]
 
 
 def main(options: Namespace) -> None:

@@ -11,12 +11,12 @@ from scipy import sparse
 from threadpoolctl import threadpool_info
 
 from adaptdiv_spark import InputError
-from adaptdiv_spark.dataset.counts import ItemTotals
+from adaptdiv_spark.dataset.dataset import ItemTotals
 from adaptdiv_spark.engine.choosing import start_engine
 from adaptdiv_spark.engine.interface import Feed, tree_sum
-from adaptdiv_spark.models.item_steps import Slopes
+from adaptdiv_spark.models.graph import PairCounts
+from adaptdiv_spark.models.least_squares import Slopes
 from adaptdiv_spark.models.links import Links
-from adaptdiv_spark.models.pair_counts import PairCounts
 from adaptdiv_spark.users.grouping import ROWS_A_BLOCK, Part, block_count
 from adaptdiv_spark.users.rows import Rows
 
