@@ -1,4 +1,4 @@
-"""The part of a candidate's gain that the list so far does not change, and the user's weights."""
+"""The part of a candidate's gain that the list so far does not change."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -9,8 +9,6 @@ from adaptdiv_spark.arrays import Array
 from adaptdiv_spark.candidates.pools import Pool
 from adaptdiv_spark.items.attributes import Attributes
 from adaptdiv_spark.kernel import step
-from adaptdiv_spark.rerank.settings import SettingArrays
-from adaptdiv_spark.rerank.workspace import Workspace
 
 _GUMBEL = -np.log(-np.log((np.arange(4096) + 0.5) / 4096))  # its quantiles, by 12 bits of a hash
 
@@ -50,22 +48,29 @@ class ItemSide(NamedTuple):
         )
 
 
-class UserSide(NamedTuple):
-    """What the loop knows of a batch's users."""
+class Gains(NamedTuple):
+    """The terms of the gain, for a batch of users under some settings."""
 
-    noise_keys: Array
-    shortness: Array
-    """(users,) the median length over the profile's length."""
-    profile_starts: Array
-    profile_items: Array
-    memberships: Array
-    """(kinds, users, attributes, 4): hard, then fuzzy if a setting needs it."""
-    item_gains: Array
+    relevance_weights: Array
+    """(settings, users) λ, times any discount for the profile's length."""
+    variety_weights: Array
+    """(settings,) 1 - λ."""
+    attribute_weights: Array
+    """(settings, users, attributes) equation 5 times importance, scaled as the objective needs."""
+    objectives: Array
+    most_rises: Array
+    novelty_weights: Array
+    novelty: Array
+    penalties: Array
+    noise: Array
+    user_keys: Array
+    item_keys: Array
+    boosts: Array
     """(items,) what rules add to relevance for everybody, or (0,) if no rule adds anything."""
-    gain_starts: Array
+    own_starts: Array
     """(users + 1,) each user's run in the next two: what rules add for that user alone."""
-    gain_items: Array
-    gain_values: Array
+    own_items: Array
+    own_boosts: Array
 
 
 @step
@@ -77,82 +82,44 @@ def gumbel(key: np.uint64, item_key: np.uint64) -> float:
 
 
 @step
-def set_weights(
-    space: Workspace,
-    settings: SettingArrays,
-    setting: int,
-    item_side: ItemSide,
-    user_side: UserSide,
-    user: int,
-) -> None:
-    """Equation 5, times each attribute's importance."""
-    kind, quadrant_weights = settings.adaptation[setting], settings.quadrant_weights[setting]
-    for attribute in range(len(space.weights)):
-        weight = largest = 1.0
-        if kind >= 0:
-            weight = largest = 0.0
-            for quadrant, membership in enumerate(user_side.memberships[kind, user, attribute]):
-                weight += membership * quadrant_weights[quadrant]
-                largest = max(largest, quadrant_weights[quadrant])
-        if not settings.reads_shares[setting]:
-            weight /= largest * len(space.weights)
-        space.weights[attribute] = weight * item_side.importance[attribute]
-
-
-@step
-def keeps_order(settings: SettingArrays, setting: int, user_side: UserSide) -> bool:
-    """Whether gains without variety descend as the scores do."""
-    by_item = len(user_side.item_gains) + settings.penalties.size > 0
-    return not (by_item or settings.novelty_weight[setting] != 0 or settings.noise[setting] != 0)
-
-
-@step
-def is_priced(settings: SettingArrays, setting: int, pool: Pool) -> bool:
-    """Without noise, a price would move all users of a popular pool together and spread nothing."""
-    spreads = settings.noise[setting] != 0 or not pool.popular
-    return settings.penalties.size > 0 and spreads
+def is_penalised(gains: Gains, setting: int, pool: Pool) -> bool:
+    """Without noise, a penalty would move all users of the fill together and spread nothing."""
+    return gains.penalties.shape[1] > 0 and (gains.noise[setting] != 0 or not pool.popular)
 
 
 @step
 def set_base(
-    space: Workspace,
-    base: Array,
-    pool: Pool,
-    scaling: Array,
-    row: int,
-    settings: SettingArrays,
-    setting: int,
-    item_side: ItemSide,
-    user_side: UserSide,
+    base: Array, gains: Gains, setting: int, pool: Pool, row: int, scaling: Array, scratch: Array
 ) -> None:
-    """Fill `base` with the gains without variety of the row's first candidates."""
-    user, count, items, scores = pool.users[row], len(base), pool.items[row], pool.scores[row]
-    weight = settings.relevance_weight[setting]
-    if settings.length_discount[setting]:
-        weight *= user_side.shortness[user] ** settings.length_discount[setting]
-    low, scale, floor = scaling[row, 0], scaling[row, 1], scaling[row, 2]
-    for place in range(count):
-        base[place] = weight * (floor + (scores[place] - low) * scale)
+    """Fill `base` with the gains without variety of the row's candidates.
 
-    if len(space.rule_gains):
-        first, last = user_side.gain_starts[user], user_side.gain_starts[user + 1]
+    `scratch` is (items,) zeros, and is left so.
+    """
+    user, items, scores = pool.users[row], pool.items[row], pool.scores[row]
+    weight = gains.relevance_weights[setting, user]
+    low, scale, floor = scaling[row, 0], scaling[row, 1], scaling[row, 2]
+    for place in range(len(base)):
+        base[place] = weight * (floor + (scores[place] - low) * scale)
+    if len(gains.boosts):
+        _add_by_item(base, items, weight, gains.boosts)
+    first, last = gains.own_starts[user], gains.own_starts[user + 1]
+    if first < last:
         for entry in range(first, last):
-            space.rule_gains[user_side.gain_items[entry]] += user_side.gain_values[entry]
-        _add_by_item(base, count, items, weight, space.rule_gains)
-        for item in user_side.gain_items[first:last]:
-            space.rule_gains[item] = user_side.item_gains[item]
-    novelty_weight = settings.novelty_weight[setting]
-    if novelty_weight:
-        _add_by_item(base, count, items, novelty_weight, item_side.novelty)
-    noise, key = settings.noise[setting], user_side.noise_keys[user]
-    if is_priced(settings, setting, pool):
-        _add_by_item(base, count, items, -1.0, settings.penalties[setting])
+            scratch[gains.own_items[entry]] += gains.own_boosts[entry]
+        _add_by_item(base, items, weight, scratch)
+        for entry in range(first, last):
+            scratch[gains.own_items[entry]] = 0.0
+    if gains.novelty_weights[setting]:
+        _add_by_item(base, items, gains.novelty_weights[setting], gains.novelty)
+    if is_penalised(gains, setting, pool):
+        _add_by_item(base, items, -1.0, gains.penalties[setting])
+    noise, key = gains.noise[setting], gains.user_keys[user]
     if noise:
-        for place in range(count):
-            base[place] += noise * gumbel(key, item_side.keys[np.uint32(items[place])])
+        for place in range(len(base)):
+            base[place] += noise * gumbel(key, gains.item_keys[np.uint32(items[place])])
 
 
 @step
-def _add_by_item(base: Array, count: int, items: Array, weight: float, values: Array) -> None:
-    for place in range(count):
+def _add_by_item(base: Array, items: Array, weight: float, values: Array) -> None:
+    for place in range(len(base)):
         base[place] += weight * values[np.uint32(items[place])]

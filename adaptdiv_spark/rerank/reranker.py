@@ -9,12 +9,11 @@ from adaptdiv_spark.candidates.pools import Pool
 from adaptdiv_spark.candidates.supply import Offer, Supply
 from adaptdiv_spark.hashing import mix
 from adaptdiv_spark.lazy import lazy
-from adaptdiv_spark.rerank import greedy
-from adaptdiv_spark.rerank.gains import UserSide
+from adaptdiv_spark.rerank.gains import Gains
+from adaptdiv_spark.rerank.greedy import Cache, Profiles, Workspace, extend, extend_many
 from adaptdiv_spark.rerank.lists import MODEL, POPULAR, RESERVED, Lists
 from adaptdiv_spark.rerank.plan import Plan
 from adaptdiv_spark.rerank.settings import Rerank, SettingArrays
-from adaptdiv_spark.rerank.workspace import Workspace
 from adaptdiv_spark.rules.reserve import last_places, places_to_keep
 from adaptdiv_spark.rules.rule import UserBatch
 from adaptdiv_spark.users.profiles import entropies, profiles_of
@@ -36,21 +35,10 @@ class BatchReranker:
         self.entropy = entropies(self.profiles, plan.attributes)
         self.quadrants = plan.population.quadrants(self.profiles.lengths, self.entropy)
         self.supply = Supply(plan, batch, self.profiles)
-        self._memberships: dict[bool, Array] = {}
-
-    def memberships(self, fuzzy: bool) -> Array:
-        """(users, attributes, 4)."""
-        if fuzzy not in self._memberships:
-            scale = self.plan.rerank.fuzzy_scale if fuzzy else None
-            found = self.plan.population.memberships(self.profiles.lengths, self.entropy, scale)
-            self._memberships[fuzzy] = found
-        return self._memberships[fuzzy]
 
     def weights(self, rerank: Rerank) -> Array:
         """(users, attributes) each user's ω."""
-        if rerank.adaptation == "none":
-            return np.ones(self.entropy.shape)
-        return self.memberships(rerank.adaptation == "fuzzy") @ np.array(rerank.quadrant_weights)
+        return self._weights(SettingArrays.of([rerank]))[0]
 
     def first_pools(self) -> Iterator[Pool]:
         """One pool for each user, a few hundred users at a time. No setting changes them."""
@@ -73,25 +61,44 @@ class BatchReranker:
             filler.fill(pools, range(len(settings.objective)))
         return filler.lists
 
-    def user_side(self, fuzzy: bool) -> UserSide:
-        plan, kinds = self.plan, (False, True) if fuzzy else (False,)
-        return UserSide(
-            mix(self.batch.users.keys, plan.seed),
-            plan.population.shortness(self.profiles.lengths),
-            self.profiles.starts,
-            self.profiles.items.view(np.uint32),
-            np.stack([self.memberships(kind) for kind in kinds]),
-            *self._rule_gains,
+    def gains(self, settings: SettingArrays) -> Gains:
+        plan, weights = self.plan, self._weights(settings)
+        # Equation 6 divides by the number of attributes and by the largest weight.
+        largest = np.where(settings.adaptation < 0, 1, settings.quadrant_weights.max(axis=1))
+        weights /= np.where(settings.sees_tastes, 1, largest * weights.shape[2])[:, None, None]
+        discounts = np.ones(weights.shape[:2])
+        if settings.length_discount.any():
+            shortness = plan.population.shortness(self.profiles.lengths)
+            discounts = shortness ** settings.length_discount[:, None]
+        by_item = [gains for rule in plan.rules if (gains := rule.item_gains()) is not None]
+        by_user = [own for rule in plan.rules if (own := rule.user_gains(self.batch))]
+        own = _merged(by_user) if by_user else Rows.empty(self.profiles.users)
+        return Gains(
+            relevance_weights=settings.relevance_weight[:, None] * discounts,
+            variety_weights=1 - settings.relevance_weight,
+            attribute_weights=weights * plan.item_side.importance,
+            objectives=settings.objective,
+            most_rises=settings.most_rise,
+            novelty_weights=settings.novelty_weight,
+            novelty=plan.item_side.novelty,
+            penalties=settings.penalties,
+            noise=settings.noise,
+            user_keys=mix(self.batch.users.keys, plan.seed),
+            item_keys=plan.item_side.keys,
+            boosts=sum(by_item, np.zeros(len(plan.eligible) if by_item else 0)),
+            own_starts=own.starts,
+            own_items=own.items.view(np.uint32),
+            own_boosts=own.values.astype(float),
         )
 
-    @lazy
-    def _rule_gains(self) -> tuple[Array, Array, Array, Array]:
-        rules, items = self.plan.rules, len(self.plan.eligible)
-        by_item = [gains for rule in rules if (gains := rule.item_gains()) is not None]
-        by_user = [own for rule in rules if (own := rule.user_gains(self.batch))]
-        rows = _merged(by_user) if by_user else Rows.empty(self.profiles.users)
-        everybody = sum(by_item, np.zeros(items if by_item or by_user else 0))
-        return everybody, rows.starts, rows.items.view(np.uint32), rows.values.astype(float)
+    def _weights(self, settings: SettingArrays) -> Array:
+        """(settings, users, attributes) equation 5."""
+        weights = np.ones((len(settings.adaptation), *self.entropy.shape))
+        for kind, scale in enumerate((None, self.plan.rerank.fuzzy_scale)):
+            if (rows := settings.adaptation == kind).any():
+                found = self.plan.population.memberships(self.profiles.lengths, self.entropy, scale)
+                weights[rows] = np.tensordot(settings.quadrant_weights[rows], found, (1, 2))
+        return weights
 
 
 Reranker = BatchReranker
@@ -105,10 +112,14 @@ class _Filler:
         self._supply, self._settings, length = reranker.supply, settings, plan.rerank.count
         self._plan = plan
         self.lists = Lists.empty(reranker.profiles.users, count, length, trace)
-        users = reranker.user_side(fuzzy=bool((settings.adaptation == 1).any()))
-        slots = plan.depth + length
-        space = Workspace.allocate(plan.attributes, slots, length, count, users.item_gains)
-        self._sides = (plan.attributes, plan.item_side, users, space)
+        self._space = Workspace.allocate(
+            plan.attributes, plan.item_side.caps, plan.depth, length, count
+        )
+        self._gains, self._profiles = reranker.gains(settings), None
+        if settings.sees_tastes.any():
+            self._profiles = Profiles.of(
+                reranker.profiles, plan.attributes, plan.item_side.shares, self._space
+            )
         self._kept: dict[int, list[Pool]] = {}
         """The reserves' first pools for the present users, where several settings need them."""
         reserves = [pair for pair in enumerate(plan.reserves) if pair[1].members.any()]
@@ -118,11 +129,9 @@ class _Filler:
     def fill(self, pools: Iterable[Pool], settings: range) -> None:
         """Fill the empty places from the users' first pools, and then from further ones."""
         begun = np.zeros(len(self.lists.sizes), bool)
-        step = len(settings) if len(settings) >= _FEWEST_TOGETHER else 1
         for pool in pools:
             begun[pool.users] = True
-            for first in settings[::step]:
-                self._extend(pool, None, first, first + step)
+            self._extend(pool, None, settings)
         sizes = self.lists.sizes[begun, settings.start : settings.stop]
         for number in np.flatnonzero((sizes < self.lists.items.shape[2]).any(axis=0)):
             self._fill_further(self._supply.main, begun, None, settings[number])
@@ -171,7 +180,7 @@ class _Filler:
         sources[users] = np.where(places, source, sources[users])
         wanting = self._marked(users[np.broadcast_to(places, (len(users), items.shape[1])).any(1)])
         for pool in self._reserve_pools(number, wanting):
-            self._extend(pool, source, setting, setting + 1)
+            self._extend(pool, source, [setting])
         self._fill_further(self._supply.reserved[number], wanting, source, setting)
         sources[users] *= items[users] >= 0
 
@@ -195,12 +204,24 @@ class _Filler:
                     break
                 for pool in self._supply.further_pools(offer, asking, items, True):
                     has_more[pool.users] = pool.sizes == offer.depth
-                    self._extend(pool, source, setting, setting + 1)
+                    self._extend(pool, source, [setting])
 
-    def _extend(self, pool: Pool, source: int | None, first: int, last: int) -> None:
-        source = source or (POPULAR if pool.popular else MODEL)
-        scaling = scaling_of(pool, self._plan, self._settings.mean_score[first])
-        greedy.extend(self.lists, pool, scaling, source, self._settings, first, last, *self._sides)
+    def _extend(self, pool: Pool, source: int | None, settings: Sequence[int]) -> None:
+        """Several settings at once must all have empty lists."""
+        scaling = scaling_of(pool, self._plan, self._settings.mean_score[0])
+        target = (self.lists, pool, scaling, source or (POPULAR if pool.popular else MODEL))
+        shared = (self._gains, self._plan.attributes, self._space)
+        for sees_tastes, profiles in ((False, None), (True, self._profiles)):
+            some = [one for one in settings if self._settings.sees_tastes[one] == sees_tastes]
+            if len(some) >= _FEWEST_TOGETHER:
+                extend_many(*target, np.array(some), *shared, profiles, self._cache)
+                continue
+            for setting in some:
+                extend(*target, setting, *shared, profiles)
+
+    @lazy
+    def _cache(self) -> Cache:
+        return Cache.allocate(self._space)
 
     def _marked(self, users: Array) -> Array:
         marked = np.zeros(len(self.lists.sizes), bool)

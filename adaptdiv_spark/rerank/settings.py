@@ -8,7 +8,7 @@ from pydantic import Field, field_validator, model_validator
 
 from adaptdiv_spark.arrays import Array
 from adaptdiv_spark.errors import InputError
-from adaptdiv_spark.rerank.objectives import OBJECTIVES
+from adaptdiv_spark.rerank.objectives import OBJECTIVES, Tastes
 from adaptdiv_spark.section import Section
 
 MAX_LIST_LENGTH = 500
@@ -119,7 +119,7 @@ class SettingArrays(NamedTuple):
 
     objective: Array
     """Its place in `OBJECTIVES`."""
-    reads_shares: Array
+    sees_tastes: Array
     most_rise: Array
     adaptation: Array
     """0 for hard memberships, 1 for fuzzy ones, -1 for a weight of 1 throughout."""
@@ -142,7 +142,7 @@ class SettingArrays(NamedTuple):
         numbers = np.array([_number_of(row) for row in rows])
         return cls(
             objective=numbers,
-            reads_shares=np.array([known.reads == "shares" for known in OBJECTIVES])[numbers],
+            sees_tastes=np.array([known.sees is Tastes for known in OBJECTIVES])[numbers],
             most_rise=np.array([known.most_rise for known in OBJECTIVES], float)[numbers],
             adaptation=np.array([adaptations[row.adaptation] for row in rows]),
             relevance_weight=np.array([row.fixed_weight for row in rows], float),

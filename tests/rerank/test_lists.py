@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from adaptdiv_spark.rerank import workspace
+from adaptdiv_spark.rerank import greedy
 from adaptdiv_spark.rerank.objectives import UNBOUNDED
 from adaptdiv_spark.rerank.settings import Rerank, SettingArrays
 from tests.rerank.stated import OBJECTIVES, assert_as_stated, lists_of
@@ -95,7 +95,7 @@ def test_settings_beyond_what_the_cache_holds_give_the_same_lists(monkeypatch):
         [Rerank(relevance_weight=weight) for weight in np.linspace(0, 1, 8)],
     )
     expected = world.reranker(reranks[0]).lists(SettingArrays.of(reranks))
-    monkeypatch.setattr(workspace, "CACHED_SIMILARITIES", 300)
+    monkeypatch.setattr(greedy, "CACHED_SIMILARITIES", 300)
     found = world.reranker(reranks[0]).lists(SettingArrays.of(reranks))
     np.testing.assert_array_equal(found.items, expected.items)
 

@@ -68,7 +68,7 @@ def test_no_rule_is_broken_and_only_a_bar_leaves_a_list_short_or_a_reserve_unmet
     for seed in range(100, 250):
         world, rerank = ruled_world(seed, new_items=True)
         prices = np.random.default_rng(seed).random((1, ITEMS))
-        priced = SettingArrays.of([rerank])._replace(prices=prices, noise=np.array([0.05]))
+        priced = SettingArrays.of([rerank])._replace(penalties=prices, noise=np.array([0.05]))
         lists = world.reranker(rerank).lists(priced)
         for user, row in enumerate(lists.items[:, 0].tolist()):
             items, allowed = row[: lists.sizes[user, 0]], world.allowed(user)
