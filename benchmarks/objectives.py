@@ -15,10 +15,11 @@ from scipy import sparse
 from threadpoolctl import threadpool_limits
 
 from adaptdiv_spark.candidates.sources import PlacedModel
+from adaptdiv_spark.candidates.sourcing import Sourcing
 from adaptdiv_spark.items.attributes import Attribute, lay_out
 from adaptdiv_spark.models.als import Als
-from adaptdiv_spark.rerank.greedy import ItemSide
-from adaptdiv_spark.rerank.reranker import Plan, Reranker, UserBatch
+from adaptdiv_spark.rerank.gains import ItemSide
+from adaptdiv_spark.rerank.reranker import BatchReranker, Plan, UserBatch
 from adaptdiv_spark.rerank.settings import Rerank, SettingArrays
 from adaptdiv_spark.synthetic import Shop
 from adaptdiv_spark.testing.model_contract import InMemory
@@ -56,19 +57,14 @@ def synthetic_reranker(shop, users):
     plan = Plan(
         rerank=Rerank(),
         depth=work.CANDIDATES,
-        exclude="all",
-        only_history=False,
-        half_life=None,
         seed=0,
-        model=PlacedModel(model, numbers, numbers),
+        sourcing=Sourcing(everything, popularity, PlacedModel(model, numbers, numbers)),
         attributes=attributes,
         item_side=ItemSide.of(attributes, popularity, np.ones(3), [0, 0, 0]),
         population=Population.of(history, attributes, 5),
         in_catalogue=everything,
-        eligible=everything,
-        popularity=popularity,
     )
-    return Reranker(plan, UserBatch(everyone))
+    return BatchReranker(plan, UserBatch(everyone))
 
 
 def microseconds_a_user(function, *arguments):

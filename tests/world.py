@@ -6,11 +6,14 @@ import numpy as np
 from scipy import sparse
 
 from adaptdiv_spark.arrays import starts_of
+from adaptdiv_spark.candidates.sourcing import Sourcing
 from adaptdiv_spark.items.attributes import Attribute, lay_out
 from adaptdiv_spark.rerank.gains import ItemSide
-from adaptdiv_spark.rerank.reranker import Plan, Reranker, UserBatch
+from adaptdiv_spark.rerank.reranker import BatchReranker, Plan, UserBatch
+from adaptdiv_spark.rules.boost import Boost
+from adaptdiv_spark.rules.fatigue import Fatigue
+from adaptdiv_spark.rules.match import Match
 from adaptdiv_spark.rules.reserve import Reserve
-from adaptdiv_spark.rules.rule import Boost, Fatigue, Match
 from adaptdiv_spark.users.history import Users
 from adaptdiv_spark.users.profiles import Population, profiles_of
 from adaptdiv_spark.users.rows import Rows
@@ -96,11 +99,8 @@ class World:
         plan = Plan(
             rerank=rerank,
             depth=self.depth,
-            exclude=self.exclude,
-            only_history=False,
-            half_life=None,
             seed=0,
-            model=None,
+            sourcing=Sourcing(eligible, self.popularity, exclude=self.exclude),
             attributes=attributes,
             item_side=ItemSide.of(
                 attributes, self.popularity, importance, self.caps or [0] * count
@@ -109,8 +109,6 @@ class World:
                 profiles_of(history, everything), attributes, rerank.min_profile
             ),
             in_catalogue=everything,
-            eligible=eligible,
-            popularity=self.popularity,
             rules=tuple(self.rules()),
             reserves=tuple(
                 Reserve(
@@ -125,8 +123,10 @@ class World:
             for sets in (self.blocked, self.disliked, self.countries)
         )
         candidates, ignored = rows_of(self.candidates, np.float64), rows_of(self.ignored or [])
-        tables = (candidates, blocked, disliked, self.ignored and ignored, traits)
-        return Reranker(plan, UserBatch(users, *tables))
+        tables = {"blocked": blocked, "disliked": disliked, "match": traits}
+        tables["fatigue"] = self.ignored and ignored
+        tables = {name: rows for name, rows in tables.items() if rows}
+        return BatchReranker(plan, UserBatch(users, candidates, tables=tables))
 
     def rules(self):
         if self.markets:
@@ -135,7 +135,7 @@ class World:
         if self.boost:
             yield Boost(np.array(self.boost))
         if self.ignored:
-            yield Fatigue(self.penalty, self.max_shown)
+            yield Fatigue(self.penalty, self.max_shown, None)
 
     def allowed(self, user):
         """The items that no rule keeps from the user."""

@@ -5,7 +5,7 @@ sample stays in its blocks, and only sums by item reach the driver. Callers then
 lists once, and again only if `Solution.corrected` finds a broken cap.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import dataclass
 from functools import cached_property
@@ -17,7 +17,7 @@ import pyarrow as pa
 from adaptdiv_spark.arrays import Array
 from adaptdiv_spark.candidates.pools import Pool
 from adaptdiv_spark.config import Config
-from adaptdiv_spark.dataset.block import Block
+from adaptdiv_spark.dataset.block import BATCH_FIELDS, Block
 from adaptdiv_spark.dataset.dataset import Dataset
 from adaptdiv_spark.engine.interface import Blocks
 from adaptdiv_spark.errors import InputError
@@ -30,17 +30,17 @@ from adaptdiv_spark.exposure import (
     SpreadPenalty,
 )
 from adaptdiv_spark.lists.planning import (
-    USER_BATCH_PARTS,
     Shelf,
     batch_after,
     fill_shelves,
     served_users,
 )
-from adaptdiv_spark.metrics.aggregate import coverage, gini_equity
+from adaptdiv_spark.metrics.formulas import coverage, gini_equity
 from adaptdiv_spark.rerank.lists import Lists
 from adaptdiv_spark.rerank.plan import Plan
 from adaptdiv_spark.rerank.reranker import BatchReranker
 from adaptdiv_spark.rerank.settings import Rerank, SettingArrays
+from adaptdiv_spark.rules.eligible import eligible_items
 from adaptdiv_spark.rules.rule import UserBatch
 from adaptdiv_spark.users.grouping import numbers_of
 
@@ -166,7 +166,11 @@ def check_solvable(dataset: Dataset, config: Config, share: float = 1) -> None:
     """Refuse, before any training, a budget without effect, or a cap that this share of the users
     cannot meet."""
     config.rerank.check_budget(config.candidates.gives_probabilities)
-    cap, length, items = config.exposure.max_share, config.rerank.count, int(dataset.eligible.sum())
+    cap, length, items = (
+        config.exposure.max_share,
+        config.rerank.count,
+        int(eligible_items(dataset, config).sum()),
+    )
     users = max(round(share * _users_to_serve(dataset)), 1)
     least = max(min(length, items) / items, 1 / users)
     if cap and cap < least:
@@ -250,8 +254,8 @@ class Solver:
 
     @cached_property
     def _sample(self) -> Blocks["_Sampled"]:
-        shared = (self._plan, self._dataset.item_ids, self._share, self._earlier)
-        return self._dataset.blocks.only(*USER_BATCH_PARTS).derive(_sampled, shared, _Sampled)
+        shared = (self._plan, self._share, self._earlier)
+        return self._dataset.blocks.only(*BATCH_FIELDS).derive(_sampled, shared, _Sampled)
 
     @cached_property
     def _scores(self) -> tuple[float, float]:
@@ -264,8 +268,8 @@ class Solver:
     def _popularity(self) -> Array:
         """(items,) in [0, 1]: the log of the number of users who have each item, in the log or
         among their given candidates."""
-        dataset = self._dataset
-        given = None if self._plan.model else dataset.table_counts.get("candidates")
+        dataset, read = self._dataset, self._plan.read
+        given = dataset.table_counts.get(read.tables.get("candidates", "")) if read else None
         counts = given.items.counts(dataset.item_ids).seen if given else dataset.counts.weighted
         counts = counts * self._plan.eligible
         return np.log1p(counts) / np.log1p(max(counts.max(), 1))
@@ -408,8 +412,8 @@ def _rounded(value: float) -> float:
 
 def _users_to_serve(dataset: Dataset) -> int:
     tables = dataset.table_counts
-    given = tables.get("candidates")
-    everyone = dataset.users + (given.users - given.users_with_history if given else 0)
+    files = [tables[one.key] for one in dataset.inputs.sources if one.name == "candidates"]
+    everyone = dataset.users + max((one.users - one.users_with_history for one in files), default=0)
     return tables["users"].users if "users" in tables else everyone
 
 
@@ -421,15 +425,15 @@ class _Sampled:
     pools: list[Pool]
 
 
-def _sampled(block: Block, shared: tuple[Plan, pa.StringArray, float, Sequence[Shelf]]) -> _Sampled:
-    plan, item_ids, share, earlier = shared
+def _sampled(block: Block, shared: tuple[Plan, float, Sequence[Shelf]]) -> _Sampled:
+    plan, share, earlier = shared
     users = served_users(block, plan)
     # A key's top bits choose its block. Without the first three, a small sample lies in eight
     # stretches of keys, and so in few blocks.
     users = users[(block.keys[users] << np.uint64(3)) / 2.0**64 <= share]
     if not len(users):
         return _Sampled(None, [])
-    batch = batch_after(fill_shelves(block, item_ids, users, earlier), block, item_ids, users)
+    batch = batch_after(fill_shelves(block, users, earlier), block, plan, users)
     return _Sampled(batch, list(BatchReranker(plan, batch).first_pools()))
 
 
@@ -451,24 +455,3 @@ def _outcome(sampled: _Sampled, shared: tuple[Plan, SettingArrays]) -> Outcome |
         return None
     lists = BatchReranker(plan, sampled.batch).lists(settings, sampled.pools)
     return Outcome.of(lists, len(plan.eligible))
-
-
-# Until the callers have moved.
-check_cap = check_solvable
-
-
-def settle(
-    dataset: Dataset, plan: Plan, config: Config, make: Callable[[SettingArrays], Any]
-) -> tuple[SettingArrays, Any]:
-    solution: Solution | None = solve(dataset, plan, config)
-    while solution:
-        settings = solution.settings
-        made, exposure, lists = make(settings)
-        solution = solution.corrected(Outcome(exposure, np.full(2, lists), np.zeros(2)), dataset)
-    return settings, made
-
-
-def saved_prices(settings: SettingArrays, item_ids: pa.StringArray) -> dict[str, Any]:
-    solution = Solution.__new__(Solution)
-    solution.settings = settings
-    return solution.saved(item_ids)

@@ -19,7 +19,7 @@ from adaptdiv_spark.rules.rule import UserBatch
 from adaptdiv_spark.users.profiles import entropies, profiles_of
 from adaptdiv_spark.users.rows import Rows
 
-__all__ = ["BatchReranker", "Plan", "Reranker", "UserBatch"]
+__all__ = ["BatchReranker", "Plan", "UserBatch"]
 
 _CANDIDATES_AT_ONCE = 2**20
 _FEWEST_TOGETHER = 7
@@ -99,9 +99,6 @@ class BatchReranker:
                 found = self.plan.population.memberships(self.profiles.lengths, self.entropy, scale)
                 weights[rows] = np.tensordot(settings.quadrant_weights[rows], found, (1, 2))
         return weights
-
-
-Reranker = BatchReranker
 
 
 class _Filler:
