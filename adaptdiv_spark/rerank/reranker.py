@@ -199,7 +199,7 @@ class _Filler:
                 short = short[(is_open & (sources[short] == source) if source else is_open).any(1)]
                 if not (asking := has_more & self._marked(short)).any():
                     break
-                for pool in self._supply.further_pools(offer, asking, items, True):
+                for pool in self._supply.further_pools(offer, asking, items):
                     has_more[pool.users] = pool.sizes == offer.depth
                     self._extend(pool, source, [setting])
 
