@@ -10,7 +10,7 @@ __version__ = "0.2.0"
 
 _CALLS = [
     *("diversify", "run", "train", "recommend", "publish", "check", "evaluate", "tune", "explain"),
-    *("rollback", "export", "similar", "readout", "save_model", "load_model"),
+    *("rollback", "export", "similar", "readout", "forget", "save_model", "load_model"),
 ]
 _HOMES = {
     **dict.fromkeys(["AdaptdivError", "GateError", "InputError"], "errors"),

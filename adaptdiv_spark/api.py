@@ -17,7 +17,7 @@ The examples run where `adaptdiv demo` has been run, after `import adaptdiv_spar
 `config = "adaptdiv-demo/demo.toml"`.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from os import PathLike
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -34,6 +34,7 @@ from adaptdiv_spark.workflows import diversify as diversifying
 from adaptdiv_spark.workflows import evaluate as evaluating
 from adaptdiv_spark.workflows import explain as explaining
 from adaptdiv_spark.workflows import export as exporting
+from adaptdiv_spark.workflows import forget as forgetting
 from adaptdiv_spark.workflows import readout as reading_out
 from adaptdiv_spark.workflows import run as running
 from adaptdiv_spark.workflows import similar as finding
@@ -60,6 +61,8 @@ def diversify(
     **sections: Any,
 ) -> Any:
     """Turn anybody's scores into varied lists. Nothing is trained or published.
+
+    Whatever a run would note, such as candidates that were left out, is told through `warnings`.
 
     Args:
         candidates: A row for each user, item and score, or the output of `recommendForAllUsers`.
@@ -219,6 +222,7 @@ def export(
     path: Place,
     *,
     titles: bool = False,
+    columns: Sequence[str] = (),
     similar: bool = False,
     items: Any = None,
 ) -> int:
@@ -227,6 +231,7 @@ def export(
     Args:
         path: Ends in `.jsonl`, `.parquet` or `.csv`. It is replaced only once the file is whole.
         titles: Add each item's title, from today's catalogue or from `items`.
+        columns: Add these columns of the catalogue, such as a link and a picture.
         similar: Write the lists of `similar`, with one row an item.
 
     Returns:
@@ -237,7 +242,7 @@ def export(
     True
     """
     job = Job.of(spark, config, {} if items is None else {"items": items})
-    return exporting.export(job, str(path), titles=titles, similar=similar)
+    return exporting.export(job, str(path), titles=titles, similar=similar, columns=columns)
 
 
 def similar(
@@ -266,6 +271,24 @@ def readout(spark: Session, config: ConfigSource, **tables: Any) -> reading_out.
     """
     with Job.of(spark, config, tables) as job:
         return reading_out.readout(job)
+
+
+def forget(spark: Session, config: ConfigSource, users: Any) -> forgetting.Forgotten:
+    """Remove users from every run, model, sample and report under `output.path`.
+
+    Args:
+        users: A list of ids, a table with a `user` column, or the path of such a table.
+
+    Returns:
+        How many of the users were `found` in lists, how many `files` changed, and what is
+        `out_of_reach`, such as the log and earlier exports.
+
+    >>> _ = adaptdiv.run(None, config)
+    >>> adaptdiv.forget(None, config, ["nobody"]).found
+    0
+    """
+    with Job(spark, load_config(config), reads=False) as job:
+        return forgetting.forget(job, users)
 
 
 def save_model(spark: Session, model: TrainedModel, folder: Place) -> None:

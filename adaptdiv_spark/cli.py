@@ -115,7 +115,11 @@ def parser() -> argparse.ArgumentParser:
     export = command("export", "write the published lists to one file, one row a user")
     export.add_argument("path", metavar="PATH", help="a .jsonl, .parquet or .csv file")
     export.add_argument("--titles", action="store_true", help="add the items' titles")
+    export.add_argument("--columns", metavar="A,B", default="", help="add catalogue columns")
     export.add_argument("--similar", action="store_true", help="the lists of `adaptdiv similar`")
+
+    forget = command("forget", "remove users from every kept run, model and report")
+    forget.add_argument("--users", metavar="FILE", required=True, help="a table with a user column")
 
     similar = command("similar", "publish a varied list of similar items for each item")
     similar.add_argument("--model", metavar="DIR", help="a saved model; default: train one")

@@ -11,5 +11,7 @@ def main(options: Namespace) -> None:
 
     from adaptdiv_spark.workflows.export import export
 
-    rows = export(job, options.path, titles=options.titles, similar=options.similar)
+    rows = export(
+        job, options.path, titles=options.titles, similar=options.similar, columns=options.columns
+    )
     say(f"Wrote {rows:,} lists to {options.path}.")

@@ -7,7 +7,17 @@ from argparse import Namespace
 from adaptdiv_spark.commands import job_of
 from adaptdiv_spark.report.console import print_overview, print_remarks, say
 
-_FIGURES = ("experiment", "began", "until", "runs", "control", "sizes_p_value", "arms")
+_FIGURES = (
+    "experiment",
+    "began",
+    "until",
+    "runs",
+    "value",
+    "control",
+    "sizes_p_value",
+    "caps",
+    "arms",
+)
 
 
 def main(options: Namespace) -> None:

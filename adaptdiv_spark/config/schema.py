@@ -10,18 +10,14 @@ from adaptdiv_spark.experiments.settings import Experiment
 from adaptdiv_spark.exposure.prices import Exposure
 from adaptdiv_spark.io.tables import Interactions, Items, Users
 from adaptdiv_spark.items.columns import AttributeSource
-from adaptdiv_spark.items.item2vec import Item2Vec
-from adaptdiv_spark.publishing.settings import Gates, Output
+from adaptdiv_spark.items.kinds import Item2Vec
+from adaptdiv_spark.publishing.settings import Gates, Output, ReadoutSettings
 from adaptdiv_spark.rerank.settings import Rerank
+from adaptdiv_spark.rules.fatigue import FatigueSettings
 from adaptdiv_spark.rules.registry import Rules, check_rule_settings
-from adaptdiv_spark.rules.settings import Fatigue
 from adaptdiv_spark.section import Overrides, Section, Tree, laid_over
 
 MAX_ATTRIBUTES = 32
-MAX_SHOWINGS = 1_000
-"""The most that `fatigue.runs` times `rerank.count` may be."""
-
-
 MAX_SHELVES = 16
 
 
@@ -50,7 +46,7 @@ class Config(Section):
     candidates: Candidates = Candidates()
     rerank: Rerank = Rerank()
     rules: Rules = Rules()
-    fatigue: Fatigue = Fatigue()
+    fatigue: FatigueSettings = FatigueSettings()
     exposure: Exposure = Exposure()
     shelves: dict[str, Overrides] = Field({}, max_length=MAX_SHELVES)
     """Several lists for each user. They are filled in this order, with no item twice for a user."""
@@ -58,6 +54,7 @@ class Config(Section):
     split: Split = Split()
     evaluate: Evaluate = Evaluate()
     tune: Tune = Tune()
+    readout: ReadoutSettings = ReadoutSettings()
     gates: Gates = Gates()
     output: Output = Output()
 
@@ -80,13 +77,6 @@ class Config(Section):
     @model_validator(mode="after")
     def _rules_can_hold(self) -> Self:
         check_rule_settings(self)
-        length, shown = self.rerank.count, self.fatigue.shown
-        if (showings := self.fatigue.runs * length) > MAX_SHOWINGS:
-            raise ValueError(
-                f"fatigue.runs times rerank.count is {showings:,}; the limit is {MAX_SHOWINGS:,}"
-            )
-        if shown and self.interactions.as_of and not shown.time:
-            raise ValueError("as_of must cut fatigue.shown too; set fatigue.shown.time")
         return self
 
     @model_validator(mode="after")
@@ -167,7 +157,7 @@ class Config(Section):
     @property
     def fatigue_runs(self) -> int:
         """How many of the last published runs fatigue reads, over all variants."""
-        return max(one.fatigue.runs * one.fatigue.is_on for one in self.variants.values())
+        return max(one.fatigue.nights for one in self.variants.values())
 
     @property
     def attribute_sources(self) -> dict[str, AttributeSource]:

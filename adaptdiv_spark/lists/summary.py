@@ -247,10 +247,7 @@ def _rules(dataset: Dataset, variants: Sequence[tuple[Config, Plan, Totals]]) ->
         first, counts = groups.get(key, (plan, {}))
         fullest = max(first, plan, key=lambda one: len(one.rules))  # fatigue may be off in one
         groups[key] = fullest, add(counts, totals.rules)
-    found = reduce(add, (summary_of(*group, dataset.job.notes) for group in groups.values()))
-    if "fatigue" in found and dataset.job.config.fatigue_runs:
-        found["fatigue"] = found["fatigue"] | {"runs": dataset.inputs.shown_runs}
-    return found
+    return reduce(add, (summary_of(*group, dataset.job.notes) for group in groups.values()))
 
 
 def _weak_adaptation(dataset: Dataset, plan: Plan, totals: Totals, names: list[str]) -> list[str]:
