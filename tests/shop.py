@@ -43,6 +43,8 @@ def write_shop(folder, users=300, items=240, **sections):
         "candidates": {"model": "als", "count": 40, "als": {"iterations": 2}},
         "output": {"path": str(folder / "out")},
     }
+    if sections.get("candidates", {}).get("model", "als") != "als":
+        del config["candidates"]["als"]
     return config | {name: config.get(name, {}) | keys for name, keys in sections.items()}
 
 

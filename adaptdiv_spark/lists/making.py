@@ -194,6 +194,3 @@ def _serve_block(
             totals = add(totals, RunTotals(own, {arm: UserCounts.of(page)}, untyped))
             parts.append(BlockLists.of(ids, page, number, length, items))
     return ServedBlock(BlockLists.stack(parts), totals)
-
-
-_models_for = models_for  # OLD
