@@ -58,6 +58,7 @@ def diversify(
     item: str = "item",
     score: str = "score",
     lower_is_better: bool | None = None,
+    probabilities: bool = False,
     **sections: Any,
 ) -> Any:
     """Turn anybody's scores into varied lists. Nothing is trained or published.
@@ -73,6 +74,7 @@ def diversify(
         count: The length of a list. One with fewer candidates is short.
         user, item, score: The names of those columns, in all three tables.
         lower_is_better: True for ranks or distances, which come back negated.
+        probabilities: True if scores are probabilities. `rerank.max_loss` then limits the cost.
         sections: Any further part of a config, such as `rerank={"relevance_weight": 0.5}`.
 
     Returns:
@@ -89,6 +91,7 @@ def diversify(
     """
     tables = {"candidates": candidates, "items": items, "interactions": history}
     names = {"user": user, "item": item, "score": score, "lower_is_better": lower_is_better}
+    names["probabilities"] = probabilities
     return diversifying.diversify(tables, names, count, sections | {"attributes": attributes or {}})
 
 

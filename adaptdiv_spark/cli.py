@@ -1,6 +1,7 @@
 """The command line. Each command is the `main` of the module of its name in `commands`."""
 
 import argparse
+import errno
 import logging
 import signal
 import sys
@@ -30,6 +31,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         if _follows_interrupt(error):
             print("adaptdiv: interrupted", file=sys.stderr)
             return 1
+        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            error = AdaptdivError(f"Cannot write {error.filename or 'a file'}: {error.strerror}.")
         if not isinstance(error, AdaptdivError):
             raise
         print(f"adaptdiv: {error}", file=sys.stderr)
@@ -127,6 +130,7 @@ def parser() -> argparse.ArgumentParser:
     readout = command("readout", "compare the arms of the experiment on the log since it began")
     readout.add_argument("--json", action="store_true", help="print the figures as JSON")
 
+    command("compile", "compile the numerical code now, so that no run has to", config=False)
     package = command("package", "build what spark-submit ships to a cluster", config=False)
     package.add_argument("--output", metavar="DIR", default="dist", help="default: dist")
     package.add_argument(
