@@ -19,7 +19,7 @@ from adaptdiv_spark.hashing import hash_ids
 from adaptdiv_spark.io import cells
 from adaptdiv_spark.io.opening import open_table
 from adaptdiv_spark.io.tables import Table
-from adaptdiv_spark.users.grouping import Part, homes_of, numbers_of
+from adaptdiv_spark.users.grouping import Part, block_numbers, numbers_of
 from adaptdiv_spark.users.rows import Rows
 
 Dealt = tuple[int, tuple[str, Any]]
@@ -77,10 +77,6 @@ def feeds_of(engine: Engine, runs: Sequence[Published], blocks: int) -> list[Fee
     ]
 
 
-def added_users(_: Any) -> dict[str, pa.Table]:  # OLD
-    return {}
-
-
 def joined(found: Sequence[Showings], keys: Array) -> Part:
     """The rows of the users with these keys, in no order of items. A row's value is its run."""
     item_ids = pa.concat_arrays([one.item_ids for one in found]).unique().sort()
@@ -109,7 +105,7 @@ def as_text(ids: pa.Array) -> pa.StringArray:
 def _deal(
     run: int, seconds: float, blocks: int, keys: Array, lengths: Array, rows: pa.RecordBatch
 ) -> Iterator[Dealt]:
-    numbers = homes_of(keys, blocks)
+    numbers = block_numbers(keys, blocks)
     for number in np.unique(numbers).tolist():
         own = numbers == number
         items = rows["item"] if own.all() else rows["item"].filter(np.repeat(own, lengths))

@@ -29,7 +29,7 @@ from adaptdiv_spark.io.tables import Interactions
 from adaptdiv_spark.lists.planning import make_plan
 from adaptdiv_spark.metrics.list_batch import variety_of
 from adaptdiv_spark.publishing.runs import Run
-from adaptdiv_spark.users.grouping import Part, block_count, homes_of, numbers_of
+from adaptdiv_spark.users.grouping import Part, block_count, block_numbers, numbers_of
 from adaptdiv_spark.users.history import SECONDS_A_DAY, standing_rows
 from adaptdiv_spark.users.profiles import entropies, profiles_of
 from adaptdiv_spark.users.rows import Rows
@@ -209,7 +209,7 @@ class _Tables(NamedTuple):
 
     def _dealt(self, **tables: Array) -> Iterator[Dealt]:
         for name, table in tables.items():
-            numbers = homes_of(table["key"], self.blocks)
+            numbers = block_numbers(table["key"], self.blocks)
             order, sizes = np.argsort(numbers, kind="stable"), np.bincount(numbers)
             for number, own in enumerate(np.split(order, np.cumsum(sizes)[:-1])):
                 if len(own):

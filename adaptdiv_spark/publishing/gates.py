@@ -171,7 +171,9 @@ def measure_input(job: Job, last: Run | None, eligible: int) -> Measures:
     if last:
         measures["row_drop"] = 1 - job.tallies["interactions"].kept / last.facts.rows
         for key, tally in job.tallies.items():  # a block list that shrinks lets barred items in
-            if "blocked" in key and (before := last.record["rows"].get(key, {}).get("kept")):
+            if key.endswith("rules.blocked") and (
+                before := last.record["rows"].get(key, {}).get("kept")
+            ):
                 measures[f"row_drop:{key}"] = 1 - tally.kept / before
         if last.facts.eligible:
             measures["item_drop"] = 1 - eligible / last.facts.eligible

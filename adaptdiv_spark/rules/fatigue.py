@@ -177,13 +177,6 @@ def _ignored(runs: int | None, zone: str, block: "Block", impressions: Part | No
     return Part(item_ids, Rows(starts, items[:size].copy(), counts, np.zeros(size, bool)))
 
 
-def with_ignored(block: "Block", config: "Config") -> "Block":  # OLD
-    from dataclasses import replace
-
-    found = _ignored(config.fatigue_runs, config.interactions.time_zone, block, block.shown)
-    return replace(block, ignored=found)
-
-
 @kernel
 def _count(
     shown: tuple[Array, Array, Array],

@@ -124,7 +124,7 @@ class _Eraser:
         self.found: set[str] = set()
         self.damaged: list[str] = []
         self.unknown: list[str] = []
-        self._names = set(ids.to_pylist())
+        self._quoted = set(map(repr, ids.to_pylist()))
         self._rewriters: dict[str, Callable[[Entry], bytes | None]] = {
             SAMPLE: self._sample,
             "arrays.npz": self._model,
@@ -250,7 +250,7 @@ class _Eraser:
         """Without the users' sample lists, which name them if `output.report_user_ids` is set."""
 
         def sample(found: re.Match[str]) -> str:
-            return "" if html.unescape(found[1]) in self._names else found[0]
+            return "" if repr(html.unescape(found[1])) in self._quoted else found[0]
 
         def note(found: re.Match[str]) -> str:
             return html.escape(self._blanked(html.unescape(found[0])), quote=False)
@@ -262,8 +262,8 @@ class _Eraser:
 
     def _blanked(self, note: str) -> str:
         """A note names a user in quotes."""
-        for name in self._names.intersection(re.findall(r"(?=['\"]([^\n]*?)['\"])", note)):
-            note = note.replace(repr(name), _HIDDEN)
+        for quoted, _ in re.findall(r"""(?=((['"]).*?\2))""", note):
+            note = note.replace(quoted, _HIDDEN) if quoted in self._quoted else note
         return note
 
 

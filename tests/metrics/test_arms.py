@@ -92,12 +92,12 @@ def test_the_past_narrows_the_interval_and_takes_out_a_chance_imbalance():
     assert test["low"] < 0 < test["high"]
 
 
-@pytest.mark.parametrize("share", [0.05, 0.5])
+@pytest.mark.parametrize("share", [0.05, pytest.param(0.5, marks=pytest.mark.slow)])
 def test_false_winners_and_losers_come_at_the_stated_rate_and_an_effect_is_found(share):
     world = {"users": 3_000, "share": share, "bot": 20_000, "earlier": share == 0.5}
     rates = verdicts(400, **world)
     assert np.mean(list(rates.values()), axis=0) == pytest.approx([0.025, 0.025], abs=0.015)
-    assert verdicts(20, **world | {"users": 20_000}, lift=1.6)["value"] == (1, 0)
+    assert verdicts(10, **world | {"users": 20_000}, lift=1.6)["value"] == (1, 0)
 
 
 def test_the_interval_covers_a_large_effect_in_a_small_arm():

@@ -96,16 +96,17 @@ def test_no_file_holds_the_users_and_every_command_still_works(session, adaptdiv
 
 def test_killed_at_any_write_it_leaves_the_run_valid_and_can_be_repeated(tmp_path, monkeypatch):
     night(config := shop_in(tmp_path, tmp_path / "whole"), 5)
-    write, left = ArrowStorage.write, [0]
+    replace, left = ArrowStorage.replace, [0]
 
     def until_killed(storage, path, data):
-        write(storage, path, data)
         left[0] -= 1
         if not left[0]:
+            Path(path).with_name(f".{Path(path).name}-{'0' * 32}").write_bytes(data)
             raise KeyboardInterrupt
+        replace(storage, path, data)
 
-    monkeypatch.setattr(ArrowStorage, "write", until_killed)
-    for writes in range(1, 8):
+    monkeypatch.setattr(ArrowStorage, "replace", until_killed)
+    for writes in range(1, 7):
         out = shutil.copytree(tmp_path / "whole", tmp_path / str(writes))
         config["output"]["path"], left[0] = str(out), writes
         with pytest.raises(KeyboardInterrupt):

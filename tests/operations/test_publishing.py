@@ -36,21 +36,22 @@ def test_a_run_is_a_whole_folder_that_latest_names(publish_to, finished, place):
     assert_frame_equal(published(place.folder), expected)
 
 
-@pytest.mark.parametrize("failing", ["_IN_PROGRESS", "_SUCCESS", ".run.json", ".LATEST"])
+@pytest.mark.parametrize("failing", ["_IN_PROGRESS", "_SUCCESS", "run.json", "LATEST"])
 def test_a_failed_write_leaves_latest_and_a_rerun_works(publish_to, tmp_path, monkeypatch, failing):
-    first, write = publish_to(tmp_path), ArrowStorage.write
+    method = "write" if failing.startswith("_") else "replace"
+    first, write = publish_to(tmp_path), getattr(ArrowStorage, method)
 
     def into_a_file(files, path, text):
         blocked = Path(path).name.startswith(failing)
         write(files, f"{first.folder}/run.json/below" if blocked else path, text)
 
     with monkeypatch.context() as patch:
-        patch.setattr(ArrowStorage, "write", into_a_file)
+        patch.setattr(ArrowStorage, method, into_a_file)
         with pytest.raises(AdaptdivError, match="Cannot use"):
             publish_to(tmp_path)
 
     assert latest_run(tmp_path).name == first.id
-    assert len(list(tmp_path.glob("runs/*"))) == (2 if failing == ".LATEST" else 1)
+    assert len(list(tmp_path.glob("runs/*"))) == (2 if failing == "LATEST" else 1)
     assert publish_to(tmp_path).record["previous"] == first.id
 
 
@@ -75,9 +76,9 @@ def test_input_that_changes_during_a_run_stops_the_publish(publish_to, finished,
     assert contents(tmp_path) == before
 
 
-@pytest.mark.parametrize("moment", [".run.json", ".LATEST"])
+@pytest.mark.parametrize("moment", ["run.json", "LATEST"])
 def test_of_two_runs_at_once_the_last_to_publish_wins(publish_to, tmp_path, monkeypatch, moment):
-    write, overtakers = ArrowStorage.write, []
+    write, overtakers = ArrowStorage.replace, []
 
     def overtaken(files, path, text):
         if Path(path).name.startswith(moment):
@@ -85,7 +86,7 @@ def test_of_two_runs_at_once_the_last_to_publish_wins(publish_to, tmp_path, monk
             overtakers.append(publish_to(tmp_path, keep_runs=1))
         write(files, path, text)
 
-    monkeypatch.setattr(ArrowStorage, "write", overtaken)
+    monkeypatch.setattr(ArrowStorage, "replace", overtaken)
     slow = publish_to(tmp_path, keep_runs=1)
 
     assert slow.id < overtakers[0].id
