@@ -125,7 +125,6 @@ def test_a_planted_effect_is_found(adaptdiv, tmp_path, lift, said):
     found = json.loads(adaptdiv("readout", config, "--json").out)["arms"]["varied"]
     test = found["against_control"]["positive_rows"]
     planted = rates[arms == "varied"].mean() - rates[arms == "control"].mean()
-    print(test, planted)
     assert test["low"] < planted < test["high"]
     assert test["margin"] < test["detectable"] < 0.25
     assert said in next(tmp_path.glob("out/readouts/*/report.html")).read_text()

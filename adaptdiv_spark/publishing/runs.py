@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from pydantic import AliasPath, AwareDatetime, BaseModel, Field, ValidationError
 
+from adaptdiv_spark.candidates.settings import recorded_keys
 from adaptdiv_spark.config import Config, load_config
 from adaptdiv_spark.errors import AdaptdivError, InputError
 from adaptdiv_spark.io.storage import Entry, Result, Storage
@@ -114,6 +115,7 @@ class Run(Displayed):
         tree = restored(self.record["config"], today.model_dump(mode="json"))
         tree = {key: value for key, value in tree.items() if key not in _NOT_FOR_LISTS}
         if self.record["format"] < 3:
+            tree["candidates"] = recorded_keys(tree["candidates"])
             tree["rerank"].setdefault("fill", "popular")
             if tree.get("fatigue", {}).get("runs") == 0:  # the default then, and "off" now
                 del tree["fatigue"]["runs"]

@@ -98,7 +98,7 @@ def _verdict(record: Record) -> Verdict:
 
     headline, advice, tone = _decision(record, deciding)
     moved = [
-        f"In {arm}, {OUTCOMES[one.key].name.lower()} {one.change()}."
+        f"{OUTCOMES[one.key].name}: {one.change()} in {arm}."
         for arm, own in effects.items()
         for one in own[1:]
         if one.tone
@@ -107,10 +107,9 @@ def _verdict(record: Record) -> Verdict:
         f"With 95% confidence, {arm} changes {_measure(record)} by {effect.interval}."
         for arm, effect in deciding.items()
     ]
-    if capped := (cap := record["caps"][_outcomes(record)[0]])["users_above"]:
+    if capped := (cap := record["caps"][record["outcomes"][0]])["users_above"]:
         sure.append(
-            f"So that no one user decides, a user counts for at most {cap['cap']:,.0f}; "
-            f"{capped:,} had more."
+            f"So that no one user decides, the {capped:,} heaviest count as {cap['cap']:,.0f} each."
         )
     points = {
         "Whether to ship": advice,
@@ -166,7 +165,7 @@ def _observed(record: Record) -> Table:
         ["Planned share", *(f"{arm['share']:.1%}" for arm in arms)],
         ["Active: with a positive row", *(f"{arm['active_users']:,}" for arm in arms)],
     ]
-    for key in _outcomes(record)[:-3]:
+    for key in record["outcomes"][:-3]:
         metric = OUTCOMES[key]
         rows.append([metric.name, *(figure(metric, arm["metrics"].get(key)) for arm in arms)])
     for shelf in next(iter(arms))["shelves"]:
@@ -187,17 +186,13 @@ def _by_group(record: Record, arm: str) -> Table:
         + [cell(one) for one in _effects(record, arm, group)]
         for group, own in record["arms"][arm]["groups"].items()
     ]
-    header = ["", "users", *(Cell(OUTCOMES[key].name, key) for key in _outcomes(record))]
+    header = ["", "users", *(Cell(OUTCOMES[key].name, key) for key in record["outcomes"])]
     return Table(f"{record['control']} → {arm}", header, rows, wide=True)
 
 
-def _outcomes(record: Record) -> list[str]:
-    """The verdict rests on the first."""
-    return [key for key in OUTCOMES if record["value"] or key != "value"]
-
-
 def _effects(record: Record, arm: str, group: str | None = None) -> list[_Effect]:
-    return [_Effect.of(record, arm, key, group) for key in _outcomes(record)]
+    """The verdict rests on the first."""
+    return [_Effect.of(record, arm, key, group) for key in record["outcomes"]]
 
 
 def _measure(record: Record) -> str:

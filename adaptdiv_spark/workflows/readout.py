@@ -87,6 +87,7 @@ def readout(job: Job) -> Readout:
         "until": _instant(max(until, starts[0])).isoformat(),
         "runs": [run.id for run in kept.values()],
         "value": value,
+        "outcomes": outcomes,
         **figures,
     } | job.record()
     texts = {

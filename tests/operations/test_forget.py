@@ -29,7 +29,7 @@ def shop_in(folder, output):
         "interactions": {"path": str(folder / "log.csv"), "time": "time"},
         "items": {"path": str(folder / "items.csv")},
         "attributes": {"kind": {"column": "kind"}},
-        "candidates": {"model": "rank_als", "rank_als": {"factors": 2, "iterations": 1}},
+        "candidates": {"model": "bpr", "bpr": {"factors": 2, "epochs": 1}},
         "rerank": {"count": 3},
         "fatigue": {"runs": 2},
         "experiment": {"name": "x", "arms": ARMS},

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from pandas.testing import assert_frame_equal
 
-from adaptdiv_spark import InputError, load_model
+from adaptdiv_spark import InputError, explain, export, load_model
 from tests.shop import latest_run, published, record_of
 
 
@@ -22,6 +22,9 @@ def old_output(request, tmp_path):
 def test_a_model_and_a_run_of_each_format_are_served_from(adaptdiv, old_output):
     first, lists = latest_run(old_output), published(old_output)
     then = record_of(old_output)["config"]
+    found = explain(None, "config.toml", "u1")
+    assert [pick.item for pick in found.picks] == list(lists["item"][lists["user"] == "u1"])
+    assert export(None, "config.toml", "lists.csv") == 12
     keys = [
         f"--set={section}.{key}={json.dumps(value)}"
         for section in ("rerank", "exposure")

@@ -122,10 +122,10 @@ def test_every_command_works_on_another_file_system(
     assert adaptdiv("run", config).status == 0
     assert_frame_equal(published(out), published(tmp_path / "local"))
     first = latest_run(out)
-    assert adaptdiv("train", config, "--set", "candidates.model=popularity").status == 0
+    assert adaptdiv("train", config).status == 0
     assert adaptdiv("recommend", config).status == 0
     assert not record_of(out)["trained"]
-    assert json.loads((latest_run(out) / "model/model.json").read_text())["model"] == "popularity"
+    assert "/out/models/" in record_of(out)["model"]["folder"]
     assert adaptdiv("rollback", config).status == 0
     assert latest_run(out) == first
 
@@ -233,9 +233,9 @@ def test_the_record_names_the_saved_model_that_was_used(adaptdiv, tmp_path):
     als = {"model": "als", "als": {"factors": 4, "iterations": 1}}
     config = write_config(tmp_path, write_shop(tmp_path, candidates=als))
     assert adaptdiv("train", config).status == 0
-    other = ["--set", "candidates.model=popularity", "--set", "candidates.als.factors=9"]
+    unnamed = write_shop(tmp_path) | {"candidates": {}}
 
-    assert adaptdiv("recommend", config, *other).status == 0
+    assert adaptdiv("recommend", write_config(tmp_path, unnamed)).status == 0
 
     record, [folder] = record_of(tmp_path / "out"), tmp_path.glob("out/models/*")
     model, candidates = record["model"], record["config"]["candidates"]
