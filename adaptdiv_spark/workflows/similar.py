@@ -52,7 +52,7 @@ def similar(job: Job, model: TrainedModel | None = None) -> Run:
     log = checked_dataset(
         job.with_config(_config_for_items(config)), trains=not model, publishes=True
     )
-    model = model or training.fit(log)
+    model = training.first_stage_of(model) if model else training.fit(log)
     assert model
     result = serve(_items_as_users(log, model), model, partial(_plan_for_items, config))
     table = result.list_table()
@@ -66,9 +66,12 @@ def _config_for_items(config: Config) -> Config:
     weight = _RELEVANCE_WEIGHT if rerank.relevance_weight is None else rerank.relevance_weight
     # The defaults that lead away from the item are off: the fill, and the push to even exposure.
     # A reserve needs the fill, for an item that is related to none of the reserved ones.
-    fill = rerank.fill if "fill" in rerank.model_fields_set or config.rules.reserve else "none"
+    asked = "fill" in rerank.model_fields_set or config.rules.reserve
+    fill = "popular" if asked and rerank.fill != "none" else "none"
+    # What is trending says nothing on what is similar, so `ranked` gives only its first stage.
+    model = "blend" if config.candidates.model == "ranked" else config.candidates.model
     changes: dict[str, dict[str, Any]] = {
-        "candidates": {"exclude": "all", "among": "catalogue"}
+        "candidates": {"model": model, "exclude": "all", "among": "catalogue"}
         | {"half_life_days": None, "half_life_items": None},
         "rerank": {
             "relevance_weight": weight,
