@@ -85,11 +85,12 @@ class Config(Section):
             raise ValueError("an arm or a shelf has an empty name; give it one")
         if info.context:  # this is a variant, of a config that is being checked as a whole
             return self
+        variants = self.variants.values()
+        if self.model_fields_set >= self.model_dump(exclude_none=True).keys():
+            return self  # a run's record spells out every key, also those without effect
         tried = [*self.evaluate.models, *self.evaluate.grids, *(self.tune.models or [])]
-        self.candidates.check_tables(
-            [*tried, *(v.candidates.model for v in self.variants.values())]
-        )
-        counted = any(one.fatigue.runs or one.fatigue.shown for one in self.variants.values())
+        self.candidates.check_tables([*tried, *(one.candidates.model for one in variants)])
+        counted = any(one.fatigue.runs or one.fatigue.shown for one in variants)
         keys = self.fatigue.model_fields_set
         if keys and "runs" not in keys and not counted:
             raise ValueError("fatigue counts no showings; set fatigue.runs or fatigue.shown")

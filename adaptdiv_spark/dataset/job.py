@@ -164,10 +164,6 @@ class Job:
     def config(self) -> Config:
         return self._config
 
-    @config.setter
-    def config(self, config: Config) -> None:
-        self._config = config
-
     @property
     def started(self) -> datetime:
         return self._started

@@ -7,7 +7,6 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-import pyarrow as pa
 
 from adaptdiv_spark.arrays import Array
 from adaptdiv_spark.candidates.settings import MAX_CANDIDATES
@@ -115,11 +114,6 @@ def make_plan(
 
 def user_batch_of(block: Block, plan: Plan, users: Array) -> UserBatch:
     """The block's users at the given places, which ascend."""
-    if isinstance(plan, pa.Array):  # OLD
-        from adaptdiv_spark.dataset.block import BatchReader
-
-        names = {key.split(".")[key.startswith("rules")]: key for key in block.tables}
-        return BatchReader(plan, names, "all", None, True)(block).take(users)
     assert plan.read
     everyone = plan.read(block)
     return everyone if len(users) == len(block.keys) else everyone.take(users)
@@ -144,8 +138,6 @@ def fill_shelves(
     block: Block, users: Array, shelves: Sequence[Shelf], trace: bool = False
 ) -> list[tuple[BatchReranker, Lists]]:
     """These users' lists on each shelf in turn. No shelf repeats an item of an earlier one."""
-    if isinstance(users, pa.Array):  # OLD
-        users, shelves, trace = shelves, trace, False
     filled: list[tuple[BatchReranker, Lists]] = []
     for plan, settings in shelves:
         reranker = BatchReranker(plan, batch_after(filled, block, plan, users))
