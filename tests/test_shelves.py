@@ -62,6 +62,8 @@ def test_a_page_is_published_explained_and_summed_up_by_shelf(shop, tmp_path):
     assert run.record["users"]["served"] == len(lengths)
     assert run.record["users"]["short"] == (lengths < 17).sum()
 
+    assert run.record["diversity"]["candidates"]["max_share"] <= 1
+
     folders = sorted(latest_run(tmp_path / "out").glob("model*/model.json"))
     assert {json.loads(file.read_text())["model"] for file in folders} == {"als", "popularity"}
     assert len(folders) == 2

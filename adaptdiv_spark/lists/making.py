@@ -24,7 +24,7 @@ from adaptdiv_spark.lists.planning import (
     make_plans,
     model_names,
 )
-from adaptdiv_spark.lists.summary import RunTotals, Totals, UserCounts, summarise
+from adaptdiv_spark.lists.summary import RunTotals, Totals, UserCounts, repeats_before, summarise
 from adaptdiv_spark.models.saving import TrainedModel
 from adaptdiv_spark.report.display import Displayed
 from adaptdiv_spark.report.page import Table, Verdict
@@ -183,7 +183,7 @@ def _serve_block(
     block: Block, shared: tuple[dict[str, dict[Variant, Shelf]], int, pa.DataType, int]
 ) -> ServedBlock:
     arms, items, user_type, length = shared
-    parts, totals = [], RunTotals({}, {}, 0)
+    parts, totals = [], RunTotals({}, {}, {}, 0)
     for number, (arm, shelves) in enumerate(arms.items()):
         for users in batches_of(block, [shelf.plan for shelf in shelves.values()]):
             ids = block.ids.take(users)
@@ -191,6 +191,7 @@ def _serve_block(
             page = [lists for _, lists in filled]
             own = {v: Totals.of(*made, ids) for v, made in zip(shelves, filled, strict=True)}
             untyped = int(not outputs.fits(ids, user_type))
-            totals = add(totals, RunTotals(own, {arm: UserCounts.of(page)}, untyped))
+            by_arm = {arm: UserCounts.of(page)}, {arm: repeats_before(page, items)}
+            totals = add(totals, RunTotals(own, *by_arm, untyped))
             parts.append(BlockLists.of(ids, page, number, length, items))
     return ServedBlock(BlockLists.stack(parts), totals)

@@ -12,7 +12,7 @@ from adaptdiv_spark.arrays import Array
 from adaptdiv_spark.candidates.settings import MAX_CANDIDATES
 from adaptdiv_spark.candidates.training import sourcing_of
 from adaptdiv_spark.config.schema import Config, Variant
-from adaptdiv_spark.dataset.block import BATCH_FIELDS, Block
+from adaptdiv_spark.dataset.block import Block
 from adaptdiv_spark.dataset.dataset import Dataset
 from adaptdiv_spark.errors import InputError
 from adaptdiv_spark.experiments.settings import Experiment
@@ -34,7 +34,6 @@ from adaptdiv_spark.users.profiles import Histogram, Population, profiles_of
 from adaptdiv_spark.users.rows import Rows
 
 MAX_BROADCAST_BYTES = 2**30
-USER_BATCH_PARTS = BATCH_FIELDS  # OLD
 _KINDS = ("values", "counts")
 PLACES_AT_ONCE = 2**20
 """The most users x list length that one reranker is given."""

@@ -111,6 +111,8 @@ class RunTotals(NamedTuple):
     variants: dict[Variant, Totals]
     arms: dict[str, UserCounts]
     """Of whole pages."""
+    repeats: dict[str, Array | int]
+    """By arm, what `repeats_before` gives."""
     untyped_ids: int
     """Blocks with a user id that the log's type cannot hold."""
 
@@ -123,10 +125,25 @@ class RunTotals(NamedTuple):
         # Every shelf counts the same users.
         arms = [name for name in self.arms if arm in (None, name)]
         quadrants = reduce(add, (self.variants[self.among(name)[0]].quadrants for name in arms))
-        return totals._replace(users=reduce(add, (self.arms[a] for a in arms)), quadrants=quadrants)
+        users, exposure = reduce(add, (self.arms[name] for name in arms)), totals.exposure.copy()
+        exposure[BEFORE] -= sum(self.repeats[name] for name in arms)
+        outcome = totals.outcome._replace(exposure=exposure)
+        return totals._replace(users=users, outcome=outcome, quadrants=quadrants)
 
     def among(self, arm: str | None = None, shelf: str | None = None) -> list[Variant]:
         return [v for v in self.variants if arm in (None, v.arm) and shelf in (None, v.shelf)]
+
+
+def repeats_before(page: Sequence[Lists], items: int) -> Array | int:
+    """(items,) how often each would be on a page twice, were no shelf re-ranked.
+
+    A shelf's candidates lack what earlier shelves serve, but not what their re-ranking dropped.
+    """
+    if len(page) == 1:
+        return 0
+    before = np.sort(np.hstack([lists.items[:, BEFORE] for lists in page]), axis=1)
+    again = before[:, 1:][before[:, 1:] == before[:, :-1]]
+    return np.bincount(again[again >= 0], minlength=items)
 
 
 def samples_of(reranker: BatchReranker, lists: Array, ids: pa.StringArray) -> list[Sample]:
