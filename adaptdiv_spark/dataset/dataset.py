@@ -113,11 +113,10 @@ class Counted(NamedTuple):
 
     @classmethod
     def of(cls, blocks: Blocks[Block], catalogue: Catalogue) -> "Counted":
-        tables = blocks.only("ids", "statistics", "tables", *_COUNTED_FIELDS).sum(
-            _count_block, None
-        )
+        counted = blocks.only("ids", "statistics", "tables", *_COUNTED_FIELDS)
+        tables = counted.sum(_count_block, None)
         history, segments = tables["history"], tables.get("segments")
-        files = [counted.items.ids for key, counted in tables.items() if key.endswith(CANDIDATES)]
+        files = [own.items.ids for key, own in tables.items() if key.endswith(CANDIDATES)]
         listed = [] if catalogue.ids is None else [catalogue.ids]
         item_ids = pa.concat_arrays([history.items.ids, *files, *listed]).unique().sort()
         names = segments and segments.items.ids.sort()
@@ -263,16 +262,13 @@ class Dataset:
 
 def _count_block(block: Block, _: None) -> dict[str, TableCounts]:
     has_history, found = block.history.rows.lengths > 0, {}
-    for name, part in (
-        {name: getattr(block, name) for name in _COUNTED_FIELDS} | block.parts
-    ).items():
+    fields = {name: getattr(block, name) for name in _COUNTED_FIELDS}
+    for name, part in (fields | block.parts).items():
         if part:
             present = part.rows.lengths > 0
             example = block.ids.take(np.flatnonzero(present)[:1]).to_pylist()
             counts = int(present.sum()), int((present & has_history).sum())
             found[name] = TableCounts(ItemTotals.of(part), *counts, example)
-    if "candidates.file" in found:  # OLD
-        found["candidates"] = found["candidates.file"]
     return found | {"history": found["history"]._replace(statistics=block.statistics)}
 
 

@@ -86,10 +86,8 @@ def read_inputs(
         inputs = _open(job, sources, serving, further or {})
         catalogue = read_catalogue(job)
         steps = _steps(job, catalogue, sources, serving, finish)
-        lists = list(runs.values())
-        blocks, tallies = shuffle(
-            job.engine, inputs, catalogue.products, steps, lists, _row_weight(config)
-        )
+        lists, weight = list(runs.values()), _row_weight(config)
+        blocks, tallies = shuffle(job.engine, inputs, catalogue.products, steps, lists, weight)
 
     # `diversify` without a history passes an empty log beside its candidates.
     without_log = "interactions" in job.given and CANDIDATES in inputs and not tallies["log"].rows
@@ -145,26 +143,18 @@ def _settings(config: Config) -> dict[str, tuple[str, Any]]:
 
 
 def _sources(config: Config) -> list[_Source]:
-    """Each distinct source, under the first table of the config that leads to it."""
-    layers = {"": config}
-    layers |= {f"shelves.{name}.": one for (_, name), one in _without_arms(config).items() if name}
-    if config.experiment:
-        layers |= {f"experiment.arms.{name}.": one for name, one in config.arms.items()}
-        for (arm, shelf), one in config.variants.items():
-            layers[f"experiment.arms.{arm}.shelves.{shelf}."] = one
-    for one in config.variants.values():
-        if not (one.candidates.trainer or one.candidates.file):
-            raise InputError('candidates.model is "file"; say which in [candidates.file].')
+    """Each distinct source, under the key of the first arm or shelf that has it."""
+    layers = [(("", ""), config), *(((name, ""), arm) for name, arm in config.arms.items())]
     found: list[_Source] = []
-    for prefix, one in layers.items():
+    for (arm, shelf), one in [*layers, *config.variants.items()]:
+        prefix = f"experiment.arms.{arm}." * bool(arm) + f"shelves.{shelf}." * bool(shelf)
         for name, setting in _settings(one).items():
             if all(known.setting != setting for known in found):
                 found.append(_Source(name, setting, prefix + setting[0], one))
+    for one in config.variants.values():
+        if not (one.candidates.trainer or one.candidates.file):
+            raise InputError('candidates.model is "file"; say which in [candidates.file].')
     return found
-
-
-def _without_arms(config: Config) -> Mapping[tuple[str, str], Config]:
-    return config.model_copy(update={"experiment": None}).variants
 
 
 def _user_columns(config: Config, serving: bool) -> dict[str, str]:
@@ -184,7 +174,8 @@ def _open(
     if config.users and (serving or columns):
         tables["users"] = ("users", config.users)
     tables |= {key: (key, own) for _, (_, own), key, _ in sources if isinstance(own, Table)}
-    opened = job.open_by_user(dict((tables := tables | dict(further)).values()))
+    tables |= further
+    opened = job.open_by_user(dict(tables.values()))
     inputs = {name: _input_of(job, opened[key]) for name, (key, _) in tables.items()}
     if columns:
         inputs["users"] = _with_columns(inputs["users"], columns)
@@ -290,10 +281,7 @@ def _usual_exclusion(job: Job, tally: Tally) -> Exclusion:
 
 
 def _row_weight(config: Config) -> float:
-    longest = max(
-        sum(shelf.rerank.count for shelf in arm.variants.values()) for arm in config.arms.values()
-    )
-    return max(longest * (2 + config.fatigue_runs) / _PLACES_A_ROW, 1)
+    return max(config.page_length * (2 + config.fatigue_runs) / _PLACES_A_ROW, 1)
 
 
 def _id_types(pairs: Input, catalogue: Catalogue) -> dict[str, pa.DataType]:

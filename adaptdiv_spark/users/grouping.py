@@ -236,6 +236,3 @@ def _inverse(order: Array) -> Array:
     places = np.empty(len(order), np.int32)
     places[order] = np.arange(len(order), dtype=np.int32)
     return places
-
-
-homes_of = block_numbers  # OLD

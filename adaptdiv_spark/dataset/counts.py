@@ -1,3 +1,0 @@
-"""OLD."""
-
-from adaptdiv_spark.dataset.dataset import ItemTotals  # noqa: F401
