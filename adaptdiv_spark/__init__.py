@@ -16,6 +16,7 @@ _HOMES = {
     **dict.fromkeys(["AdaptdivError", "GateError", "InputError"], "errors"),
     **dict.fromkeys(["Config", "load_config"], "config"),
     "Metric": "metrics",
+    "Reranker": "serving",
     **dict.fromkeys(_CALLS, "api"),
 }
 __all__ = list(_HOMES)

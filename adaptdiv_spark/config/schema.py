@@ -7,7 +7,7 @@ from pydantic import Field, ValidationError, ValidationInfo, model_validator
 from adaptdiv_spark.candidates.settings import Candidates
 from adaptdiv_spark.evaluation.settings import Evaluate, Split, Tune
 from adaptdiv_spark.experiments.settings import Experiment
-from adaptdiv_spark.exposure.prices import Exposure
+from adaptdiv_spark.exposure import Exposure
 from adaptdiv_spark.io.tables import Interactions, Items, Users
 from adaptdiv_spark.items.columns import AttributeSource
 from adaptdiv_spark.items.kinds import Item2Vec

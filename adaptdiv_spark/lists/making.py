@@ -30,6 +30,7 @@ from adaptdiv_spark.report.display import Displayed
 from adaptdiv_spark.report.page import Table, Verdict
 from adaptdiv_spark.report.runs import run_overview
 from adaptdiv_spark.rerank.plan import Plan
+from adaptdiv_spark.serving import files_for_serving
 
 PRICES = "prices.json"
 
@@ -76,7 +77,7 @@ class Recommendations(Displayed):
         return outputs.profile_table(self.dataset, self.plans, self._user_type)
 
     def files(self) -> dict[str, bytes]:
-        """By name, what a run's folder needs for `explain`."""
+        """By name, what a run's folder needs for `explain` and for `Reranker.load`."""
         dataset, config = self.dataset, self.dataset.job.config
         unsaved = config.needs_embeddings and (not self.model or self.model.embeddings is None)
         prices: dict[str, Any] = {}
@@ -88,6 +89,7 @@ class Recommendations(Displayed):
         return {
             saved_counts.FILE: saved_counts.to_bytes(dataset, unsaved),
             PRICES: json.dumps(prices).encode(),
+            **files_for_serving(dataset, self.plans, self.solutions),
         }
 
     def release(self) -> None:
