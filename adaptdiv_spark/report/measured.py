@@ -393,7 +393,7 @@ def _budgets_table(
     expected = [] if None in losses.values() else ["Expected right picks"]
     header = ["", *expected, *map(heading, keys)]
     note = "The pick at each rerank.max_loss against the candidates, on the test part."
-    return Table("What other budgets would buy", header, rows, note, wide=True)
+    return Table("What each budget would buy", header, rows, note)
 
 
 def _tastes(judged: Judged) -> list[Table]:

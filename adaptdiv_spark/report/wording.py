@@ -59,6 +59,8 @@ class Change(NamedTuple):
         return figure(self.metric, self.before), figure(self.metric, self.after)
 
     def cell(self) -> Cell:
+        if self.metric.of == "correlation" and self.before is not None and self.after is not None:
+            return Cell(f"{self.after - self.before:+.3f}")  # a ratio means nothing near 0
         if self.relative is None:
             return Cell("", tone=self.tone)
         text = f"{self.relative:+.1%}" if self.relative < 2 else f"{1 + self.relative:.1f} times"
