@@ -127,7 +127,7 @@ def test_a_model_past_its_limit_is_refused_before_any_training(tmp_path):
 
 def test_a_clearly_better_model_is_chosen_and_written_out(tmp_path):
     config = write_shop(tmp_path, users=900, tune=QUICK | {"models": ["popularity"]})
-    config["candidates"]["model"] = "random"
+    config["candidates"] = {"model": "random"}
     tuning = tune(None, config)
     assert [trial.model for trial in tuning.outcome.models] == ["popularity", "random"]
     assert load_config(Path(tuning.folder, "tuned.toml")).candidates.model == "popularity"

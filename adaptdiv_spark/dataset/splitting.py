@@ -23,6 +23,7 @@ from adaptdiv_spark.io.cells import folded
 from adaptdiv_spark.io.tables import Interactions, Table
 from adaptdiv_spark.io.tally import Tally
 from adaptdiv_spark.kernel import kernel
+from adaptdiv_spark.models.trending import FIRST_DATE
 from adaptdiv_spark.users.grouping import Part
 from adaptdiv_spark.users.history import SECONDS_A_DAY, standing_rows
 from adaptdiv_spark.users.profiles import Histogram
@@ -36,8 +37,6 @@ _LONGEST_SHARE = 0.2
 """A horizon that comes from the log is at most this share of the log's length."""
 _WANTED_USERS, _FEWEST_USERS = 500, 100
 """Users who return within the horizon. With under 100, a cut in time shows too little."""
-_FIRST_DATE = 10 * 365 * SECONDS_A_DAY
-"""Times before 1980 are taken for positions or counters."""
 _SECONDS_A_BIN = 3600
 
 
@@ -130,8 +129,9 @@ def read_split(job: Job, *, keep_log: bool, cold: bool = True) -> TrainingPart:
     )
     if method in (None, "time"):  # the cut depends on all blocks
         inputs = read_inputs(job, further=further, finish=lambda block: block)
+        horizon = None if _is_by_share(config) else config.candidates.ranked.horizon_days
         with job.stage("split"):
-            cut = _placed(inputs.blocks, config, cut, method, split.test_days)
+            cut = _placed(inputs.blocks, config, cut, method, split.test_days or horizon)
         return TrainingPart.cut_from(job, inputs, inputs.blocks, cut)
     cut = cut._replace(method=method)
     inputs = read_inputs(job, further=further, finish=partial(cut_block, cut=cut))
@@ -174,7 +174,7 @@ def _placed(
         return cut._replace(method=method or cut.method)
     logs = blocks.only("keys", "log", "test")
     start, end = _span(logs)
-    is_dated, returning = end > _FIRST_DATE, 0
+    is_dated, returning = end > FIRST_DATE, 0
     if days:
         return cut._replace(method="time", instant=end - days * SECONDS_A_DAY, days=days)
     if is_dated:

@@ -163,11 +163,7 @@ def baselines_of(dataset: Dataset, plan: Plan, config: Config) -> list[Columns]:
         trained = None if name == OWN_ITEMS else training.fit(dataset, simple)
         return Columns.unranked(make_plan(dataset, trained, simple, like=plan), name)
 
-    models = (
-        {"trending": "trending"}
-        if config.interactions.time and "trending" in Candidates.model_fields
-        else {}
-    )
+    models = {"trending": "trending"} if config.interactions.time else {}
     models["popular"] = "popularity"
     if plan.sourcing.exclude == "none":
         models[OWN_ITEMS] = "popularity"

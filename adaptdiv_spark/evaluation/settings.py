@@ -22,7 +22,8 @@ class Split(Section):
     at least 100 users return, `user_time` with other times, and else `random`."""
     test_days: float | None = Field(None, gt=0)
     """For `time`: the length of the test part, which should be how long lists are served. By
-    default the shortest of 1, 2, 4, 7, 14, 28 and 56 days in which 500 users return."""
+    default `candidates.ranked.horizon_days`, or else the shortest of 1, 2, 4, 7, 14, 28 and 56 days
+    in which 500 users return."""
     test_share: float = Field(0.3, gt=0, lt=1)
     """The share of rows that is tested on. `time` goes by shares only if one is set, or if times
     are not dates."""

@@ -228,7 +228,9 @@ def _verdict(judged: Judged, is_tuned: bool = False) -> Verdict:
     lead, lead_before = (change_of(results, tune.accuracy, own, rule) for own in (after, before))
     if lead.tone == "good" and results.sums.tested >= FEWEST_USERS:
         wins = f'The simple rule "{name}" beats these lists on accuracy'
-        if lead_before.tone == "good":
+        if judged.config.exposure.max_share:
+            headline += f" {wins}, but does not keep your cap on exposure."
+        elif lead_before.tone == "good":
             headline, tone = f"{wins}: {lead.figures[1]} against {lead.figures[0]}.", "bad"
             advice = "No. Serve that rule, or compare other models with evaluate.models."
         else:
