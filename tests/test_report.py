@@ -10,9 +10,9 @@ import pytest
 
 from adaptdiv_spark import evaluate, recommend, run
 from adaptdiv_spark.metrics import METRICS
-from adaptdiv_spark.report.measured import decision
 from adaptdiv_spark.report.runs import run_overview
 from adaptdiv_spark.report.sections import exposure_chart
+from adaptdiv_spark.report.verdicts import decision
 from adaptdiv_spark.report.wording import Change
 from tests.shop import shop_tables, write_config, write_shop
 

@@ -14,7 +14,7 @@ from adaptdiv_spark.config import Config
 from adaptdiv_spark.dataset.block import BATCH_FIELDS, BatchReader, Block
 from adaptdiv_spark.dataset.splitting import TrainingPart
 from adaptdiv_spark.errors import InputError
-from adaptdiv_spark.evaluation.measuring import all_item_ids, relevant_of
+from adaptdiv_spark.evaluation.measuring import all_item_ids, relevant_of, users_to_test
 from adaptdiv_spark.rules.eligible import eligible_items
 from adaptdiv_spark.rules.registry import BARS
 from adaptdiv_spark.rules.rule import MetEarlier
@@ -94,8 +94,7 @@ def _check_unseen(dataset: TrainingPart, name: str, reach: Reach) -> None:
 
 
 def _reach(block: Block, shared: _Shared) -> Reach:
-    served, batch = block.served(), shared.read(block)
-    tested = served[block.test.rows.lengths[served] > 0]
+    tested, batch = users_to_test(block), shared.read(block)
     relevant, history = relevant_of(block, shared.all_ids).take(tested), batch.users.history
 
     def pairs_of(rows: Rows) -> Array:

@@ -19,6 +19,7 @@ from adaptdiv_spark.dataset.dataset import Dataset
 from adaptdiv_spark.engine.interface import add
 from adaptdiv_spark.exposure import Exposure
 from adaptdiv_spark.exposure.solver import AFTER, BEFORE, Outcome, Solver
+from adaptdiv_spark.hashing import uniform
 from adaptdiv_spark.lists.planning import Shelf, batch_after, fill_shelves, make_plan
 from adaptdiv_spark.lists.summary import Sample, samples_of
 from adaptdiv_spark.metrics.list_batch import ItemStats, ListBatch, variety_of
@@ -61,15 +62,9 @@ class Measurement(NamedTuple):
     """By the first of a model's columns, some users' lists in that column and the next."""
     outcomes: dict[int, Outcome]
     """By the same, what the solver needs to know of the model's lists."""
-
-
-class Solved(NamedTuple):
-    """Lists that were made as a run makes them."""
-
-    settings: SettingArrays
-    measured: Measurement
-    budgets: list[dict[str, Any]]
-    """For each setting, λ and the expected loss: see `Solution.figures`."""
+    settings: SettingArrays | None = None
+    budgets: Sequence[dict[str, Any]] = ()
+    """From `measure_solved`: the solved settings, and `Solution.figures` for each."""
 
 
 class _Shared(NamedTuple):
@@ -78,6 +73,7 @@ class _Shared(NamedTuple):
     pairs: Sequence[Pair]
     baselines: range
     earlier: Sequence[Shelf]
+    sample: float | None
     item_stats: ItemStats
     all_ids: pa.StringArray
 
@@ -101,17 +97,25 @@ def measure(
     pairs: Sequence[Pair] = (),
     baselines: Sequence[Columns] = (),
     earlier: Sequence[Shelf] = (),
+    sample: float | None = None,
 ) -> Measurement:
     """The named metrics of every column, with a paired test for each pair of columns.
 
     All plans have the same attributes, and the same length of list. No list holds an item of
-    its user's `earlier` shelves.
+    its user's `earlier` shelves. With `sample`, only that share of the tested users get lists.
     """
     item_stats, job = item_stats_of(dataset, columns[0].plan, names), dataset.job
     titles = [name for one in (*columns, *baselines) for name in one.names]
     last = range(len(titles) - len(baselines), len(titles))
     shared = _Shared(
-        [*columns, *baselines], names, pairs, last, earlier, item_stats, all_item_ids(dataset)
+        [*columns, *baselines],
+        names,
+        pairs,
+        last,
+        earlier,
+        sample,
+        item_stats,
+        all_item_ids(dataset),
     )
     with job.stage("measure"):
         blocks = dataset.blocks.only("ids", "test", "lists", *BATCH_FIELDS)
@@ -129,7 +133,7 @@ def measure_solved(
     baselines: Sequence[Columns] = (),
     first_name: str = "candidates",
     earlier: Sequence[Shelf] = (),
-) -> Solved:
+) -> Measurement:
     """The candidates' own order, and then the lists of each setting, which are compared with it.
 
     The first setting's are those that a run would publish. The others keep a cap only as far as the
@@ -151,7 +155,7 @@ def measure_solved(
         solution.figures(Outcome(*(sums[[BEFORE, column]] for sums in measured.outcomes[0])))
         for column, solution in enumerate([first, *others], AFTER)
     ]
-    return Solved(stacked, measured, budgets)
+    return measured._replace(settings=stacked, budgets=budgets)
 
 
 def baselines_of(dataset: Dataset, plan: Plan, config: Config) -> list[Columns]:
@@ -198,6 +202,14 @@ def item_stats_of(dataset: Dataset, plan: Plan, names: Sequence[str]) -> ItemSta
     )
 
 
+def users_to_test(block: Block, share: float = 1, seed: int = 0) -> Array:
+    """The places of the users who get a list and have a relevant item, or of a share of them."""
+    users = block.served()
+    return users[
+        (block.test.rows.lengths[users] > 0) & (uniform(block.keys[users], seed + 2) < share)
+    ]
+
+
 def relevant_of(block: Block, item_ids: pa.StringArray) -> Rows:
     """Items that no list can hold stay, under one further number: they count against recall."""
     numbers = numbers_of(block.test.item_ids, item_ids)
@@ -240,7 +252,8 @@ def _measure_block(block: Block, shared: _Shared) -> Any:
 
 def _measure_in_turns(block: Block, shared: _Shared) -> Iterator[tuple[Any, ...]]:
     """For a bounded number of users at a time, the parts of a `Measurement`."""
-    served, relevant = block.served(), relevant_of(block, shared.all_ids)
+    seed, relevant = shared.columns[0].plan.seed, relevant_of(block, shared.all_ids)
+    served = users_to_test(block, shared.sample, seed) if shared.sample else block.served()
     at_once = max(LISTS_AT_ONCE // sum(len(one.names) for one in shared.columns), 1)
     for first in range(0, len(served), at_once):
         users = served[first : first + at_once]

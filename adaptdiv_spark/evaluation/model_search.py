@@ -16,9 +16,7 @@ from adaptdiv_spark.dataset.splitting import TrainingPart
 from adaptdiv_spark.errors import InputError
 from adaptdiv_spark.evaluation.measuring import Columns, measure
 from adaptdiv_spark.evaluation.picks import ModelTrial
-from adaptdiv_spark.evaluation.setting_search import accuracy_by_user
 from adaptdiv_spark.lists.planning import make_plan
-from adaptdiv_spark.metrics.results import Moments
 from adaptdiv_spark.models import Trainers, is_outside
 from adaptdiv_spark.rerank.plan import Plan
 
@@ -146,21 +144,24 @@ def choose_model(
     best = plan = make_plan(validation, trained, config)
     if len(points) == 1:
         return chosen, plan, []
-    own = accuracy_by_user(validation, plan, config.tune)
-    trials: list[ModelTrial] = []
-    place, margin = 0, 0.0
+    tune, gain, trials = config.tune, 0.0, []
+    sample = tune.max_users / validation.sizes.tested_users
     for number, alike in enumerate(_by_training(points)):
         trained = training.fit(validation, alike[0].config) if number else trained
-        for point in alike:
-            other = make_plan(validation, trained, point.config, like=plan)
-            accuracy = accuracy_by_user(validation, other, config.tune) if trials else own
-            change = Moments.of((accuracy - own)[:, None])
-            gain, error = np.nan_to_num([change.mean[0], change.standard_error[0]]).tolist()
-            if gain > max(config.tune.caution * error, margin):
-                best, chosen, place, margin = other, point, len(trials), gain
-            mean = float(accuracy.sum() / max(len(own), 1))
-            trials.append(ModelTrial(point.config.candidates.model, point.keys, mean, error))
-    return chosen, best, [trials.pop(place), *trials]
+        plans = [make_plan(validation, trained, point.config, like=plan) for point in alike]
+        columns = [Columns.unranked(one, "") for one in (plan, *plans)]
+        pairs = [(column, 0) for column in range(1, len(columns))]
+        results = measure(validation, columns, [tune.accuracy], pairs, sample=sample).results
+        for column, (point, own) in enumerate(zip(alike, plans, strict=True), 1):
+            change = results.sums.paired[tune.accuracy, column, 0].moments
+            error = float(np.nan_to_num(change.standard_error))
+            accuracy = results.value(tune.accuracy, column) or 0
+            trial = ModelTrial(point.config.candidates.model, point.keys, accuracy, error)
+            if change.mean > max(tune.caution * error, gain):
+                best, chosen, gain, trials = own, point, float(change.mean), [trial, *trials]
+            else:
+                trials.append(trial)
+    return chosen, best, trials
 
 
 def _by_training(points: Sequence[GridPoint]) -> list[list[GridPoint]]:

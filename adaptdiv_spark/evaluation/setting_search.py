@@ -5,7 +5,7 @@ goes on among the neighbours of the best so far. A sample's candidates are compu
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
 from typing import NamedTuple
@@ -23,12 +23,12 @@ from adaptdiv_spark.evaluation.measuring import (
     item_stats_of,
     list_batch_of,
     relevant_of,
+    users_to_test,
 )
 from adaptdiv_spark.evaluation.picks import Setting, Trials, frontier, most_diverse_above
 from adaptdiv_spark.evaluation.settings import Tune
 from adaptdiv_spark.exposure import Exposure
 from adaptdiv_spark.exposure.solver import AFTER, OWN_ORDER, Solver
-from adaptdiv_spark.hashing import uniform
 from adaptdiv_spark.lists.planning import user_batch_of
 from adaptdiv_spark.metrics.list_batch import ItemStats, ListBatch
 from adaptdiv_spark.metrics.results import Moments
@@ -197,10 +197,6 @@ def _distance_from_best(points: Array, scores: Array) -> Array:
     return nearest
 
 
-_Draw = tuple[Plan, pa.StringArray, float]
-"""With the share of the tested users who are in the sample."""
-
-
 class _Shared(NamedTuple):
     plan: Plan
     item_stats: ItemStats
@@ -218,15 +214,6 @@ class _Tested:
     relevant: Rows
 
 
-def accuracy_by_user(dataset: TrainingPart, plan: Plan, tune: Tune) -> Array:
-    """Of the candidates' own order, for the users of the sample."""
-    plan = replace(plan, depth=plan.rerank.count)
-    item_stats, own_order = item_stats_of(dataset, plan, [tune.accuracy]), SettingArrays.of([None])
-    shared = _Shared(plan, item_stats, [tune.accuracy], own_order, own_order)
-    blocks = dataset.blocks.only("test", *BATCH_FIELDS)
-    return np.concatenate([[], *blocks.sum(_accuracy, (_draw(dataset, plan, tune), shared))])
-
-
 class SettingScorer:
     """The sample is of users with a relevant item: the others say nothing of accuracy."""
 
@@ -236,7 +223,8 @@ class SettingScorer:
         self._job, self._solver, names = dataset.job, solver, [tune.accuracy, tune.diversity]
         with dataset.job.stage("candidates"):
             whole = dataset.blocks.only("test", *BATCH_FIELDS)
-            self._blocks = whole.derive(_sample, _draw(dataset, plan, tune), _Tested)
+            share = tune.max_users / dataset.sizes.tested_users
+            self._blocks = whole.derive(_sample, (plan, dataset.item_ids, share), _Tested)
             self.users: int = self._blocks.only("relevant").sum(
                 lambda block, _: block.relevant.users, None
             )
@@ -277,33 +265,12 @@ class SettingScorer:
         return np.nan_to_num(np.c_[scores, change.standard_error])
 
 
-def _draw(dataset: TrainingPart, plan: Plan, tune: Tune) -> _Draw:
-    return plan, dataset.item_ids, tune.max_users / dataset.sizes.tested_users
-
-
-def _sample(block: Block, draw: _Draw) -> _Tested:
-    plan, item_ids, share = draw
-    users, relevant = block.served(), relevant_of(block, item_ids)
-    drawn = uniform(block.keys[users], plan.seed + 2) < share
-    users = users[drawn & (relevant.lengths[users] > 0)]
+def _sample(block: Block, shared: tuple[Plan, pa.StringArray, float]) -> _Tested:
+    plan, item_ids, share = shared
+    users = users_to_test(block, share, plan.seed)
     batch = user_batch_of(block, plan, users)
     pools = list(BatchReranker(plan, batch).first_pools()) if len(users) else []
-    return _Tested(batch, pools, relevant.take(users))
-
-
-def _judged(
-    block: _Tested, reranker: BatchReranker, settings: SettingArrays, item_stats: ItemStats
-) -> ListBatch:
-    made = reranker.lists(settings, block.pools)
-    return list_batch_of(item_stats, reranker, [made], block.relevant)
-
-
-def _accuracy(block: Block, given: tuple[_Draw, _Shared]) -> list[Array]:
-    sampled, (plan, item_stats, [name], _, settings) = _sample(block, given[0]), given[1]
-    if not sampled.relevant.users:
-        return []
-    lists = _judged(sampled, BatchReranker(plan, sampled.batch), settings, item_stats)
-    return [metrics.per_list(name, lists)[:, 0]]
+    return _Tested(batch, pools, relevant_of(block, item_ids).take(users))
 
 
 def _sums(block: _Tested, shared: _Shared) -> tuple[Moments, Moments, Moments, Array, Array] | None:
@@ -312,10 +279,15 @@ def _sums(block: _Tested, shared: _Shared) -> tuple[Moments, Moments, Moments, A
         return None
     plan, item_stats, (accuracy, diversity), own_order, settings = shared
     reranker, step = BatchReranker(plan, block.batch), LISTS_AT_ONCE // users + 1
-    before = metrics.per_list(accuracy, _judged(block, reranker, own_order, item_stats))
+
+    def judged(some: SettingArrays) -> ListBatch:
+        made = reranker.lists(some, block.pools)
+        return list_batch_of(item_stats, reranker, [made], block.relevant)
+
+    before = metrics.per_list(accuracy, judged(own_order))
     turns = []
     for first in range(0, len(settings.objective), step):
-        lists = _judged(block, reranker, settings.take(slice(first, first + step)), item_stats)
+        lists = judged(settings.take(slice(first, first + step)))
         change = Moments.of(metrics.per_list(accuracy, lists) - before)
         by_list = metrics.find(diversity).of == "lists"
         moments = Moments.of(metrics.per_list(diversity, lists)) if by_list else change

@@ -121,7 +121,7 @@ class Tune(Section):
     strengths: list[Annotated[float, Field(ge=0, le=10)]] | None = Field(None, min_length=1)
     """Values of `exposure.strength` to try. By default the config's own, or eight from 0 to 2.5
     where `diversity` is `gini_equity` or `coverage`."""
-    max_users: int = Field(10_000, ge=1)
+    max_users: int = Field(10_000, ge=30)
     """The search uses a seeded sample of about this many users, where more have a relevant item."""
 
     @field_validator("accuracy")

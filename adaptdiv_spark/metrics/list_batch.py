@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from adaptdiv_spark.arrays import Array, places_of, totals_by_item
-from adaptdiv_spark.items.attributes import Attributes
+from adaptdiv_spark.items.attributes import Attributes, similarity
 from adaptdiv_spark.kernel import kernel, step, view
 from adaptdiv_spark.lazy import lazy
 from adaptdiv_spark.users.rows import Rows
@@ -51,25 +51,6 @@ def _reset(attributes: Attributes, attribute: int, items: Array, cells: Array, t
             cells[value] = to
 
 
-@step
-def _similarity(attributes: Attributes, attribute: int, item: int, other: int) -> float:
-    own, others = _values(attributes, attribute, item), _values(attributes, attribute, other)
-    if not len(own) * len(others):
-        return attributes.mean_similarity[attribute]
-    first, last = attributes.first_dimensions[attribute], attributes.first_dimensions[attribute + 1]
-    if first < last:
-        cosine = 0.0
-        for dimension in range(first, last):
-            cosine += attributes.vectors[item, dimension] * attributes.vectors[other, dimension]
-        return (1 + cosine) / 2
-    shared = place = 0
-    for value in own:  # both ascend
-        while place < len(others) - 1 and others[place] < value:
-            place += 1
-        shared += others[place] == value
-    return shared / (len(own) + len(others) - shared)
-
-
 @kernel
 def _summed_similarity(starts: Array, items: Array, attributes: Attributes, totals: Array) -> None:
     for user in range(len(totals)):
@@ -77,7 +58,10 @@ def _summed_similarity(starts: Array, items: Array, attributes: Attributes, tota
         for attribute in range(len(attributes.starts)):
             for place, item in enumerate(own):
                 for other in own[:place]:
-                    totals[user, attribute] += _similarity(attributes, attribute, item, other)
+                    if max(item, other) < attributes.sizes.shape[1]:
+                        totals[user, attribute] += similarity(attributes, attribute, item, other)
+                    else:
+                        totals[user, attribute] += attributes.mean_similarity[attribute]
 
 
 @kernel

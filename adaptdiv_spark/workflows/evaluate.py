@@ -29,7 +29,8 @@ from adaptdiv_spark.metrics.results import Pair, Results
 from adaptdiv_spark.publishing.publish import check_writable
 from adaptdiv_spark.report import measured as reports
 from adaptdiv_spark.report.html import Displayed
-from adaptdiv_spark.report.measured import Judged, Overview
+from adaptdiv_spark.report.measured import Overview
+from adaptdiv_spark.report.verdicts import Judged
 from adaptdiv_spark.workflows.check import check_before_training
 
 STAGES = ("candidates", "reranked")
@@ -122,7 +123,8 @@ def _of_shelves(job: Job) -> Evaluation:
         solved = measure_solved(
             dataset, plan, setting, metric_names(own, eild), (), baselines, earlier=earlier
         )
-        shelves[variant.shelf] = Judged(solved.measured, 0, own, {"budget": solved.budgets[0]})
+        shelves[variant.shelf] = Judged(solved, 0, own, {"budget": solved.budgets[0]})
+        assert solved.settings
         earlier = [*earlier, Shelf(plan, solved.settings)]
     metrics = {name: _metrics_of(judged) for name, judged in shelves.items()}
     record = {
@@ -189,7 +191,7 @@ def _measure_models(
             "validation": [{**point.keys, **point.scores} for point in grid if point.scores],
             "budget": solved.budgets[0],
         }
-        models[model] = Judged(solved.measured, len(STAGES) * len(models), own, record)
+        models[model] = Judged(solved, len(STAGES) * len(models), own, record)
     if len(models) == 1:
         return models
     scores = [one.measured.results.value(choose_by[0], BEFORE) or 0 for one in models.values()]

@@ -17,7 +17,7 @@ from adaptdiv_spark.errors import InputError
 from adaptdiv_spark.evaluation.checks import check_reach
 from adaptdiv_spark.evaluation.measuring import (
     Columns,
-    Solved,
+    Measurement,
     baselines_of,
     measure_solved,
     metric_names,
@@ -37,7 +37,8 @@ from adaptdiv_spark.lists.planning import make_plan
 from adaptdiv_spark.metrics.results import Results
 from adaptdiv_spark.publishing.publish import check_writable
 from adaptdiv_spark.report.html import Displayed
-from adaptdiv_spark.report.measured import Judged, Overview, report_of_tuning
+from adaptdiv_spark.report.measured import Overview, report_of_tuning
+from adaptdiv_spark.report.verdicts import Judged
 from adaptdiv_spark.report.wording import percent
 from adaptdiv_spark.rerank.plan import Plan
 from adaptdiv_spark.rerank.settings import DEFAULT_MAX_LOSS
@@ -107,12 +108,10 @@ def tune(job: Job, nightly: Config | None = None) -> Tuning:
         )
     tuned = nightly.model_copy(update=picked._asdict() | {"candidates": spelt_out(chosen.config)})
     tree = tuned.model_dump(mode="json", exclude_unset=True, exclude_none=True)
-    results = solved.measured.results
+    results = solved.results
     record = {"split": dataset.record(), "validation": findings.record(config.tune, max_loss)}
     record |= {"test": results.record() | {"budgets": budgets}} | job.record()
-    judged = Judged(
-        solved.measured, 0, config, {"budget": solved.budgets[0] | {"max_loss": max_loss}}
-    )
+    judged = Judged(solved, 0, config, {"budget": solved.budgets[0] | {"max_loss": max_loss}})
     of_budgets = {name: budgets[name] for name in shown}
     overview, page = report_of_tuning(dataset, judged, findings, picks | shown, of_budgets)
     texts = {
@@ -154,7 +153,7 @@ def confirm(
     picks: Mapping[str, Setting],
     names: Sequence[str],
     baselines: Sequence[Columns] = (),
-) -> Solved:
+) -> Measurement:
     """Test each pick against the candidates, and an adaptive one against its method's plain one."""
     pairs, families = [], [pick.family for pick in picks.values()]
     for column, pick in enumerate(picks.values(), 1):

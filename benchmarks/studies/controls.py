@@ -90,7 +90,7 @@ def pick(validation, plan, config):
 
 
 def report(dataset, plan, picks):
-    results = confirm(dataset, plan, picks, METRICS).measured.results
+    results = confirm(dataset, plan, picks, METRICS).results
 
     def against(column, other):
         moved, before = (

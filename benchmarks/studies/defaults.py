@@ -53,7 +53,7 @@ def measured(config):
         settings = {name: (rerank, config.exposure) for name, rerank in reranks.items()}
         baselines = baselines_of(dataset, plan, config)
         solved = measure_solved(dataset, plan, settings, METRICS, (), baselines)
-    results = solved.measured.results
+    results = solved.results
     found = {name: results.values(column) for column, name in enumerate(results.columns)}
     margin = results.differences("ndcg", 1)[0].margin / found["candidates"]["ndcg"]
     rules = [found[results.columns[column]]["ndcg"] for column in results.baselines]

@@ -59,7 +59,7 @@ def study(job):
     for rule in RULES:
         rows = outcome.picks(config.tune.model_copy(update={"pick": rule}), MAX_LOSS)
         picks = {name: outcome.trials.settings[rows[name]] for name in outcome.trials.by_family()}
-        results = confirm(dataset, plan, picks, METRICS).measured.results
+        results = confirm(dataset, plan, picks, METRICS).results
         settings = [["", ""], *(columns_of(pick.rerank) for pick in picks.values())]
         lines = [
             [name, *settings[column], *(cell(results, metric, column) for metric in METRICS)]
