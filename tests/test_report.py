@@ -44,7 +44,9 @@ def page_of(result):
 def hostile_shop(folder):
     config = write_shop(folder, candidates=QUICK)
     offers = pd.read_csv(folder / "offers.csv", dtype=str)
-    offers.assign(title=HOSTILE, brand=HOSTILE).to_csv(folder / "offers.csv", index=False)
+    offers.assign(title=HOSTILE, brand=offers["brand"] + HOSTILE).to_csv(
+        folder / "offers.csv", index=False
+    )
     config["attributes"][HOSTILE] = config["attributes"].pop("category")
     return config
 

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from adaptdiv_spark.publishing.runs import Run
 
 _WIDEST = 100
+_UNMATCHED = {"users": "users with no row in the log", "items": "items outside the catalogue"}
 
 
 def say(*lines: str, file: TextIO | None = None) -> None:
@@ -64,7 +65,8 @@ def remarks(record: dict[str, Any]) -> list[str]:
         if rows["left_out"]:
             reasons = ", ".join(f"{count:,} {reason}" for reason, count in rows["left_out"].items())
             found.append(f"Left out of {key}: {reasons}.")
-        if unmatched := [f"{n:,} {kind}" for kind, n in rows.get("unmatched", {}).items() if n]:
+        counts = rows.get("unmatched", {}).items()
+        if unmatched := [f"{n:,} {_UNMATCHED[kind]}" for kind, n in counts if n]:
             found.append(f"Not matched in {key}: {', '.join(unmatched)}.")
         if future := rows.get("future"):
             found.append(f"Rows of {key} that are dated in the future: {future:,}.")

@@ -74,6 +74,8 @@ def decision(users: int, gain: Change, cost: Change, budget: float) -> tuple[str
         return headline, f"Yes. Any loss is within {allowed}.", "good"
     if high < -budget:
         return headline, f"Not as it is. The loss is clearly above {allowed}.", "bad"
+    if loss <= 0:
+        return headline, "Yes. No loss shows, though the figures cannot rule one out.", "good"
     if loss <= _NEAR_THE_BUDGET * budget:
         return headline, f"Yes. The loss is in line with {allowed}.", "good"
     return headline, f"Only to a share of users first. The loss may be above {allowed}.", "mixed"
@@ -103,7 +105,7 @@ def verdict_on(judged: Judged, is_tuned: bool = False) -> Verdict:
         cheaper = "`adaptdiv tune` looks for a setting that costs less."
         advice += " Lower rerank.max_loss." if is_tuned else f" {cheaper}"
     if narrowed := narrowing(budget["narrowed"]):
-        advice, tone = f"{advice} {narrowed}", "mixed" if tone == "good" else tone
+        advice += f" {narrowed}"
 
     rule = max(results.baselines, key=lambda column: results.value(tune.accuracy, column) or 0)
     name = results.columns[rule]
