@@ -30,7 +30,7 @@ def run(session, tmp_path, monkeypatch):
             "interactions": {"path": "log.csv"},
             "items": {"path": "items.csv"},
             "attributes": {"kind": {"column": "kind"}},
-            "candidates": {"als": {"iterations": 1}},
+            "candidates": {"model": "als"},
             "rerank": {"count": count},
         }
         config |= {name: config.get(name, {}) | keys for name, keys in sections.items()}

@@ -303,16 +303,19 @@ def test_evaluate_keeps_the_rules(tmp_path):
     """With every place reserved for items that nobody has had, no list can hit."""
     rules = {"match": {"country": "markets"}, "reserve": [{"where": "age_days < 30", "count": 3}]}
     config = write_ruled_shop(tmp_path, rules=rules, rerank={"count": 3}, fatigue={"runs": 1})[0]
-    metrics = api.evaluate(None, config).metrics
-    assert metrics["candidates"]["precision"] > 0 == metrics["reranked"]["precision"]
+    for keys, can_hit in (({"rules": {}}, True), ({}, False)):
+        metrics = api.evaluate(None, config | keys).metrics
+        assert {metrics[row]["precision"] > 0 for row in ("candidates", "reranked")} == {can_hit}
 
 
 def test_tune_keeps_the_rules_and_the_experiment(tmp_path):
     """Both places are reserved for two items, so no setting can show any other."""
-    pins = [{"where": f"offerId = 'new-{n}'", "ranks": [n + 1]} for n in range(2)]
+    clicked = shop_tables()[0].to_pandas().query("wasClicked")["offerId"].value_counts().index
+    pins = [{"where": f"offerId = '{clicked[n]}'", "ranks": [n + 1]} for n in range(2)]
     config = write_ruled_shop(
         tmp_path,
         rules={"reserve": pins},
+        candidates={"exclude": "none"},
         rerank={"count": 2},
         tune={"step": 0.5, "methods": ["mmr"]},
         experiment={"name": "a", "arms": HALVES},

@@ -56,14 +56,14 @@ class Match(Rule):
 
     @classmethod
     def step(cls, job: "Job", config: "Config", catalogue: "Catalogue") -> BlockStep:
-        return partial(_users_values, _value_names(job, config, catalogue))
+        return partial(_users_values, value_names(job, config, catalogue))
 
     @classmethod
     def check(cls, dataset: "Dataset", config: "Config") -> None:
         if not config.rules.match:
             return
         names, tables = (
-            _value_names(dataset.job, config, dataset.inputs.catalogue),
+            value_names(dataset.job, config, dataset.inputs.catalogue),
             dataset.job.tables,
         )
         shared = (dataset.inputs.tables_of(config)[cls.name], sum(map(len, names.values())) + 1)
@@ -134,7 +134,7 @@ def _items_values(job: "Job", catalogue: "Catalogue", column: str) -> tuple[Arra
     return rows, values
 
 
-def _value_names(job: "Job", config: "Config", catalogue: "Catalogue") -> dict[str, pa.StringArray]:
+def value_names(job: "Job", config: "Config", catalogue: "Catalogue") -> dict[str, pa.StringArray]:
     """By the users' column, the values that items have, in the order of their numbers."""
     matched = config.rules.match.items()
     return {own: _items_values(job, catalogue, other)[1].unique().sort() for own, other in matched}
@@ -157,3 +157,6 @@ def _users_by_value(block: "Block", shared: tuple[str, int]) -> Array:
     rows = block.tables[key]
     assert isinstance(rows, Rows)
     return np.bincount(rows.items, minlength=values)
+
+
+_value_names = value_names  # OLD

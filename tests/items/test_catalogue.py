@@ -93,6 +93,20 @@ def test_today_is_as_of_on_the_clock_of_the_log():
     assert named(dataset, dataset.eligible) == "b"
 
 
+@pytest.mark.parametrize("serving", [True, False])
+def test_segments_reach_the_batch_and_their_table_says_who_is_served(serving):
+    users = pa.table({"user": list("uvwx"), "country": ["UK", " uk", "DE", None]})
+    log = pa.table({"user": list("uvy"), "item": list("aab")})
+    config = {"users": {"segment": "country"}}
+    with Job.of(None, config, {"interactions": log, "users": users}) as job:
+        dataset = Dataset(job, read_inputs(job, serving=serving))
+        [block] = dataset.blocks.sum(lambda block, _: [block], None)
+    segments = dataset.batch_reader(job.config)(block).segments
+    assert dataset.segment_names.to_pylist() == ["de", "uk"]
+    assert segments[np.argsort(block.ids.to_pylist())].tolist() == [1, 1, 0, -1, -1]
+    assert set(block.ids.take(block.served()).to_pylist()) == set("uvwx" if serving else "uvy")
+
+
 def test_a_product_stands_for_its_variants(session, dataset_of):
     keys = {"eligible": "ean <> '0071'", "boost": "margin", "reserve": [{"where": "item = 'c'"}]}
     dataset = dataset_of(session, {"product": "parent"}, ["b", "c", "P", "z"], **keys)
@@ -133,19 +147,16 @@ def test_near_copies_are_alike_and_lists_leave_them(session, tmp_path, column):
     config = {
         "attributes": {"it": {"column": column, "clusters": 4} | kind},
         "rerank": {"count": 4},
-        "rules": {"max_per_value": {"it": 1}},
         "output": {"path": str(tmp_path)},
     }
     log = pa.table({"user": list("uuvv"), "item": ["i9", "i19", "i9", "i29"]})
     scores = pa.table({"user": ["u"] * 40, "item": ids, "score": -np.arange(40.0)})
     users = pa.table({"user": ["u"]})
-    api.run(
-        session, config, interactions=log, items=pa.table(items), candidates=scores, users=users
-    )
+    tables = {"interactions": log, "items": pa.table(items), "candidates": scores, "users": users}
+    assert api.run(session, config, **tables).record["diversity"]["candidates"]["ild"] < 0.001
+    api.run(session, config | {"rules": {"max_per_value": {"it": 1}}}, **tables)
     assert sorted(group[ids.index(item)] for item in published(tmp_path)["item"]) == [0, 1, 2, 3]
-    figures = record_of(tmp_path)["diversity"]
-    assert figures["candidates"]["ild"] < 0.001
-    assert figures["reranked"]["ild"] > 0.4
+    assert record_of(tmp_path)["diversity"]["reranked"]["ild"] > 0.4
 
 
 def aisle_log():
