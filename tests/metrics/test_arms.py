@@ -119,6 +119,6 @@ def test_a_change_of_the_detectable_size_is_found_about_four_times_in_five():
 
 
 if __name__ == "__main__":
-    for users, share in [(2_000, 0.5), (20_000, 0.5), (4_000, 0.05), (20_000, 0.05)]:
-        world = {"users": users, "share": share, "sigma": 2, "bot": 20_000}
-        print(world, np.round(list(verdicts(2_000, **world).values()), 3).tolist(), flush=True)
+    for share in (0.05, 0.5):
+        found = verdicts(1_000, users=4_000, share=share, sigma=2, bot=20_000)["value"]
+        print(f"An arm of {share:.0%} falsely wins {found[0]:.1%}, and loses {found[1]:.1%}.")
