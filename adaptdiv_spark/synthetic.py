@@ -189,7 +189,7 @@ def news_example() -> dict[str, pd.DataFrame]:
     log = pd.DataFrame({"time": times, "reader": reader, "article": read})
     titles = [f"{name} story {number}" for number, name in enumerate(sections[section])]
     return {
-        "clicks": log[days < 14].sort_values("time"),
+        "clicks": log[days < 14].sort_values("time").drop_duplicates(["reader", "article"]),
         "articles": pd.DataFrame(
             {"article": range(articles), "title": titles, "section": sections[section]}
         ),
@@ -199,7 +199,7 @@ def news_example() -> dict[str, pd.DataFrame]:
 
 def scores_example() -> dict[str, pd.DataFrame]:
     """A ranker's 60 best items for each user, with probabilities by which the next clicks fall."""
-    random, (log, offers) = np.random.default_rng(0), browsing_tables(users=1_000)
+    random, (log, offers) = np.random.default_rng(0), browsing_tables(users=3_000)
     names = {"userId": "user", "offerId": "item"}
     history = log[log["wasClicked"]].rename(columns=names)[["user", "item"]].drop_duplicates()
     items = offers.rename(columns=names)[["item", "title", "category", "brand"]]

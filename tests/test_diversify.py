@@ -198,7 +198,7 @@ def test_a_column_whose_form_is_plain_needs_no_keys(cells):
 
 
 @pytest.mark.parametrize(
-    ("cell", "cause"), [("film", "every item that has a value"), ("part{} film{}", "no two items")]
+    ("cell", "cause"), [("film", "every item that has a value"), ("part{} film{}", "only 0 of")]
 )
 def test_an_attribute_that_cannot_vary_stops_or_with_few_items_warns(cell, cause):
     scores, films, _ = shop(users=10)

@@ -67,3 +67,8 @@ def test_the_team_with_its_own_ranker(follow):
     online = variables["reranker"].rerank(own["item"], own["p"], variables["liked"], user="user7")
     batch = lists.query("user == 'user7'").sort_values("rank")["item"]
     assert list(map(str, online)) == list(map(str, batch))
+
+
+def test_the_demo_shows_items_that_were_brought_in(adaptdiv):
+    lines = adaptdiv("demo").out.splitlines()
+    assert sum(line.endswith("<- brought in") for line in lines) >= 4

@@ -4,16 +4,17 @@ whose attributes are most like its own."""
 from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 
-from adaptdiv_spark.arrays import Array, starts_of
-from adaptdiv_spark.candidates.pools import Pool, best_of_rows
+from adaptdiv_spark.arrays import Array, places_of
+from adaptdiv_spark.candidates.pools import Pool, best_of_rows, without
 from adaptdiv_spark.candidates.sources import Source
 from adaptdiv_spark.items.attributes import Attributes, similarity
 from adaptdiv_spark.kernel import kernel
 from adaptdiv_spark.users.rows import Rows
 
 MOST_COMPARED = 2048
-"""An item is compared with this many that share a value with it, so that time stays linear."""
+"""An item is compared with about this many that share a value with it, so time stays linear."""
 POPULARITY_WEIGHT = 1e-3
 """Breaks the ties between items that are equally alike."""
 _RELATED_SHARE = 0.1
@@ -46,12 +47,10 @@ class Lookalikes(NamedTuple):
     """(attributes,) adding up to 1."""
     bonus: Array
     """(items,) for popularity."""
-    starts: Array
-    values: Array
-    """Each item's run of values, the rarest first. They are numbered in that order."""
-    holder_starts: Array
-    holders: Array
-    """Each value's run of eligible items, the most popular first."""
+    holds: sparse.csr_matrix
+    """(items, values)."""
+    holders: sparse.csr_matrix
+    """(values, items): the most popular eligible items of each value."""
 
     @classmethod
     def of(
@@ -59,63 +58,35 @@ class Lookalikes(NamedTuple):
     ) -> "Lookalikes":
         """`ranked` holds the eligible items, most popular first."""
         holds = attributes.matrix()
-        holds = holds[:, np.argsort(holds[ranked].getnnz(axis=0), kind="stable")].sorted_indices()
-        by_value = holds[ranked].tocsc()
-        runs = (holds.indptr, holds.indices, by_value.indptr, ranked[by_value.indices])
+        holders = holds[ranked].T.tocsr()
+        most = MOST_COMPARED * np.count_nonzero(holds.getnnz(axis=1)) // max(holds.nnz, 1) + 1
+        cells = (places_of(holders.indptr) < most, ranked[holders.indices], holders.indptr)
+        holders = sparse.csr_matrix(cells, holds.shape[::-1])
+        holders.eliminate_zeros()
         bonus = POPULARITY_WEIGHT * popularity / max(popularity.max(), 1)
-        weights = importance / (importance.sum() or 1)
-        return cls(attributes, weights, bonus, *(run.astype(np.int64) for run in runs))
+        return cls(attributes, importance / (importance.sum() or 1), bonus, holds, holders)
 
 
 class LookalikeSource(Source):
     """For users whose profile is one item. A score is the mean similarity over attributes."""
 
     def __init__(self, index: Lookalikes, profiles: Rows) -> None:
-        self._index, self._own = index, profiles.items.astype(np.int64)
-        self.serves = np.diff(index.starts)[self._own] > 0
+        self._index, self._own = index, profiles.items
+        self.serves = index.holds.getnnz(axis=1)[self._own] > 0
 
     def pool(self, users: Array, barred: Rows, depth: int, mask: Array | None = None) -> Pool:
-        index, shape = self._index, (len(users), max(MOST_COMPARED, depth))
-        items, scores = np.full(shape, -1, np.int32), np.empty(shape, np.float32)
-        is_open = np.ones(len(index.bonus), bool) if mask is None else mask.copy()
-        bars = (barred.starts.astype(np.int64), barred.items.astype(np.int64))
-        _compare(index, self._own[users], *bars, is_open, items, scores)
-        found = items >= 0
-        scored = Rows(starts_of(found.sum(axis=1)), items[found], scores[found], found[found])
-        return best_of_rows(users, scored, depth)
+        index, own = self._index, self._own[users]
+        allowed = np.ones(len(index.bonus), bool) if mask is None else mask
+        near = without(Rows.of_pattern(index.holds[own] @ index.holders), barred, allowed)
+        scores = index.bonus[near.items].astype(np.float32)
+        _add_similarity(index.attributes, index.importance, own[near.owners], near.items, scores)
+        return best_of_rows(users, near.with_values(scores), depth)
 
 
 @kernel
-def _compare(
-    index: Lookalikes,
-    own_items: Array,
-    bar_starts: Array,
-    bars: Array,
-    is_open: Array,
-    items: Array,
-    scores: Array,
+def _add_similarity(
+    attributes: Attributes, importance: Array, items: Array, others: Array, scores: Array
 ) -> None:
-    """Each value of an item brings its share of the others; rare values leave theirs over."""
-    for row, own in enumerate(own_items):
-        barred, size = bars[bar_starts[row] : bar_starts[row + 1]], 0
-        for place, item in enumerate(barred):
-            if not is_open[item]:
-                barred[place] = -1  # so that it is not opened afterwards
-            is_open[item] = False
-        values = index.values[index.starts[own] : index.starts[own + 1]]
-        for place, value in enumerate(values):
-            limit = size + (items.shape[1] - size) // (len(values) - place)
-            for item in index.holders[index.holder_starts[value] : index.holder_starts[value + 1]]:
-                if size == limit:
-                    break
-                if is_open[item]:
-                    items[row, size], is_open[item] = item, False
-                    size += 1
-        for place in range(size):
-            item, total = items[row, place], 0.0
-            for attribute, importance in enumerate(index.importance):
-                total += importance * similarity(index.attributes, attribute, own, item)
-            scores[row, place], is_open[item] = total + index.bonus[item], True
-        for item in barred:
-            if item >= 0:
-                is_open[item] = True
+    for pair in range(len(scores)):
+        for attribute, weight in enumerate(importance):
+            scores[pair] += weight * similarity(attributes, attribute, items[pair], others[pair])

@@ -32,7 +32,13 @@ def main(options: Namespace) -> None:
     say("A synthetic shop. Two typical users' lists, before and after re-ranking:")
     for table in samples:
         say("", table.title)
-        print_table([table.header, *table.rows])
+        marks = ["<- brought in" * (getattr(row[1], "tone", "") == "good") for row in table.rows]
+        print_table(
+            [
+                [*row, mark]
+                for row, mark in zip([table.header, *table.rows], ["", *marks], strict=True)
+            ]
+        )
         say(f"  {table.note}")
     say("")
     print_run(run)

@@ -16,6 +16,7 @@ from adaptdiv_spark.items.kinds import Count, cluster, leaders, membership, redu
 from adaptdiv_spark.users.grouping import numbers_of
 
 _VALUES_A_NAME = 2
+_FEW = 0.05
 _ENOUGH_ITEMS = 20
 """Fewer may be all alike, or all different, by chance."""
 
@@ -29,19 +30,21 @@ def attributes_of(dataset: Dataset, config: Config) -> list[Attribute]:
 
 
 def check_attributes(dataset: Dataset, config: Config) -> None:
-    """Stop where an attribute makes all items alike or no two, as lists could not vary on it."""
+    """Stop where an attribute makes all items alike, or hardly any two: lists cannot vary on it."""
+    variants = config.variants.values()
+    capped = {name for own in variants for name in own.rules.max_per_value}
+    varies = any(own.rerank.method != "none" for own in variants)
     for name, (holds, values) in dataset.attribute_values.items():
         source, holders = config.attributes[name], holds.getnnz(axis=0)
         having = np.count_nonzero(holds.getnnz(axis=1))
-        by_values = dataset.inputs.catalogue.attributes[name].vectors is None
-        if config.rerank.method == "none" or not (source.importance and having):
+        if not (varies and source.importance and having) or name in capped:
             continue
+        by_values = dataset.inputs.catalogue.attributes[name].vectors is None
+        sharing = np.count_nonzero(holds @ (holders > 1))
         if (holders == having).all() and (by_values or not source.bucket):
-            if name in config.rules.max_per_value:
-                continue
             cause = f"every item that has a value has {values[0].as_py()[:40]!r}"
-        elif by_values and not source.clusters and holders.max() == 1:
-            cause = f"no two items share a value, such as {values[0].as_py()[:40]!r}"
+        elif by_values and not source.clusters and sharing < _FEW * having:
+            cause = f"only {sharing:,} of {having:,} items share a value with another"
         else:
             continue
         message = (
@@ -51,8 +54,7 @@ def check_attributes(dataset: Dataset, config: Config) -> None:
         )
         if having >= _ENOUGH_ITEMS:
             raise InputError(message)
-        if message not in dataset.job.notes:
-            dataset.job.notes.append(message)
+        dataset.job.notes.append(message)
 
 
 def _attribute(dataset: Dataset, name: str, source: AttributeSource, seed: int) -> Attribute:

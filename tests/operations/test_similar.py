@@ -144,6 +144,15 @@ def test_candidates_from_a_file_give_no_similar_items(tmp_path):
         similar(None, write_clubs(tmp_path, candidates={"model": "file", "file": {"path": "a"}}))
 
 
+def test_lookalikes_of_a_common_value_are_its_most_popular_items(monkeypatch):
+    monkeypatch.setattr(lookalikes, "MOST_COMPARED", 4)
+    attributes = lay_out([Attribute(sparse.csr_matrix(np.ones((30, 1))))], 30, 0)
+    index = lookalikes.Lookalikes.of(attributes, np.ones(1), np.arange(30), np.arange(30)[::-1])
+    itself = Rows.of_padded(np.array([[28]]))
+    pool = lookalikes.LookalikeSource(index, itself).pool(np.arange(1), itself, 10)
+    assert pool.items[0, : pool.sizes[0]].tolist() == [29, 27, 26, 25]
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_lookalikes_against_a_plain_statement(seed):
     chance, items = np.random.default_rng(seed), 60

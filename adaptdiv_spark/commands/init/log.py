@@ -264,7 +264,7 @@ def _flagged(sample: Sample, role: str, name: str) -> str:
             return found[0]
     if name.isdecimal() and 0 < int(name) <= len(columns):
         return columns[int(name) - 1]
-    raise InputError(f"{sample.path} has no column {name!r}, which --{role}  {_shown(sample)}")
+    raise InputError(f"{sample.path} has no column {name!r} for --{role}. {_shown(sample)}")
 
 
 def _id_column(sample: Sample, role: str, usual: Sequence[str], free: list[str]) -> str:
