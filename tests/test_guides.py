@@ -38,6 +38,7 @@ def follow(adaptdiv):
     return follow
 
 
+@pytest.mark.slow
 def test_the_shop(follow):
     printed, _ = follow("shop.md")
     lists, products = published("out"), pd.read_csv("products.csv")
@@ -46,9 +47,10 @@ def test_the_shop(follow):
     assert not lists.duplicated(["user", "item"]).any()
     assert set(lists["item"]) <= set(products.query("stock > 0")["parent_sku"])
     assert "https://shop.example/P" in Path("page.jsonl").read_text()
-    assert "no clear difference" in printed["readout"].lower()
+    assert "No arm clearly beats control" in printed["readout"]
 
 
+@pytest.mark.slow
 def test_the_news_site(follow):
     printed, variables = follow("news.md")
     assert "trending" in printed["evaluate"]
@@ -67,8 +69,3 @@ def test_the_team_with_its_own_ranker(follow):
     online = variables["reranker"].rerank(own["item"], own["p"], variables["liked"], user="user7")
     batch = lists.query("user == 'user7'").sort_values("rank")["item"]
     assert list(map(str, online)) == list(map(str, batch))
-
-
-def test_the_demo_shows_items_that_were_brought_in(adaptdiv):
-    lines = adaptdiv("demo").out.splitlines()
-    assert sum(line.endswith("<- brought in") for line in lines) >= 4

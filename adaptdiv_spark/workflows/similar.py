@@ -28,6 +28,7 @@ from adaptdiv_spark.models.saving import TrainedModel
 from adaptdiv_spark.publishing.publish import publish
 from adaptdiv_spark.publishing.records import Run
 from adaptdiv_spark.rerank.plan import Plan
+from adaptdiv_spark.rules.fatigue import FatigueSettings
 from adaptdiv_spark.rules.rule import UserBatch
 from adaptdiv_spark.users.grouping import Part
 from adaptdiv_spark.users.rows import Rows
@@ -49,9 +50,8 @@ def similar(job: Job, model: TrainedModel | None = None) -> Run:
             "items, name a model that does, as with --set candidates.model=blend."
         )
     config = training.config_for(model, job.config) if model else job.config
-    log = checked_dataset(
-        job.with_config(_config_for_items(config)), trains=not model, publishes=True
-    )
+    job = job.with_config(_config_for_items(config))
+    log = checked_dataset(job, trains=not model, publishes=True)
     model = training.first_stage_of(model) if model else training.fit(log)
     assert model
     result = serve(_items_as_users(log, model), model, partial(_plan_for_items, config))
@@ -70,25 +70,16 @@ def _config_for_items(config: Config) -> Config:
     fill = "popular" if asked and rerank.fill != "none" else "none"
     # What is trending says nothing on what is similar, so `ranked` gives only its first stage.
     model = "blend" if config.candidates.model == "ranked" else config.candidates.model
+    candidates = {"model": model, "exclude": "all", "among": "catalogue"}
+    variety = {"relevance_weight": weight, "max_loss": None}
     changes: dict[str, dict[str, Any]] = {
-        "candidates": {"model": model, "exclude": "all", "among": "catalogue"}
-        | {"half_life_days": None, "half_life_items": None},
-        "rerank": {
-            "relevance_weight": weight,
-            "max_loss": None,
-            "adaptation": "none",
-            "fill": fill,
-        },
+        "candidates": candidates | {"half_life_days": None, "half_life_items": None},
+        "rerank": variety | {"adaptation": "none", "fill": fill},
         "rules": {"match": {}, "blocked": None},
         "exposure": {"strength": config.exposure.strength or 0},
     }
     sections = {name: getattr(config, name).model_copy(update=own) for name, own in changes.items()}
-    sections |= {
-        "users": None,
-        "shelves": {},
-        "experiment": None,
-        "fatigue": type(config.fatigue)(),
-    }
+    sections |= {"users": None, "shelves": {}, "experiment": None, "fatigue": FatigueSettings()}
     return config.model_copy(update=sections | {"output": config.output.of_similar})
 
 

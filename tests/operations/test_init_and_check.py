@@ -305,7 +305,8 @@ def test_a_file_of_orders_gives_what_is_constant_for_an_item(adaptdiv, catalogue
     [
         ("sku,kind,size", "P{0}-{1},k{2},{1}", 8),
         ("sku,kind,item_group_id", "{0}{3},k{2},g{0}", 8),
-        ("sku,kind,x,name", "{0}{3},k{2},g{0},Shirt {0}", 8),
+        ("sku,kind,price,x,name", "{0}{3},k{2},{0}.5,g{0},Shirt {0}", 8),
+        ("sku,kind", "k{2}-{0}-{1},k{2}", 24),
         ("sku,kind,name", "k{2}-{0}{3},k{2},Shirt {0}{3}", 24),
     ],
 )
@@ -317,6 +318,7 @@ def test_sizes_are_found_to_be_one_product(adaptdiv, header, row, products):
     Path("log.csv").write_text("user,sku\n" + "".join(log))
     assert adaptdiv("init", "log.csv", "items.csv").status == 0
     profile = check(None, "adaptdiv.toml")
+    assert profile["config"]["items"].get("product") != "price"
     assert (profile["items"]["catalogue"], list(profile["attributes"])) == (products, ["kind"])
 
 

@@ -6,7 +6,7 @@ import pyarrow.parquet as pq
 import pytest
 from scipy import sparse
 
-from adaptdiv_spark import GateError, InputError, api, rollback, similar
+from adaptdiv_spark import GateError, InputError, api, load_config, rollback, similar
 from adaptdiv_spark.candidates import lookalikes
 from adaptdiv_spark.items.attributes import Attribute, lay_out
 from adaptdiv_spark.users.rows import Rows
@@ -140,8 +140,10 @@ def test_sizes_of_one_product_are_one_item(tmp_path):
 
 
 def test_candidates_from_a_file_give_no_similar_items(tmp_path):
-    with pytest.raises(InputError, match="name a model"):
-        similar(None, write_clubs(tmp_path, candidates={"model": "file", "file": {"path": "a"}}))
+    config = write_clubs(tmp_path, candidates={"model": "file", "file": {"path": "a"}})
+    with pytest.raises(InputError, match="name a model.* --set candidates.model=blend"):
+        similar(None, config)
+    assert len(lists_of(similar(None, load_config(config, ["candidates.model=blend"])))) == 44
 
 
 def test_lookalikes_of_a_common_value_are_its_most_popular_items(monkeypatch):

@@ -6,7 +6,7 @@ import io
 import re
 from argparse import Namespace
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -93,12 +93,17 @@ def draft_config(options: Namespace) -> str:
     """The text of a TOML file."""
     roles = ("user", "item", "time", "value")
     flags = {role: name for role in roles if (name := getattr(options, role)) is not None}
-    sample = _sample_of("interactions", options.log, options.encoding, list(flags.values()))
-    sample, columns = _with_names(sample, log.log_roles(sample, flags))
+    tables = {
+        "interactions": {"path": options.log},
+        "items": {"path": options.catalogue or options.log},
+    }
+    with Job(None, load_config(tables)) as job:
+        sample = _sample_of(job, "interactions", options.log, options.encoding, flags.values())
+        sample, columns = _with_names(sample, log.log_roles(sample, flags))
+        items, used = _item_sections(job, options, sample, columns)
     if options.weights and "value" not in columns:
         raise InputError("--weights needs the column of events. Name it with --value.")
     keys = log.log_keys(sample.rows, columns, options.time_format, options.weights)
-    items, used = _item_sections(options, sample, columns)
     passed_over = _passed_over(sample.rows, [*columns.values(), *used])
     sections = [_section("interactions", sample.form + keys, passed_over), *items]
     if (repeats := log.share_of_repeats(sample.rows, _values_of(keys))) > _MANY_REPEATS:
@@ -107,18 +112,17 @@ def draft_config(options: Namespace) -> str:
 
 
 def _item_sections(
-    options: Namespace, logged: Sample, log_roles: Mapping[str, str]
+    job: Job, options: Namespace, logged: Sample, log_roles: Mapping[str, str]
 ) -> tuple[list[str], list[str]]:
     """`[items]` and `[attributes]`, and the log's columns that they use."""
     user, item = log_roles["user"], log_roles["item"]
     ids, sample = set(log.texts_of(logged.rows[item].unique())), logged
     if options.catalogue not in (None, options.log):
-        sample = _sample_of("items", options.catalogue, options.encoding, [item], ids)
+        sample = _sample_of(job, "items", options.catalogue, options.encoding, [item], ids)
     # A file of orders describes its items too, beside its buyers and its orders.
     rows = sample.rows
-    if is_log := sample is logged or (
-        {user, item} <= set(rows.column_names) and len(rows[item].unique()) < len(rows)
-    ):
+    repeats = {user, item} <= set(rows.column_names) and len(rows[item].unique()) < len(rows)
+    if is_log := sample is logged or repeats:
         sample = sample._replace(rows=catalogue.item_columns(rows, log_roles), has_header=True)
     sample, roles = _with_names(sample, catalogue.catalogue_roles(sample, item, ids))
     rows, item, title = sample.rows, roles["item"], roles.get("title")
@@ -127,9 +131,8 @@ def _item_sections(
     described = rows.drop_columns([product] if product in rows.column_names else [])
     found = catalogue.attribute_keys(described, item, title, products)
     attributes = dict(list(found.items())[:MAX_ATTRIBUTES])
-    sections = [
-        _section(f"attributes.{tomlkit.key(n).as_string()}", k) for n, k in attributes.items()
-    ]
+    names = (f"attributes.{tomlkit.key(name).as_string()}" for name in attributes)
+    sections = list(map(_section, names, attributes.values()))
     columns = [own["column"] for own in map(_values_of, attributes.values()) if own]
     sections += [] if columns else [_NO_ATTRIBUTES]
     used = [name for name in rows.column_names if name in (*roles.values(), *columns, product)]
@@ -186,28 +189,23 @@ def _toml(name: str, value: Any) -> str:
 
 
 def _sample_of(
-    key: str, path: str, encoding: str | None, flagged: Collection[str], ids: Collection[str] = ()
-) -> Sample:
-    """`flagged` are the columns that the user named, and `ids` cells that no header would have."""
-    form = [Key("path", path), *([Key("encoding", encoding)] if encoding else [])]
-    aliases = {f"{key}.encoding": "--encoding"}
-    with Job(None, load_config({"interactions": _values_of(form)})) as job:
-
-        def open_with(*further: Key, header: Collection[str] = ()) -> OpenTable:
-            table = Table(**_values_of([*form, *further]))
-            return open_table(job.engine, key, table, names=list(header), aliases=aliases)
-
-        return _sample(job.engine, path, form, open_with, flagged, ids)
-
-
-def _sample(
-    engine: Engine,
+    job: Job,
+    key: str,
     path: str,
-    form: list[Key],
-    open_with: Callable[..., OpenTable],
-    flagged: Collection[str],
-    ids: Collection[str],
+    encoding: str | None,
+    known: Collection[str],
+    ids: Collection[str] = (),
 ) -> Sample:
+    """`known` are the columns that the user named, and `ids` cells that no header would have."""
+    engine, form = (
+        job.engine,
+        [Key("path", path), *([Key("encoding", encoding)] if encoding else [])],
+    )
+
+    def open_with(*further: Key, header: Iterable[str] = ()) -> OpenTable:
+        table, aliases = Table(**_values_of([*form, *further])), {f"{key}.encoding": "--encoding"}
+        return open_table(engine, key, table, names=list(header), aliases=aliases)
+
     table = open_with()
     scan = table.scan
     if not (isinstance(scan, FileScan) and isinstance(scan.format, TextFormat)):
@@ -220,7 +218,7 @@ def _sample(
     separator = max(records, key=lambda one: (_agreement(records[one]), one != ","))
     rows = records[separator]
     width = max(widths := [len(row) for row in rows], key=lambda n: (widths.count(n), n))
-    given = {folded(name) for name in flagged if not name.isdecimal()}
+    given = {folded(name) for name in known if not name.isdecimal()}
 
     def is_usual(cell: str) -> bool:
         usual = (*log.USERS, *log.ITEMS, "id", *log.TITLES)
@@ -234,11 +232,11 @@ def _sample(
             return Sample(path, form, _first_rows(engine, open_with(header=header)), True)
         if len(row) == width and all(row[:2]):
             break
-    if not (data or any(name.isdecimal() for name in flagged)):
+    if not (data or any(name.isdecimal() for name in known)):
         return Sample(path, form, _first_rows(engine, open_with(header=filter(None, row))), True)
-    form = [*form, Key("separator", separator)]
+    form.append(Key("separator", separator))
     places = Key("columns", [f"column{place + 1}" for place in range(width)])
-    return Sample(path, form, _first_rows(engine, open_with(form[-1], places)), False)
+    return Sample(path, form, _first_rows(engine, open_with(places)), False)
 
 
 def _records(text: str, separator: str) -> list[list[str]]:
@@ -250,9 +248,8 @@ def _records(text: str, separator: str) -> list[list[str]]:
 
 def _agreement(rows: list[list[str]]) -> float:
     """The share of rows that have the commonest number of fields above 1."""
-    return max(Counter(len(row) for row in rows if len(row) > 1).values(), default=0) / (
-        len(rows) or 1
-    )
+    widths = Counter(len(row) for row in rows if len(row) > 1)
+    return max(widths.values()) / len(rows) if widths else 0
 
 
 def _first_rows(engine: Engine, table: OpenTable) -> pa.Table:

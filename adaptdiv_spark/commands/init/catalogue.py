@@ -40,7 +40,8 @@ _PRODUCTS = (
     r"(parent|master|base|itemgroup|product|style)(product|item)?(sku|id|asin|code|no|number)"
     r"|parent|handle"
 )
-_SIZE = r"(?i)[-_ /.](x{0,3}[sl]|m|\dxl)([-_ /.]|$)"
+_SIZE = r"(?i)^([-_ /.][a-z]+)?[-_ /.](x{0,3}[sl]|m|\dxl)([-_ /.]|$)"
+"""What follows a product's id in that of a size: `-XL` or `-red-XL`."""
 _AMOUNT = r"^([^\w\s]|[A-Z]{3} )? ?\d[\d.,]* ?([^\w\s]|[A-Z]{3}|k?g|[cm]?m|m?l|lbs?|oz|min)?$"
 _PLACEHOLDERS = {"(no genres listed)", "n/a", "na", "null", "none", "unknown", "-", "\\n"}
 _YEAR_IN_TITLE = r"\((\d{4})\)\s*$"
@@ -93,12 +94,14 @@ def products_of(rows: pa.Table, item: str, title: str | None) -> tuple[str, pa.A
     """Where rows are sizes or colours: their product's column or SQL, and its cells."""
     ids = rows[item].cast(pa.string()).fill_null("").to_pylist()
     known = set(ids)
-    for name in rows.column_names:
+    for name in sorted(rows.column_names, key=lambda name: not is_named(_PRODUCTS, name)):
         if name in (item, title) or pa.types.is_nested(rows[name].type):
             continue
         products = rows[name].cast(pa.string()).fill_null("").to_pylist()
         given = [(id_, product) for id_, product in zip(ids, products, strict=True) if product]
-        if not _are_variants(given):
+        # A price or a link is constant for a product too, but lists are to hold an id.
+        are_ids = share_matching(r"^[\w-]+$", [own for _, own in given]) > 0.9
+        if not (are_ids and _are_variants(given)):
             continue
         stems = [id_[len(own) :] for id_, own in given if id_.startswith(own)]
         if (
@@ -107,11 +110,12 @@ def products_of(rows: pa.Table, item: str, title: str | None) -> tuple[str, pa.A
             or (title and is_constant_for(rows[name], rows[title]))
         ):
             return name, pa.array([own or id_ for id_, own in zip(ids, products, strict=True)])
-    for mark in "-_":  # ids such as `P07-XL`, beside a row `P07` or with sizes
+    for mark in "-_":  # ids such as `P07-XL`: a size follows the stem, or the stem has a row
         stems = [id_.split(mark)[0] for id_ in ids]
-        beside = [stem in known for id_, stem in zip(ids, stems, strict=True) if stem != id_]
-        plain_cause = np.mean(beside or 0) > 0.9 or share_matching(_SIZE, ids) > 0.3
-        if plain_cause and _are_variants(list(zip(ids, stems, strict=True))):
+        ends = [id_[len(stem) :] for id_, stem in zip(ids, stems, strict=True) if stem != id_]
+        with_rows = len(known.intersection(stems)) > 0.9 * len(set(stems))
+        tied = with_rows or share_matching(_SIZE, ends) > 0.5
+        if tied and _are_variants(list(zip(ids, stems, strict=True))):
             return f"split_part(`{item}`, '{mark}', 1)", pa.array(stems)
     return None
 
@@ -171,10 +175,8 @@ def _attribute(name: str, column: pa.ChunkedArray) -> list[Key] | None:
     texts = [text for text in texts if text not in missing]
     if len(set(texts)) < 2 or holds_dates(column) or share_matching(_ADDRESS_OR_HTML, texts) > 0.5:
         return None
-    if (
-        np.isfinite(numbers_of(pa.chunked_array([texts]))).all()
-        or share_matching(_AMOUNT, texts) > 0.9
-    ):
+    numeric = np.isfinite(numbers_of(pa.chunked_array([texts]))).all()
+    if numeric or share_matching(_AMOUNT, texts) > 0.9:
         if "year" in plain(name):
             return [*keys, Key("bucket", 10, "decades")]
         if not is_named(_CODES, name):  # only its name tells a code from an amount
@@ -190,9 +192,8 @@ def _attribute(name: str, column: pa.ChunkedArray) -> list[Key] | None:
         splitting = {"separator": " "} if name.endswith(":token_seq") else list_keys(texts[:1000])
         keys += [Key(*key) for key in splitting.items()]
         source = AttributeSource.model_validate({"column": name, **splitting})
-        texts = values_of_column(pa.chunked_array([texts]), source, None, name, "items")[
-            1
-        ].to_pylist()
+        _, values = values_of_column(pa.chunked_array([texts]), source, None, name, "items")
+        texts = values.to_pylist()
     distinct = len(set(texts))
     if is_named(_CODES, name):
         return keys if 1 < distinct < len(texts) else None
