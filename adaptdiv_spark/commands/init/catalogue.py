@@ -112,10 +112,9 @@ def products_of(rows: pa.Table, item: str, title: str | None) -> tuple[str, pa.A
             return name, pa.array([own or id_ for id_, own in zip(ids, products, strict=True)])
     for mark in "-_":  # ids such as `P07-XL`: a size follows the stem, or the stem has a row
         stems = [id_.split(mark)[0] for id_ in ids]
-        ends = [id_[len(stem) :] for id_, stem in zip(ids, stems, strict=True) if stem != id_]
-        with_rows = len(known.intersection(stems)) > 0.9 * len(set(stems))
-        tied = with_rows or share_matching(_SIZE, ends) > 0.5
-        if tied and _are_variants(list(zip(ids, stems, strict=True))):
+        cut = [(stem, id_[len(stem) :]) for id_, stem in zip(ids, stems, strict=True)]
+        tied = [stem in known or bool(re.search(_SIZE, end)) for stem, end in cut if end]
+        if np.mean(tied or 0) > 0.7 and _are_variants(list(zip(ids, stems, strict=True))):
             return f"split_part(`{item}`, '{mark}', 1)", pa.array(stems)
     return None
 
