@@ -35,7 +35,7 @@ from adaptdiv_spark.rerank.reranker import BatchReranker, scaling_of
 from adaptdiv_spark.rerank.settings import Rerank, SettingArrays
 from adaptdiv_spark.rules.boost import Boost
 from adaptdiv_spark.rules.fatigue import Fatigue
-from adaptdiv_spark.rules.match import Match, _value_names
+from adaptdiv_spark.rules.match import Match, value_names
 from adaptdiv_spark.rules.reserve import Reserve
 from adaptdiv_spark.rules.rule import Rule, UserBatch
 from adaptdiv_spark.users.history import Users
@@ -335,7 +335,7 @@ def _saved(
     needs = {_ARGUMENTS.get(name, name): f"the rule {name!r}" for name in sorted(by_user)}
     if settings.noise[0] or any(len(new.items) for new in plan.new_items):
         needs["user"] = "noise that is seeded by the user"
-    names = _value_names(dataset.job, config, dataset.inputs.catalogue)
+    names = value_names(dataset.job, config, dataset.inputs.catalogue)
     numbers, segments = count(), plan.read.segments
     kept = (
         "eligible",

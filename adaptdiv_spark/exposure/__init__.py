@@ -61,7 +61,8 @@ class CapPenalty:
         excess = np.log(np.maximum(shares / self.aim, 0.3))
         is_far = np.minimum(abs(excess), abs(self._last)) > TOLERANCE / 3
         steps = self._steps * np.where(excess * self._last < 0, 0.5, np.where(is_far, 1.3, 1))
-        self._steps = np.where(self.values > 0, steps.clip(noise, 8 * noise), noise)
+        most = noise * (64 if only_up else 8)
+        self._steps = np.where(self.values > 0, steps.clip(noise, most), noise)
         change = np.maximum(self._steps * excess, 0 if only_up else -self.values)
         self.values, self._last = self.values + change, excess
 

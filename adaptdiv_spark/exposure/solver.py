@@ -47,7 +47,7 @@ from adaptdiv_spark.users.grouping import numbers_of
 BEFORE, AFTER = 0, 1
 """The rows of `Solution.settings`. Both obey the config's rules and its cap."""
 OWN_ORDER = Rerank(method="none")
-DEFAULT_PENALTY = {False: 0.1, True: 0.2}
+DEFAULT_PENALTY = {False: 0.1, True: 0.25}
 """What the most popular item pays in units of variety, by whether scores are probabilities."""
 
 _SAMPLE_USERS = 10_000
@@ -172,7 +172,7 @@ def check_solvable(dataset: Dataset, config: Config, share: float = 1) -> None:
         int(eligible_items(dataset, config).sum()),
     )
     users = max(round(share * _users_to_serve(dataset)), 1)
-    least = max(min(length, items) / items, 1 / users)
+    least = max(min(length, items) / max(items, 1), 1 / users)
     if cap and cap < least:
         raise InputError(
             f"exposure.max_share = {cap:g} cannot be met: with lists of {length} from {items:,} "
@@ -372,15 +372,18 @@ class _Search:
         return np.r_[ratios[:2], 1] if self.wanted.max_share else ratios
 
     def _narrowing(self, outcome: Outcome) -> Array:
-        """The shortfalls, with room for the sample's error. A pinned item's share cannot fall, so
-        the room is given up over the first steps."""
+        """The shortfalls, with room for the sample's error.
+
+        There is none for a figure that re-ranking leaves as it is, such as a pinned item's share.
+        The room may be out of reach, so later steps give it up.
+        """
         if not (self.before and self.wanted.keeps_spread):
             return np.zeros(3)
-        top = self.before.shares.max()
-        room = self._facts.error * np.array([0, 2, np.sqrt((1 - top) / max(top, 1e-9))])
-        ratios = self.spread_ratios(outcome, self.before)
-        room[2] *= not self.wanted.max_share
-        return _shortfalls(ratios) + room * max(1 - self._spread.steps / 4, 0)
+        top, ratios = self.before.shares.max(), self.spread_ratios(outcome, self.before)
+        room = self._facts.error * np.array([0, 2, 1.5 * np.sqrt((1 - top) / max(top, 1e-9))])
+        return _shortfalls(ratios) + room * (ratios != 1) * np.clip(
+            3 - self._spread.steps / 4, 0, 1
+        )
 
     def _budget_miss(self, outcome: Outcome) -> float:
         """log(aim / loss): above 0 there is more to spend. 0 where λ can go no further."""

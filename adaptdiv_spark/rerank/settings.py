@@ -40,7 +40,7 @@ class Rerank(Section):
     relevance_weight: Weight | None = None
     """The paper's λ, in place of `max_loss`: 1 keeps the candidates' order, 0 looks at variety
     alone. Where scores are no probabilities it is 0.35 by default."""
-    quadrant_weights: tuple[Weight, Weight, Weight, Weight] = (0.15, 0.35, 0.15, 0.35)
+    quadrant_weights: tuple[Weight, Weight, Weight, Weight] = (0.17, 0.33, 0.17, 0.33)
     """For profiles narrow and short, varied and short, narrow and long, varied and long."""
     redundancy: Literal["mean", "max", "product"] = "mean"
     """How earlier picks count against an item. `max` is for MMR, `product` for xQuAD."""
