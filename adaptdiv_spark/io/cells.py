@@ -22,6 +22,7 @@ TRUTHS = {
     **dict.fromkeys(["false", "no", "f", "n"], 0.0),
 }
 _UUIDS = (pa.uuid(), pa.binary(16))
+_AS_ASCII = str.maketrans("０１２３４５６７８９．，\u2212", "0123456789.,-", "\u00a0\u202f")
 _NUMBER = re.compile(r"[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)", re.ASCII)
 
 
@@ -40,7 +41,7 @@ def is_number(kind: pa.DataType) -> bool:
 
 
 def plain_type(kind: pa.DataType) -> pa.DataType:
-    """The type of the values of a dictionary-encoded column, and text for UUIDs."""
+    """The type of a dictionary-encoded column's values. UUIDs are text."""
     kind = kind.value_type if pa.types.is_dictionary(kind) else kind
     return pa.string() if kind in _UUIDS else kind
 
@@ -98,7 +99,7 @@ def numbers(column: pa.ChunkedArray, decimal: str | None, what: str, key: str) -
     ]
 
     def read(text: str) -> float:
-        plain = text.casefold().replace("\u00a0", "").replace("\u202f", "").replace("\u2212", "-")
+        plain = text.casefold().translate(_AS_ASCII)
         if decimal not in (".", ",") and doubtful.fullmatch(plain):
             raise InputError(
                 f"{what} holds {text!r}, where the mark may be decimal or may group "

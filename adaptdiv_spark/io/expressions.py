@@ -28,7 +28,12 @@ _QUOTED_OR_PRESENT = re.compile(
     r"|\b(?P<name>current_(?:date|timestamp)\b(?:\s*\(\s*\))?"
     r"|(?:curdate|now|localtimestamp|unix_timestamp)\s*\(\s*\))"
 )
-_LIKE_A_DATE = r"^(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.](\d\d?|[A-Za-z]{3})[-/.](\d\d){1,2})\b"
+_LIKE_A_DATE = (
+    r"^(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/. ](\d\d?|\pL{3,9})[-/. ](\d\d){1,2}"
+    r"|\pL{3,9} \d\d?, \d{4})(T|\b)"
+)
+_EARLIEST_EPOCH = 1e8
+"""A smaller number is a year, or a spreadsheet's count of days, and not a time before 1973."""
 _NEEDS = {
     "flag": ("true or false", "compare with text in quotes"),
     "number": ("a number", "compare with text in quotes"),
@@ -154,6 +159,12 @@ def _on_duckdb(
         query = sql.parse(f"SELECT ({expression}\n) AS value FROM source")
         if query is None or not sql.is_row_by_row(expression):
             raise sql.Failure("It must give a value from each row by itself.")
+        for node in list(query.walk()):  # Spark would take -3 for true
+            if sql.is_cast(node) and (sql.kind_of(node.this), sql.kind_of(node)) == (
+                "number",
+                "flag",
+            ):
+                node.set("this", node.this > 0)
         with sql.connected(rows) as duck:
             values = duck.sql(sql.translate(query, duck)).to_arrow_table()["value"]
     except sql.Untranslatable:
@@ -224,6 +235,10 @@ def _read_as(
         column = pc.if_else(pc.equal(column, ""), None, column)
     if use in ("date", "time"):
         values = times.seconds(pa.chunked_array([column]), None, what, key, zone)
+        early = np.flatnonzero((values > 0) & (values < _EARLIEST_EPOCH))
+        counted = cells.numbers(pa.chunked_array([column.take(early)]), ".", what, key)
+        values = values.copy()
+        values[early[~np.isnan(counted)]] = np.nan
     else:
         values = cells.numbers(pa.chunked_array([column]), decimal, what, key)
     absent = np.isnan(values)

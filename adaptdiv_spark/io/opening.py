@@ -66,7 +66,8 @@ class OpenTable:
             raise InputError(f"{self.setting('user')} and {self.setting('item')} name one column.")
         for role, column in roles.items():
             kind = self.scan.schema.field(column).type
-            if pa.types.is_nested(kind) or (role in ("user", "item") and not cells.is_id(kind)):
+            is_wrong = role in ("user", "item") and not cells.is_id(kind)
+            if self.scan.rows and (is_wrong or pa.types.is_nested(kind)):
                 how = (
                     f"with {self.key}.query" if self.table.alias(self.key) == self.key else "first"
                 )

@@ -97,7 +97,7 @@ class QueryScan(Scan):
 
         schema = self._no_rows.schema
         stream = pa.RecordBatchReader.from_batches(schema, batches())
-        is_read_once = self.query.lower().count("source") == 1 and "with" not in self.query.lower()
+        is_read_once = sum(node.key == "table" for node in sql.parse(self.query).walk()) == 1
         with self._connected(stream if is_read_once else stream.read_all()) as duck:
             result = duck.sql(self._text).to_arrow_table()
         if errors:

@@ -10,6 +10,7 @@ from uuid import UUID
 import numpy as np
 import pyarrow as pa
 
+from adaptdiv_spark.arrays import Array
 from adaptdiv_spark.engine.interface import Batches, Engine, Feed
 from adaptdiv_spark.errors import InputError
 from adaptdiv_spark.io import cells
@@ -121,7 +122,7 @@ def _for_arrow(column: "pd.Series") -> "pd.Series":
 
 
 def _arrow_type(column: "pd.Series") -> pa.DataType:
-    """Text for a column that has no one type: converting it fails, if it is ever used."""
+    """Text for an empty column, and for one of mixed types, which fails if it is ever used."""
     some = column.iloc[:_CELLS_LOOKED_AT]
     try:
         kind = pa.array(some, from_pandas=True).type
@@ -129,7 +130,7 @@ def _arrow_type(column: "pd.Series") -> pa.DataType:
             kind = pa.array(column, from_pandas=True).type
     except (pa.ArrowException, TypeError, ValueError, OverflowError):
         return pa.string()
-    return kind
+    return pa.string() if kind == pa.null() else kind
 
 
 def _from_pandas(
@@ -139,12 +140,25 @@ def _from_pandas(
     for name, (column, kind) in columns.items():
         try:
             some = column.iloc[first : first + count]
-            arrays[name] = pa.array(some, kind if some.dtype == object else None, from_pandas=True)
+            is_object = some.dtype == object
+            arrays[name] = _of_objects(some.to_numpy(), kind) if is_object else pa.array(some)
         except (pa.ArrowException, TypeError, ValueError, OverflowError) as error:
             raise InputError(
                 f"{table} cannot be read: column {name!r}: {error}. Give each column one type."
             ) from None
     return pa.table(arrays)
+
+
+def _of_objects(objects: Array, kind: pa.DataType) -> pa.Array:
+    """Where cells repeat the same Python objects, as ids do, each object is converted once."""
+    addresses = pa.array(np.frombuffer(objects.tobytes(), np.uintp))
+    sample = addresses[: 10 * _CELLS_LOOKED_AT]
+    if 2 * len(sample.unique()) > len(sample):
+        return pa.array(objects, kind, from_pandas=True)
+    codes = addresses.dictionary_encode()
+    rows = np.empty(len(codes.dictionary), np.intp)
+    rows[codes.indices.to_numpy()] = np.arange(len(objects))
+    return pa.array(objects[rows], kind, from_pandas=True).take(codes.indices)
 
 
 def read_all(

@@ -173,7 +173,7 @@ class Untranslatable(Failure):
     """DuckDB does not take the names or the types in the SQL. Spark may."""
 
 
-def parse(text: str) -> Node | None:
+def parse(text: str) -> Node:
     """None unless the text is one statement or expression."""
     import sqlglot
 
@@ -197,7 +197,7 @@ def translates(text: str) -> bool:
 
 def is_row_by_row(text: str) -> bool:
     """Whether a query that translates can be run on each part of a table by itself."""
-    return not any(node.key in _ACROSS_ROWS for node in parse(text).walk())  # type: ignore[union-attr]
+    return not any(node.key in _ACROSS_ROWS for node in parse(text).walk())
 
 
 def translate(query: Node, duck: Any) -> str:
@@ -227,7 +227,7 @@ def translate(query: Node, duck: Any) -> str:
         text = _own_text(node)
         if "number" in wanted and node.is_type("float"):
             text = f"({text or node.sql('duckdb')})::DOUBLE"
-        elif (conversion := _CONVERSIONS.get((kind, wanted))) and not _is_cast(node.parent):
+        elif (conversion := _CONVERSIONS.get((kind, wanted))) and not is_cast(node.parent):
             text = conversion.format(f"({text or node.sql('duckdb')})")
         if text:
             node.replace(exp.Var(this=f"({text})")).meta["kind"] = kind
@@ -278,7 +278,7 @@ def kind_of(node: Node) -> str:
         return ""
     elif node.key in _WANTS:
         return _WANTS[node.key]
-    own = node.args["to"] if _is_cast(node) else node.type
+    own = node.args["to"] if is_cast(node) else node.type
     is_value = node.key not in ("alias", "identifier", "datatype", "select", "ordered", "distinct")
     return _KIND_OF_TYPE.get(getattr(own.this, "name", ""), "") if own and is_value else ""
 
@@ -303,7 +303,7 @@ def wanted_kind(node: Node) -> str:
         return kind
     if parent.key == "if" and not compared_with(node):
         return "flag"
-    if _is_cast(parent):
+    if is_cast(parent):
         return "" if parent.args.get("safe") or node is not parent.this else kind_of(parent)
     function = _function_of(parent)
     return _arguments(function[1]).get(node.arg_key, "") if function else ""
@@ -341,7 +341,7 @@ def _compared_as(sides: list[Node]) -> str:
     return "long number" if kind == "number" and is_long else kind
 
 
-def _is_cast(node: Node) -> bool:
+def is_cast(node: Node) -> bool:
     return node.key in ("cast", "trycast")
 
 
@@ -398,7 +398,7 @@ def _fits(argument: Node, kind: str) -> bool:
 
 def _own_text(node: Node) -> str | None:
     """None where sqlglot's translation will do. The node's parts are translated already."""
-    if _is_cast(node):
+    if is_cast(node):
         return _cast(node)
     if node.key in ("add", "sub") and node.meta["kind"] == "date":  # DuckDB adds no BIGINT to it
         left, right = (

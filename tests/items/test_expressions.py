@@ -197,6 +197,7 @@ def test_spark_is_given_text_read_in_the_same_way(on_spark):
         ("stock = true", [False, False, True, None]),
         ("IF(stock - 1, 1, -1)", [False, False, True, False]),
         ("CAST(stock AS BOOLEAN)", [False, False, True, None]),
+        ("CAST(stock - 1 AS BOOLEAN)", [False, False, True, None]),
     ],
 )
 def test_a_number_is_true_only_above_0(expression, expected):
@@ -249,6 +250,7 @@ def test_a_number_can_be_made_of_numbers_and_flags():
         ("released <= added", "which is not an ISO 8601 date"),
         ("added <= '03/01/2026'", "not ISO 8601: 03/01/2026"),
         ("sum(price) > 1", "from each row by itself"),
+        ("price > current_date()", "holds '9.99', which is not an ISO 8601 date"),
         ("note < price", "column 'note', holds 'n/a', which is not a number"),
         ("NOT note", "holds 'n/a', which is not true or false"),
         ("ean = books", "no columns named 'books'"),

@@ -21,6 +21,7 @@ from adaptdiv_spark.io.cells import numbers
         ("1.234", ",", 1234),
         ("\u22121\u202f234", None, -1234),
         ("1e-3", None, 0.001),
+        ("４．５", None, 4.5),
         ("4,5", ".", np.nan),
         ("1,2,3", None, np.nan),
         ("1_000", None, np.nan),

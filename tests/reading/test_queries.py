@@ -7,7 +7,7 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
-from adaptdiv_spark import InputError
+from adaptdiv_spark import InputError, recommend
 from adaptdiv_spark.dataset.job import Job
 from adaptdiv_spark.engine.process import ProcessEngine
 from adaptdiv_spark.io.expressions import needs_spark
@@ -55,6 +55,7 @@ def result_of(engine, given, kind=Table, **keys):
     return opened.collect(engine, opened.scan.schema.names)[0]
 
 
+@pytest.mark.slow
 def test_a_query_gives_what_spark_does(spark):
     def rows(engine, query):
         found = result_of(engine, PAGES, query=query, time_zone="Asia/Tokyo")
@@ -163,3 +164,12 @@ def test_an_error_names_a_table_as_its_caller_does():
         InputError, match="^`candidates` has no column .* Set `user` to one of them.$"
     ):
         open_table(ProcessEngine(), "items", table, PAGES, aliases=aliases).roles()
+
+
+@pytest.mark.parametrize("kind", [object, float])
+def test_an_empty_frame_is_an_empty_table_whatever_its_types(kind):
+    blocked = pd.DataFrame({"user": [], "item": []}, dtype=kind)
+    config = {"candidates": {"model": "popularity"}, "rerank": {"method": "none", "count": 1}}
+    log = pd.DataFrame({"user": ["u", "v"], "item": ["a", "b"]})
+    with recommend(None, config, interactions=log, blocked=blocked) as result:
+        assert sorted(result.lists["user"] + result.lists["item"]) == ["ub", "va"]
