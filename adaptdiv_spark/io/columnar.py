@@ -11,8 +11,16 @@ import pyarrow as pa
 
 from adaptdiv_spark.errors import InputError
 from adaptdiv_spark.io import cells
-from adaptdiv_spark.io.compression import Stored, read_varint, unpacked_size
-from adaptdiv_spark.io.formats import FileSplit, Format, opened, sample_of, spelt_as
+from adaptdiv_spark.io.formats import (
+    FileSplit,
+    Format,
+    Stored,
+    opened,
+    read_varint,
+    sample_of,
+    spelt_as,
+    unpacked_size,
+)
 from adaptdiv_spark.io.listing import DataFile
 from adaptdiv_spark.io.storage import Storage
 from adaptdiv_spark.io.tables import Table

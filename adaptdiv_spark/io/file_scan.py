@@ -19,7 +19,6 @@ from adaptdiv_spark.engine.interface import Batches, Engine
 from adaptdiv_spark.errors import InputError
 from adaptdiv_spark.io.arrow_storage import ArrowStorage
 from adaptdiv_spark.io.columnar import ColumnarFormat, OrcFormat, ParquetFormat
-from adaptdiv_spark.io.compression import ending_of, is_packed
 from adaptdiv_spark.io.formats import (
     MOST_SAMPLES,
     FileSplit,
@@ -27,7 +26,9 @@ from adaptdiv_spark.io.formats import (
     JsonFormat,
     LineFormat,
     TextFormat,
+    ending_of,
     head_of,
+    is_packed,
     naming_damage,
     opened,
 )

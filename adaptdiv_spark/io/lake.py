@@ -17,9 +17,8 @@ from adaptdiv_spark.errors import AdaptdivError, InputError, require_extra
 from adaptdiv_spark.io import cells
 from adaptdiv_spark.io.arrow_storage import ArrowStorage
 from adaptdiv_spark.io.columnar import ParquetFormat, groups_of, open_parquet
-from adaptdiv_spark.io.compression import Stored
 from adaptdiv_spark.io.file_scan import FileScan
-from adaptdiv_spark.io.formats import FileSplit, Format
+from adaptdiv_spark.io.formats import FileSplit, Format, Stored
 from adaptdiv_spark.io.listing import ICEBERG_METADATA, DataFile, within_table
 from adaptdiv_spark.io.scans import ROWS_AT_ONCE, Scan, TableScan
 from adaptdiv_spark.io.storage import Entry, Storage, scheme_of

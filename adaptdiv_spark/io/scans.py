@@ -2,18 +2,21 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 from uuid import UUID
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from adaptdiv_spark.arrays import Array
 from adaptdiv_spark.engine.interface import Batches, Engine, Feed
 from adaptdiv_spark.errors import InputError
 from adaptdiv_spark.io import cells
+from adaptdiv_spark.io.cells import folded
+from adaptdiv_spark.io.tables import CandidateTable
 from adaptdiv_spark.io.tally import Tally
 
 if TYPE_CHECKING:
@@ -23,6 +26,7 @@ if TYPE_CHECKING:
 
 ROWS_AT_ONCE = 2**17
 _CELLS_LOOKED_AT = 1000
+_CANDIDATES_A_ROW = 10  # a first guess: the shuffle counts them
 
 
 class Reading(NamedTuple):
@@ -104,6 +108,60 @@ class PandasScan(TableScan):
     def with_columns(self, columns: Sequence[str]) -> Callable[[int, int], pa.Table]:
         used = {name: (self._columns[name], self.schema.field(name).type) for name in columns}
         return partial(_from_pandas, used, self._name)
+
+
+@dataclass
+class UnnestedScan(Scan):
+    """One row for each element of an array of structs, as `recommendForAllUsers` gives them."""
+
+    inner: Scan
+    column: str
+    fields: list[str]
+    """The names under which the structs' fields appear as columns."""
+    schema: pa.Schema
+    rows: int
+
+    @classmethod
+    def if_nested(cls, scan: Scan, table: CandidateTable) -> Scan:
+        arrays = [
+            column
+            for column in scan.schema
+            if pa.types.is_struct(getattr(column.type, "value_type", column.type))
+            and hasattr(column.type, "value_field")
+        ]
+        if len(arrays) != 1 or folded(table.item) in map(folded, scan.schema.names):
+            return scan
+        inner = list(arrays[0].type.value_type)
+        names = [field.name for field in inner]
+        if table.score == "score" and "score" not in map(folded, names):
+            names = ["score" if name == "rating" else name for name in names]
+        outer = [one for one in scan.schema if one.name not in (arrays[0].name, *names)]
+        schema = pa.schema([*outer, *map(pa.Field.with_name, inner, names)])
+        return cls(scan, arrays[0].name, names, schema, scan.rows * _CANDIDATES_A_ROW)
+
+    def start(self, engine: Engine, columns: Sequence[str]) -> list[Reading]:
+        outer = [name for name in columns if name not in self.fields]
+        return [
+            Reading(source, partial(_unnested, tables, self.column, self.fields, list(columns)))
+            for source, tables in self.inner.start(engine, [*outer, self.column])
+        ]
+
+    def unsplit(self) -> Self:
+        return replace(self, inner=self.inner.unsplit())
+
+
+def _unnested(
+    tables: Any, column: str, fields: list[str], columns: list[str], batches: Batches, tally: Tally
+) -> Iterator[pa.Table]:
+    for rows in tables(batches, tally):
+        arrays = rows[column].combine_chunks()
+        lengths = pc.list_value_length(arrays).fill_null(0).to_numpy()
+        tally.leave_out("no candidates", np.sum(lengths == 0))
+        owners = np.repeat(np.arange(len(rows)), lengths)
+        inner = dict(zip(fields, arrays.flatten().flatten(), strict=True))
+        yield pa.table(
+            {name: inner[name] if name in inner else rows[name].take(owners) for name in columns}
+        )
 
 
 def _for_arrow(column: "pd.Series") -> "pd.Series":

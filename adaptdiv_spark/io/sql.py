@@ -79,7 +79,8 @@ _FUNCTIONS: dict[str, dict[str, str]] = {
 }
 """By the kind of its result, each function's DuckDB text: one for each number of arguments.
 
-`{this:text}` stands for the argument that sqlglot calls `this`, converted to text.
+`{this:text}` stands for the argument that sqlglot calls `this`, converted to text. Names that
+DuckDB lacks are those of `_MACROS`. To add a function, add it here and to the test's grammar.
 """
 
 _MACROS = {
@@ -122,6 +123,7 @@ _CONVERSIONS = {
     ("time", "text"): "{}::TIMESTAMP::VARCHAR",
     ("time", "date"): "{}::DATE",
 }
+"""From the kind that a value has to the kind that is wanted of it."""
 _TYPES = {
     "flag": ("BOOLEAN",),
     "number": ("TINYINT", "SMALLINT", "INT", "BIGINT", "DECIMAL", "FLOAT", "DOUBLE"),
@@ -248,7 +250,7 @@ def connected(source: pa.Table | pa.RecordBatchReader, zone: str = "UTC") -> Ite
                 "python_upper": lambda text: text.upper(),
             }
             for name, recase in recasings.items():
-                duck.create_function(name, recase, ["VARCHAR"], "VARCHAR")  # type: ignore[arg-type,list-item]
+                duck.create_function(name, recase, ["VARCHAR"], "VARCHAR")
             duck.execute("".join(f"CREATE MACRO {key} AS {own};" for key, own in _MACROS.items()))
             yield duck.register("source", source)
     except duckdb.Error as error:
@@ -415,10 +417,10 @@ def _own_text(node: Node) -> str | None:
         return f"CASE {tests} WHEN {has_no_null} THEN {not settled} END"
     if not (function := _function_of(node)):
         return None
-    parts = {part.arg_key: f"({part.sql('duckdb')})" for part in node.iter_expressions()}
-    if "format" in parts:
-        parts["format"] = parts["format"].replace("strict", "")
-    text = re.sub(r"\{(\w+):?\w*\}", lambda found: parts[found[1]], function[1])
+    given = {part.arg_key: f"({part.sql('duckdb')})" for part in node.iter_expressions()}
+    if "format" in given:  # sqlglot marks the fields that Spark wants padded with zeros
+        given["format"] = given["format"].replace("strict", "")
+    text = re.sub(r"\{(\w+):?\w*\}", lambda found: given[found[1]], function[1])
     return f"NOT ({text})" if node.args.get("negate") else text
 
 

@@ -71,7 +71,7 @@ class Tally:
     """Of `users` and of `items`, how many the table that this one is matched to lacks."""
     doubts: dict[str, Doubt] = field(default_factory=dict)
     torn: bool = False
-    """A file was split inside a quoted field, and must be read again in one piece."""
+    """A file was split inside a quoted field, and must be read again by one task."""
     error: str | None = None
 
     @property
