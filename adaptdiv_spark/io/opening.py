@@ -77,7 +77,7 @@ class QueryScan(Scan):
         self._result: Scan | None = self if sql.is_row_by_row(self.query) else None
         with self._connected(self._no_rows) as duck:
             self._text = sql.translate(sql.parse(self.query), duck)
-            self.schema = duck.sql(self._text).limit(0).to_arrow_table().schema
+            self.schema = duck.sql(self._text).to_arrow_table().schema
 
     def start(self, engine: Engine, columns: Sequence[str]) -> list[Reading]:
         if (result := self.computed(engine)) is not self:
@@ -203,7 +203,7 @@ class OpenTable:
                 f"{self.name} has about {scan.rows:,} rows; a table of items may have "
                 f"{MAX_DRIVER_ROWS:,}. Reduce it with {self.key}.query, as by SELECT DISTINCT."
             )
-        columns = list(dict.fromkeys(columns))
+        columns = list(self.find({name: name for name in columns}))  # refuses a name used twice
         parts, tally = read_all(engine, scan.unsplit(), columns, keep=True)
         self.check(tally)
         rows = pa.concat_tables(parts) if parts else scan.schema.empty_table().select(columns)

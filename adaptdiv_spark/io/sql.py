@@ -57,7 +57,7 @@ _FUNCTIONS: dict[str, dict[str, str]] = {
         "trim": "trim({this:text}, ' ') | trim({this:text}, {expression:text})",
         "trim leading": "ltrim({this:text}, ' ') | ltrim({this:text}, {expression:text})",
         "trim trailing": "rtrim({this:text}, ' ') | rtrim({this:text}, {expression:text})",
-        "substring": "spark_substring({this:text}, {start:number}, 2147483647) | "
+        "substring": "spark_substring({this:text}, {start:number}, 1000000000) | "
         "spark_substring({this:text}, {start:number}, {length:number})",
         "left": "spark_substring({this:text}, 1, {expression:number})",
         "replace": "replace({this:text}, {expression:text}, {replacement:text})",
@@ -75,7 +75,7 @@ _FUNCTIONS: dict[str, dict[str, str]] = {
         "timestamp_millis": "to_timestamp({expressions:number} / 1000)",
     },
     "array": {"regexpsplit": "string_split_regex({this:text}, {expression:regex})"},
-    "": {"bracket": "list_extract({this}, {expressions} + 1)"},
+    "": {"bracket": "list_extract({this}, {expressions:place} + 1)"},
 }
 """By the kind of its result, each function's DuckDB text: one for each number of arguments.
 
@@ -208,7 +208,7 @@ def translate(query: Node, duck: Any) -> str:
     from sqlglot.optimizer import annotate_types, qualify
 
     source = duck.table("source")
-    kinds = [exp.DataType.build(str(kind), "duckdb", udt=True) for kind in source.types]
+    kinds = [exp.DataType.build(str(kind).lower(), "duckdb", udt=True) for kind in source.types]
     tables: Any = {"source": dict(zip(source.columns, kinds, strict=True))}
     written = [node.name for node in query.find_all(exp.Identifier)]
     spellings = {name.lower(): name for name in [*written, *source.columns]}
@@ -227,8 +227,8 @@ def translate(query: Node, duck: Any) -> str:
             node.set("this", spellings.get(node.name, node.name))
     for node, kind, wanted in reversed(noted[1:]):
         text = _own_text(node)
-        if "number" in wanted and node.is_type("float"):
-            text = f"({text or node.sql('duckdb')})::DOUBLE"
+        if "number" in wanted and node.is_type("float", "tinyint", "smallint"):  # Spark widens them
+            text = f"({text or node.sql('duckdb')})::{'DOUBLE' if node.is_type('float') else 'INT'}"
         elif (conversion := _CONVERSIONS.get((kind, wanted))) and not is_cast(node.parent):
             text = conversion.format(f"({text or node.sql('duckdb')})")
         if text:
@@ -386,7 +386,9 @@ def _is_known(node: Node, tables: set[str]) -> bool:
 
 
 def _fits(argument: Node, kind: str) -> bool:
-    """Whether a pattern or format is a constant that Java and DuckDB read alike."""
+    """Whether a pattern, a format or a place is a constant that Spark and DuckDB read alike."""
+    if kind == "place":
+        return [part.is_int for part in argument] == [True]
     if kind not in ("regex", "format"):
         return not isinstance(argument, list) or len(argument) == 1
     if kind == "format" or not argument.is_string:

@@ -226,6 +226,11 @@ def test_duckdb_reaches_no_file(tmp_path):
         duck.sql(f"SELECT * FROM read_csv('{tmp_path}/a.csv')")
 
 
+def test_small_integers_and_a_structs_fields():
+    rows = pa.table({"n": pa.array([2, 100], pa.int8()), "maker": [{"Age": "7"}, {"Age": "30"}]})
+    assert evaluate("IF(maker.age > 10, n * 100, n)", rows, "number").to_pylist() == [2, 10_000]
+
+
 def test_a_long_chain_is_computed():
     chain = " OR ".join(f"price = {price}" for price in range(20, 1000, 2))
     assert evaluate(chain, SHOP, "flag", no_spark).to_pylist() == [False, True, True, None]
@@ -270,6 +275,7 @@ def test_what_cannot_be_computed_stops_with_its_cause(expression, message):
         "soundex(note) = 'N000'",
         "try_to_date(note) IS NULL",
         "to_date(note, 'EEE d MMM') IS NULL",
+        "prices['fr'] > 1",
         "element_at(tags, 1) = 'a'",
         "a IN (SELECT a FROM other)",
         "a LIKE 'x!%' ESCAPE '!'",

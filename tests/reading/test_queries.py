@@ -104,6 +104,7 @@ def test_a_query_is_on_the_tables_clock():
         ("SELECT CAST(sku AS INT) AS n FROM source", "items.query.*a-1"),
         ("SELECT DISTINCT 1 / (stars - 4) AS n FROM source", "items.query.*divides by 0"),
         ("SELECT * FROM source WHERE sku > '2024-01-01'", "not ISO 8601: a-1"),
+        ("SELECT *, 1 AS sku FROM source", "2 columns named 'sku'"),
         ("stars > 1", "must be a SELECT"),
     ],
 )
