@@ -191,10 +191,10 @@ def _page(
 def split_sentence(split: Mapping[str, Any]) -> str:
     """From the record of a split."""
     how = {
-        "user_time": "each user's last",
-        "random": "some of each user's, at random",
+        "user_time": "the last rows of each user",
+        "random": "random rows of each user",
         "file": "those of split.test_path",
-        "time": "the log's last",
+        "time": "the last rows of the log",
     }[split["method"]]
     if days := split["days"]:
         start = datetime.fromtimestamp(split["instant"], UTC)
