@@ -25,6 +25,7 @@ from adaptdiv_spark.io.formats import (
     Format,
     JsonFormat,
     LineFormat,
+    Lines,
     TextFormat,
     ending_of,
     head_of,
@@ -234,8 +235,8 @@ def _of_lines(
     ):
         file = files[_plain(unquote(path))]
         chunks = map(_joined, gathered((rows for _, rows in runs), 2**16))
-        head, ends = heads[file.entry.path], (start == 0, whole)
-        read = scan.format.parse(file, head, chunks, stored_columns, tally, ends)
+        lines = Lines(file, heads[file.entry.path], chunks, (start == 0, whole))
+        read = scan.format.parse(lines, stored_columns, tally)
         yield from scan.completed(read, file, columns)
 
 

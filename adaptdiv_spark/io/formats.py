@@ -71,6 +71,18 @@ class FileSplit(NamedTuple):
     end: int
 
 
+class Lines(NamedTuple):
+    """Consecutive lines of a file, unpacked."""
+
+    file: DataFile
+    head: bytes
+    """The file's first bytes, which hold its header."""
+    chunks: Iterable[bytes]
+    """Each is whole lines."""
+    ends: tuple[bool, bool]
+    """Whether they open the file, and whether they close it."""
+
+
 class Format(ABC):
     """It is sent to the tasks."""
 
@@ -95,16 +107,8 @@ class LineFormat(Format):
     splits_at_newlines = True
 
     @abstractmethod
-    def parse(
-        self,
-        file: DataFile,
-        head: bytes,
-        chunks: Iterable[bytes],
-        columns: Sequence[str],
-        tally: Tally,
-        ends: tuple[bool, bool],
-    ) -> Iterator[pa.Table]:
-        """From chunks of whole lines. `ends` says whether they open the file, and close it."""
+    def parse(self, lines: Lines, columns: Sequence[str], tally: Tally) -> Iterator[pa.Table]:
+        """Tables with these columns of `schema`."""
 
     def can_split(self, file: DataFile) -> bool:
         return self.splits_at_newlines and not is_packed(file.entry.path)
@@ -119,7 +123,9 @@ class LineFormat(Format):
         else:
             chunks = unpacked(stored, file.entry.path)
             chunks = whole_lines(chunks) if self.splits_at_newlines else [b"".join(chunks)]
-        return self.parse(file, head, chunks, columns, tally, (not start, end == file.entry.size))
+        return self.parse(
+            Lines(file, head, chunks, (not start, end == file.entry.size)), columns, tally
+        )
 
     def rows_a_byte(self, stored: Stored, file: DataFile, place: int) -> float:
         """A compressed file can be sampled only near its start."""
@@ -166,15 +172,8 @@ class TextFormat(LineFormat):
     def splits_at_newlines(self) -> bool:  # type: ignore[override]
         return self.first.splits_at_newlines
 
-    def parse(
-        self,
-        file: DataFile,
-        head: bytes,
-        chunks: Iterable[bytes],
-        columns: Sequence[str],
-        tally: Tally,
-        ends: tuple[bool, bool],
-    ) -> Iterator[pa.Table]:
+    def parse(self, lines: Lines, columns: Sequence[str], tally: Tally) -> Iterator[pa.Table]:
+        file, head, chunks, ends = lines
         layout = _layout(head, file, self.key, self.table, self.wanted)
         if layout.columns:
             setting = f"the key of [{self.key}] that names it"
@@ -218,16 +217,8 @@ class JsonFormat(LineFormat):
                     lacking -= found.keys()
         return cls(pa.schema(_type_of(_objects(lines, Tally()))))
 
-    def parse(
-        self,
-        file: DataFile,
-        head: bytes,
-        chunks: Iterable[bytes],
-        columns: Sequence[str],
-        tally: Tally,
-        ends: tuple[bool, bool],
-    ) -> Iterator[pa.Table]:
-        return parse_json(chunks, self.schema, columns, tally)
+    def parse(self, lines: Lines, columns: Sequence[str], tally: Tally) -> Iterator[pa.Table]:
+        return parse_json(lines.chunks, self.schema, columns, tally)
 
 
 @contextmanager
