@@ -64,8 +64,9 @@ class Block:
     @classmethod
     def of(cls, ids: pa.StringArray, keys: Array, **fields: Any) -> "Block":
         """A block in which the fields that are not given are empty."""
-        parts = dict.fromkeys(("log", "history", "disliked", "test"), empty_part(len(ids))) | fields
-        return cls(ids, keys, statistics=LogStatistics.of(parts["log"].rows), **parts)
+        for name in ("log", "history", "disliked", "test"):
+            fields.setdefault(name, empty_part(len(ids)))
+        return cls(ids, keys, statistics=LogStatistics.of(fields["log"].rows), **fields)
 
     @property
     def parts(self) -> dict[str, Part]:
@@ -94,7 +95,8 @@ class Block:
 def with_history(block: Block, log: Interactions, keep_log: bool) -> Block:
     """The block with the `history` and `disliked` of its log."""
     ids, nothing = block.log.item_ids, empty_part(len(block.keys))
-    rows, disliked = standing_rows(block.log.rows, log, block.earlier and block.earlier.rows)
+    earlier = block.earlier.rows if block.earlier else None
+    rows, disliked = standing_rows(block.log.rows, log, earlier)
     return replace(
         block,
         history=Part(ids, merge_repeats(rows, log.repeats)),

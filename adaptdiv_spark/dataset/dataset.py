@@ -160,6 +160,11 @@ class Dataset:
         """(items,) bool, under the job's own config. See `eligible_items` for an arm or a shelf."""
         return eligible_items(self, self.job.config)
 
+    @cached_property
+    def item_of_row(self) -> Array:
+        """(catalogue rows,) the number of each row's item, or -1."""
+        return numbers_of(self.inputs.catalogue.ids, self.item_ids)
+
     def batch_reader(self, config: Config) -> BatchReader:
         """`config` is the job's, or that of any of its arms and shelves."""
         candidates = config.candidates

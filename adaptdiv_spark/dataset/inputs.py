@@ -228,7 +228,8 @@ def _steps(
 ) -> Callable[[Block], Block]:
     """All that is done to a block as it is built."""
     config, rules = job.config, {rule.name: rule for rule in RULES}
-    columns, segment = list(_user_columns(config, serving)), config.users and config.users.segment
+    columns = list(_user_columns(config, serving))
+    segment = config.users.segment if config.users else None
     steps: dict[str, BlockStep] = {
         key: rules[name].step(job, own, catalogue) for name, _, key, own in sources if name in rules
     }

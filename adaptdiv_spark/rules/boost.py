@@ -48,7 +48,7 @@ class Boost(Rule):
         variants = numbers_of(listed, listed)
         least, best = np.full(len(rows), np.inf), np.full(dataset.items + 1, -np.inf)
         np.minimum.at(least, variants, numbers)
-        np.maximum.at(best, numbers_of(catalogue.ids.take(rows), dataset.item_ids), least[variants])
+        np.maximum.at(best, dataset.item_of_row[rows], least[variants])
         return cls(np.where(best > -np.inf, best, 0)[:-1])
 
     def item_gains(self) -> Array:

@@ -62,7 +62,7 @@ def open_rows(dataset: "Dataset", config: "Config") -> Array:
     """
     catalogue, condition = dataset.inputs.catalogue, config.rules.eligible
     if not condition:
-        return np.ones(len(catalogue.ids), bool)
+        return np.ones(len(catalogue.listed_ids), bool)
     return np.asarray(catalogue.computed[condition, "flag"].fill_null(True))
 
 
@@ -86,4 +86,4 @@ def items_meeting(dataset: "Dataset", config: "Config", key: str, condition: str
             'it is enough, as with sizes in stock, or rules.rows = "all".'
         )
     meeting = ayes & ~opposed if config.rules.rows == "all" else ayes
-    return numbers_of(dataset.item_ids, catalogue.ids.filter(meeting)) >= 0
+    return np.isin(np.arange(dataset.items), dataset.item_of_row[meeting])

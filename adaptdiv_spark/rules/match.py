@@ -82,9 +82,7 @@ class Match(Rule):
         if not config.rules.match:
             return None
         catalogue, holders = dataset.inputs.catalogue, []
-        items = np.where(
-            open_rows(dataset, config), numbers_of(catalogue.ids, dataset.item_ids), -1
-        )
+        items = np.where(open_rows(dataset, config), dataset.item_of_row, -1)
         for column in config.rules.match.values():
             rows, values = _items_values(dataset.job, catalogue, column)
             names, kept = values.unique().sort(), items[rows] >= 0
@@ -157,6 +155,3 @@ def _users_by_value(block: "Block", shared: tuple[str, int]) -> Array:
     rows = block.tables[key]
     assert isinstance(rows, Rows)
     return np.bincount(rows.items, minlength=values)
-
-
-_value_names = value_names  # OLD
