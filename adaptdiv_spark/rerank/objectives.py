@@ -190,15 +190,16 @@ def calibrated(seen: Tastes, picks: Array, variety: Array, items: Array) -> None
             for value in values_of(attributes, attribute, items[pick]):
                 mass[value] += 1 / sizes[items[pick]]
         for slot in range(len(variety)):
+            size, gain = sizes[items[slot]], 0.0
             for value in values_of(attributes, attribute, items[slot]):
                 share = seen.shares[value]
-                if share:
-                    before = kept * mass[value] + CALIBRATION_SMOOTHING * share
-                    ratio = kept / (sizes[items[slot]] * before)
-                    # Logarithms are the cost. Items with equally many values have the same ratio.
-                    if ratio != known_for[value]:
-                        known_for[value], known_gain[value] = ratio, np.log1p(ratio)
-                    variety[slot] += seen.weights[attribute] * share * known_gain[value]
+                before = kept * mass[value] + CALIBRATION_SMOOTHING * share
+                # Logarithms are the cost. Items with equally many values have the same ratio.
+                ratio = kept / (size * before) if share else known_for[value]
+                if ratio != known_for[value]:
+                    known_for[value], known_gain[value] = ratio, np.log1p(ratio)
+                gain += share * known_gain[value]
+            variety[slot] += seen.weights[attribute] * gain
         for pick in picks:
             for value in values_of(attributes, attribute, items[pick]):
                 mass[value] = 0

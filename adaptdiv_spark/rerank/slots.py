@@ -12,6 +12,8 @@ from adaptdiv_spark.arrays import Array, aligned_zeros
 from adaptdiv_spark.items.attributes import COMMON_VALUES, Attributes, similarity
 from adaptdiv_spark.kernel import step, view
 
+_LINKS_AT_ONCE = 4
+
 
 class Slots(NamedTuple):
     """Reused from user to user."""
@@ -39,7 +41,7 @@ class Slots(NamedTuple):
             single=most_values == 1,
             sizes=aligned_zeros((len(most_values), slots)),
             first_links=np.zeros(attributes.first_values[-1], np.uint32),
-            links=np.zeros((slots * int(most_values.sum()) + 1, 3), np.uint32),
+            links=np.zeros((slots * int(most_values.sum()) + 1 + _LINKS_AT_ONCE, 3), np.uint32),
             shared=aligned_zeros(slots),
         )
 
@@ -53,23 +55,30 @@ def values_of(attributes: Attributes, attribute: int, item: int) -> Array:
 @step
 def load(slots: Slots, attributes: Attributes, size: int) -> None:
     """Gather the values of the first `size` of `slots.items`, and forget earlier ones."""
-    links, used = slots.links, 0
+    links, used, end = slots.links, 0, len(attributes.values) - 1
     for link in range(1, links[0, 0] + 1):
         slots.first_links[links[link, 2]] = 0
     for attribute in range(len(slots.bits)):
-        starts = attributes.starts[attribute]
+        starts, single = attributes.starts[attribute], slots.single[attribute]
+        values = attributes.first_values[attribute + 1] - attributes.first_values[attribute]
+        at_once = _LINKS_AT_ONCE if values > COMMON_VALUES else 0
         for slot in range(size):
             item = slots.items[slot]
             first, last = starts[item], starts[item + np.uint32(1)]
             slots.sizes[attribute, slot] = last - first
-            if slots.single[attribute]:
-                slots.bits[attribute, slot] = attributes.values[first] + 1 if first < last else 0
+            if single:
+                only = attributes.values[np.uint64(min(first, end))]
+                slots.bits[attribute, slot] = (only + 1) * (last - first)
                 continue
             bits = slots.bits[attribute, slot] = attributes.bits[attribute, item]
-            for entry in range(first + _count_bits(bits), last):
-                value, used = attributes.values[entry], used + 1
-                links[used, 0], links[used, 2] = slot, value
-                links[used, 1], slots.first_links[value] = slots.first_links[value], used
+            first += _count_bits(bits)
+            # Writing a few links too many costs less than a loop whose end cannot be foreseen.
+            for number in range(max(last - first, at_once)):
+                link, entry = np.uint64(used + number + 1), np.uint64(min(first + number, end))
+                links[link, 0], links[link, 2] = slot, attributes.values[entry]
+            used += last - first
+    for link in range(1, used + 1):
+        links[link, 1], slots.first_links[links[link, 2]] = slots.first_links[links[link, 2]], link
     links[0, 0] = used
 
 
