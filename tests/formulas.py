@@ -130,37 +130,40 @@ def greedy(places, wanted, offers, depth, gain_of, allowed, fits):
 
 
 def with_reserves(length, reserves, fill):
-    """A list as (item, source). `fill(places, wanted, reserve)` is `greedy` on the right offers.
+    """Each place's (item, source) or None, and whether that is the only list that the rule allows.
 
-    A reserve is (items, count, ranks). Smaller ones come first.
+    `fill(places, wanted, reserve)` is `greedy` on the right offers. A reserve is (items, count,
+    ranks). Ranks are filled first, the smallest reserve before the others. A list that then has
+    enough items of each reserve is left alone. Otherwise its last other items make way. Where
+    several reserves without ranks compete for those places, this gives the list before they do.
     """
     places, everywhere = [None] * length, range(length)
     reserves = sorted((one for one in reserves if one[0]), key=lambda reserve: len(reserve[0]))
-
-    def holding(items):
-        return [n for n in everywhere if places[n] and places[n][0] in items]
-
     for reserve in reserves:
         fill(places, sorted(rank - 1 for rank in reserve[2]), reserve)
     fill(places, everywhere, None)
+
+    def missing(reserve):
+        return reserve[1] - sum(place[0] in reserve[0] for place in places if place)
+
     unranked = [reserve for reserve in reserves if reserve[1] > len(reserve[2])]
-    for afresh in (False, True):
-        if all(len(holding(items)) >= count for items, count, _ in unranked):
-            break
-        kept = {n for n in everywhere if places[n] and places[n][1] == "reserve"}
-        for items, count, _ in unranked:
-            lacking = max(count - len(kept.intersection(holding(items))), 0)
-            kept.update([n for n in holding(items) if n not in kept][:lacking])
-        for reserve in unranked:
-            lacking = max(reserve[1] - len(kept.intersection(holding(reserve[0]))), 0)
-            last = sorted([n for n in everywhere[::-1] if n not in kept][:lacking])
-            for place in {*everywhere} - kept if afresh else last:
-                places[place] = None
-            fill(places, last, reserve)
-            kept.update(n for n in last if places[n])
-        if afresh:
-            fill(places, everywhere, None)
-    return [place for place in places if place]
+    is_met = all(missing(reserve) <= 0 for reserve in unranked)
+    if is_met or len(unranked) > 1:
+        return places, is_met
+    [reserve] = unranked
+
+    def others():
+        needed = [place and (place[1] == "reserve" or place[0] in reserve[0]) for place in places]
+        return [n for n in everywhere if not needed[n]]
+
+    last = others()[-missing(reserve) :]
+    places[:] = [None if n in last else places[n] for n in everywhere]
+    fill(places, last, reserve)
+    if missing(reserve):  # the other items may have used up a cap, so they are picked afterwards
+        places[:] = [None if n in others() else places[n] for n in everywhere]
+        fill(places, others()[-missing(reserve) :], reserve)
+        fill(places, everywhere, None)
+    return places, True
 
 
 def ild(items, sims):

@@ -72,12 +72,13 @@ class Outcome(NamedTuple):
     lists: Array
     """(settings,) those that hold any item."""
     expected: Array
-    """(settings,) the summed scores. For probabilities, that is the expected number of hits."""
+    """(settings,) the scores, discounted by rank and summed. For probabilities, the expected DCG."""
 
     @classmethod
     def of(cls, lists: Lists, items: int) -> Self:
         made = np.count_nonzero(lists.sizes, axis=0)
-        return cls(lists.exposure(items), made, np.einsum("usp->s", lists.scores))
+        discounts = 1 / np.log2(np.arange(lists.scores.shape[2]) + 2)
+        return cls(lists.exposure(items), made, lists.scores.sum(axis=0) @ discounts)
 
     def row(self, setting: int) -> "Outcome":
         return Outcome(*(column[setting] for column in self))
@@ -88,7 +89,7 @@ class Outcome(NamedTuple):
         return self.exposure / max(self.lists, 1)
 
     def loss_against(self, before: "Outcome") -> float:
-        """Of one row: the share of the other's expected hits that these lists give up."""
+        """Of one row: the share of the other's expected DCG that these lists give up."""
         return float(1 - self.expected / before.expected) if before.expected > 0 else 0.0
 
     def spread(self, in_catalogue: Array) -> Array:

@@ -20,7 +20,7 @@ def lists_of(world, rerank):
 
 
 def stated_list(world, rerank, user, sims):
-    """The user's list, as (item, source)."""
+    """The user's list, as `formulas.with_reserves` gives it."""
     attributes, profiles, popularity = world.attributes, world.profiles, world.popularity
     importance = np.array(world.importance or [1] * len(attributes), float)
     weights = [formulas.user_weights(attribute, profiles, rerank)[user] for attribute in attributes]
@@ -62,12 +62,31 @@ def stated_list(world, rerank, user, sims):
     return formulas.with_reserves(rerank.count, reserves, fill)
 
 
+def assert_only_last_places_given_up(world, rows, places):
+    """For several reserves without ranks. That they are met is another test's matter."""
+    wanted = set().union(*(reserve[0] for reserve in world.reserves))
+    assert {place for place in places if place and place[1] == "reserve"} <= {*rows}
+    assert all(item in wanted for item, source in rows if source == "reserve")
+    if not any(world.caps or ()) and len(rows) == len(places) and all(places):
+        taken = [n for n, row in enumerate(rows) if row != places[n] and row[1] == "reserve"]
+        assert len(taken) <= sum(count - len(ranks) for _, count, ranks in world.reserves)
+        if taken:  # no ordinary item outlasts one before it, unless a reserve left its place empty
+            stayed = [row for row in rows[taken[0] :] if row in places and row[0] not in wanted]
+            is_short = any(len(own & {i for i, _ in rows}) < n for own, n, _ in world.reserves)
+            assert is_short or not stayed
+
+
 def assert_as_stated(world, rerank):
     found, lists = lists_of(world, rerank)
     sims = [formulas.similarities(attribute) for attribute in world.attributes]
     for user, items in enumerate(found):
         sources = [SOURCE_NAMES[min(source, RESERVED)] for source in lists.sources[user, 0]]
-        assert list(zip(items, sources, strict=False)) == stated_list(world, rerank, user, sims)
+        rows = list(zip(items, sources, strict=False))
+        places, is_exact = stated_list(world, rerank, user, sims)
+        if is_exact:
+            assert rows == [place for place in places if place]
+        else:
+            assert_only_last_places_given_up(world, rows, places)
         for item, source, score in zip(items, sources, lists.scores[user, 0], strict=False):
             assert source != "model" or score == world.candidates[user][item]
         if len(items) > 1:
