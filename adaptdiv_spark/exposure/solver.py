@@ -72,7 +72,7 @@ class Outcome(NamedTuple):
     lists: Array
     """(settings,) those that hold any item."""
     expected: Array
-    """(settings,) the scores, discounted by rank and summed. For probabilities, the expected DCG."""
+    """(settings,) the summed scores, discounted by rank: for probabilities, the expected DCG."""
 
     @classmethod
     def of(cls, lists: Lists, items: int) -> Self:
