@@ -2,23 +2,20 @@
 
 Every feature is a share, a cosine, a count or a time, with the same range on every log. Its value
 is given as a place among the knots of its effect: from 1 to `KNOTS`, or 0 where it is missing.
-A name starts with the reason that `explain` gives for it.
+A name up to its slash is the reason that `explain` gives for the feature.
 """
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import sparse
 
 from adaptdiv_spark.arrays import Array
-from adaptdiv_spark.candidates.sources import PlacedModel
-from adaptdiv_spark.kernel import kernel
+from adaptdiv_spark.kernel import kernel, step
 from adaptdiv_spark.lazy import lazy
-from adaptdiv_spark.models.blend import BlendModel
-from adaptdiv_spark.models.graph import Timeline, rarity_vectors, softened
+from adaptdiv_spark.models.graph import Timeline, softened
 from adaptdiv_spark.models.links import Links
-from adaptdiv_spark.models.ranked import KNOTS
+from adaptdiv_spark.models.ranked import KNOTS, RankedModel
 from adaptdiv_spark.models.trending import PACES, Trends
 from adaptdiv_spark.users.history import SECONDS_A_DAY
 from adaptdiv_spark.users.rows import Rows
@@ -26,8 +23,7 @@ from adaptdiv_spark.users.rows import Rows
 Features = dict[str, Array]
 """By name, float32 places among the knots."""
 
-VIEWS = ("recent", "last", "all")
-"""The ways to weigh a history's rows."""
+FIRST_STAGE = "goes with the history"
 _MINUTE, _YEARS = 60, 1000 * SECONDS_A_DAY
 _ORDERS_HALF_LIFE = 4
 
@@ -36,23 +32,12 @@ _ORDERS_HALF_LIFE = 4
 class ItemFacts:
     """All that the features read of the items, at one instant."""
 
-    placed: PlacedModel
+    model: RankedModel
+    numbers: Array
+    """(items,) int32: the model's number for each item, or -1."""
     trends: Trends
-    attributes: dict[str, sparse.csr_matrix]
-    """(items, values) each."""
-
-    @property
-    def model(self) -> BlendModel:
-        assert isinstance(self.placed.model, BlendModel)
-        return self.placed.model
-
-    @property
-    def is_dated(self) -> bool:
-        return self.trends.pace.half_life > 0
-
-    @lazy
-    def values(self) -> dict[str, Links]:
-        return {name: rarity_vectors(holds) for name, holds in self.attributes.items()}
+    attributes: dict[str, Links]
+    """Each item's values, as a unit vector."""
 
     @lazy
     def inverse_lengths(self) -> Array:
@@ -61,36 +46,29 @@ class ItemFacts:
         return 1 / np.sqrt(np.einsum("ik,ik->i", factors, factors) + np.float32(1e-12))
 
     @lazy
-    def segment_totals(self) -> Array:
-        """(segments,) the sum of each one's scores, over that of everybody's."""
-        extras = np.asarray(self.trends.extras.sum(axis=1)).ravel()
-        return 1 + extras / (self.trends.counts[0].sum() + 1e-30)
-
-    @lazy
-    def log_users(self) -> Array:
-        return np.log1p(self.trends.counts[-1])
-
-    @lazy
     def features(self) -> Features:
         """(items,) each."""
-        counts, pace = self.trends.counts, self.trends.pace
+        pace, counts, ages, weights, _ = self.trends
         shares = (counts + 0.1) / (counts.sum(axis=1, keepdims=True) + 1)
-        found = {"popular": _logarithmic(shares[-1], 1e-6, 0.1)}
-        if self.is_dated:
+        found = {
+            "popular": _logarithmic(shares[-1], 1e-6, 0.1),
+            "often taken again": _linear(weights, 0.8, 2),
+        }
+        if pace.half_life:
             for multiple, own in zip(PACES[:-1], shares, strict=False):
                 found[f"trending now/{multiple}"] = _logarithmic(own, 1e-5, 0.1)
-            found["the item's age"] = _logarithmic(self.trends.ages / pace.half_life, 0.1, 100)
+            found["the item's age"] = _logarithmic(ages / pace.half_life, 0.1, 100)
         return found
 
 
 class Histories(NamedTuple):
-    """Some users, with items numbered as in `ItemFacts`."""
+    """What is known of some users."""
 
     history: Rows
     log: Rows
-    segments: Array | None
     tastes: Array
-    """(users, factors): the vectors of the first stage, 0 for a user that it does not serve."""
+    """(users, factors): the first stage's vectors."""
+    segments: Array
 
 
 class Described(NamedTuple):
@@ -109,162 +87,142 @@ class Described(NamedTuple):
         return found | {name: one[items] for name, one in facts.features.items()} | self.of_pairs
 
 
-class Profiles:
-    """What some users' histories say, worked out once for all their candidates."""
+def describe(
+    facts: ItemFacts, users: Histories, new: Rows, repeats: Rows
+) -> tuple[Described, Described]:
+    """Both kinds of candidates at once, so that each history is read once."""
+    model, pace = facts.model, facts.trends.pace
+    rows = softened(users.history.where(users.history.values != 0), model.typical_weight)
+    timeline, owners = Timeline.of(rows), rows.owners
+    is_last = timeline.later == 0
+    of_users = {
+        "": np.ones(rows.users, np.float32),
+        "/history": _logarithmic(rows.lengths, 1, 1000),
+    }
+    if pace.half_life and rows.times is not None:
+        idle = np.full(rows.users, _YEARS, np.float32)
+        idle[owners[is_last]] = pace.now - rows.times[is_last]
+        of_users["/idle"] = _logarithmic(idle, _MINUTE, _YEARS)
 
-    def __init__(self, facts: ItemFacts, users: Histories) -> None:
-        self._facts, self._users, model = facts, users, facts.model
-        self._rows = rows = softened(
-            users.history.where(users.history.values != 0), model.typical_weight
-        )
-        timeline, owners = Timeline.of(rows), rows.owners
-        views = [model.following(rows, timeline), rows.values * (timeline.later == 0), rows.values]
-        self._weights = np.array(
-            [one / (np.bincount(owners, np.abs(one))[owners] + 1e-30) for one in views], np.float32
-        )
-        """(views, rows), adding up to 1 for a user."""
-        popularity = np.abs(self._weights[0]) * facts.log_users.take(rows.items)
-        self._usual_popularity = np.bincount(owners, popularity, rows.users).astype(np.float32)
-        self._idle = np.full(rows.users, _YEARS, np.float32)
-        if facts.is_dated and rows.times is not None:
-            latest = timeline.later == 0
-            self._idle[owners[latest]] = facts.trends.pace.now - rows.times[latest]
-            np.maximum(self._idle, _MINUTE, out=self._idle)
+    views = (rows.values, model.following(rows, timeline), rows.values * is_last)
+    shares = [one / (np.bincount(owners, np.abs(one))[owners] + 1e-30) for one in views]
+    history = _Runs(np.array(rows.starts)[None], np.array(rows.items))
+    both = _Runs(
+        np.array([new.starts, repeats.starts + len(new.items)]), np.r_[new.items, repeats.items]
+    )
+    scores, found = _of_pairs(facts, history, np.array(shares, np.float32), both, users.tastes)
+    if facts.trends.extras.shape[0]:
+        lifts = facts.trends.lifts(users.segments[np.r_[new.owners, repeats.owners]], both.items)
+        found["trending in the user's segment"] = _logarithmic(lifts, 0.05, 20)
+    first, second = slice(len(new.items)), slice(len(new.items), None)
+    scores[second] += model.repeat_weight * repeats.positive
+    found[f"{FIRST_STAGE}/score"] = _logarithmic(scores + 0.01, 0.01, 3)
+    of_new, of_repeats = (
+        {name: one[own] for name, one in found.items()} for own in (first, second)
+    )
+    if len(repeats.items):
+        of_repeats |= _of_repeats(users.log, repeats, facts)
+    return (
+        Described(new, scores[first], of_users, of_new),
+        Described(repeats, scores[second], of_users, of_repeats),
+    )
 
-    def describe(self, candidates: Rows, repeats: bool) -> Described:
-        """With `repeats`, the candidates are items of the users' histories, in item order."""
-        facts, items, lengths = self._facts, candidates.items, candidates.lengths
-        of_users = {"": np.ones(candidates.users, np.float32)}
-        of_users["/history"] = _logarithmic(self._rows.lengths, 1, 1000)
-        scores, found = self._by_first_stage(candidates)
-        for name, values in facts.values.items():
-            for view, cosines in zip(VIEWS, self._cosines(values, candidates), strict=True):
-                found[f"taste in {name}/{view}"] = _linear(np.sqrt(np.maximum(cosines, 0)), 0, 1)
-        distances = facts.log_users.take(items) - self._usual_popularity.repeat(lengths)
-        found["popular/against the usual"] = _linear(distances, -4, 4)
-        if facts.is_dated:
-            of_users["/idle"] = _logarithmic(self._idle, _MINUTE, _YEARS)
-            ages = facts.trends.ages.take(items) / self._idle.repeat(lengths)
-            found["the item's age/against the last visit"] = _logarithmic(ages, 0.01, 1000)
-            fresh = (1 / (1 + self._idle / facts.trends.pace.half_life)).repeat(lengths)
-            found["follows the user's items/fresh"] = (
-                1 + (found["follows the user's items/recent"] - 1) * fresh
-            )
-        if ((segments := self._users.segments) is not None) and facts.trends.extras.shape[0]:
-            lifts = (facts.trends.scores(segments.repeat(lengths), items) + 1) / (
-                facts.trends.counts[0].take(items) + 1
-            )
-            totals = np.append(facts.segment_totals, 1)[segments]
-            found["trending in the user's segment"] = _logarithmic(
-                lifts / totals.repeat(lengths), 0.05, 20
-            )
-        if repeats:
-            found |= _of_repeats(self._users.log, candidates, facts)
-            scores += facts.model.repeat_weight * candidates.positive
-        found["follows the user's items/score"] = _logarithmic(scores + 0.01, 0.01, 3)
-        return Described(candidates, scores, of_users, found)
 
-    def _by_first_stage(self, candidates: Rows) -> tuple[Array, Features]:
-        """Its scores, and their parts under each view of the history."""
-        facts, model, pairs = self._facts, self._facts.model, len(candidates.items)
-        numbers = facts.placed.numbers.astype(np.int32, copy=False)
-        history, offered = (_Runs.of(rows, numbers) for rows in (self._rows, candidates))
-        links = np.zeros((len(VIEWS), pairs), np.float32)
-        _link_sums(
-            history,
-            self._weights,
-            offered,
-            model.links,
-            np.zeros(len(model.known), np.float32),
-            links,
-        )
-        products, cosines = np.zeros(pairs, np.float32), np.zeros((len(VIEWS), pairs), np.float32)
-        profiles = np.empty((len(VIEWS), len(model.strengths)), np.float32)
-        factors = (model.item_factors, facts.inverse_lengths)
-        _factor_sums(
-            history,
-            self._weights,
-            offered,
-            self._users.tastes,
-            *factors,
-            profiles,
-            products,
-            cosines,
-        )
-        found = {"liked by similar users": _logarithmic(products + 0.01, 0.01, 2)}
-        for view, own_links, own_cosines in zip(VIEWS, links, cosines, strict=True):
-            found[f"follows the user's items/{view}"] = _logarithmic(own_links + 0.002, 0.002, 3)
-            found[f"liked by similar users/{view}"] = _linear(own_cosines, -0.1, 1)
-        return links[0] + products, found
+def _of_pairs(
+    facts: ItemFacts, history: "_Runs", shares: Array, offered: "_Runs", tastes: Array
+) -> tuple[Array, Features]:
+    """The first stage's scores, and how each candidate goes with the user's items.
 
-    def _cosines(self, values: Links, candidates: Rows) -> Array:
-        """(views, candidates): the mean cosine of an attribute's values with the history's."""
-        cosines = np.zeros((len(VIEWS), len(candidates.items)), np.float32)
-        profile = np.zeros((values.targets.max(initial=0) + 1, len(VIEWS)), np.float32)
-        _value_sums(
-            _Runs.of(self._rows), self._weights, _Runs.of(candidates), values, profile, cosines
-        )
-        return cosines
+    `shares` weighs those in three views: all alike, the recent ones most, and the last alone.
+    """
+    model, pairs = facts.model, len(offered.items)
+    own, others = (one._replace(items=facts.numbers.take(one.items)) for one in (history, offered))
+    links, steps, cosines = np.zeros((3, 2, pairs), np.float32)
+    totals, products = np.zeros((len(model.known), 2), np.float32), np.zeros(pairs, np.float32)
+    _link_sums(own, shares[:2], others, model.links, totals, links)
+    _link_sums(own, shares[1:], others, model.steps, totals, steps)
+    factors, profile = (
+        (model.item_factors, facts.inverse_lengths),
+        np.empty((2, tastes.shape[1]), np.float32),
+    )
+    _factor_sums(own, shares[1:], others, tastes, *factors, profile, products, cosines)
+    found = {
+        f"{FIRST_STAGE}/links": _logarithmic(links[0] + 0.002, 0.002, 3),
+        f"{FIRST_STAGE}/factors": _logarithmic(products + 0.01, 0.01, 2),
+        **_by_view(FIRST_STAGE, _linear(cosines, -0.1, 1)),
+        **_by_view("often taken next", _logarithmic(steps + 5e-4, 5e-4, 0.5)),
+    }
+    for name, values in facts.attributes.items():
+        profile = np.zeros((values.targets.max(initial=0) + 1, 2), np.float32)
+        _value_sums(history, shares[1:], offered, values, profile, cosines)
+        found |= _by_view(f"taste in {name}", _linear(cosines, 0, 1))
+    return links[1] + products, found
+
+
+def rows_of(wanted: Rows, among: Rows) -> Array:
+    """For each wanted row, the first row of `among` that has its user and its item, or -1."""
+    own, other = (one.owners.astype(np.int64) << 32 | one.items for one in (wanted, among))
+    places = np.searchsorted(other, own)
+    return np.where(np.append(other, -1)[places] == own, places, -1)
 
 
 def _of_repeats(log: Rows, candidates: Rows, facts: ItemFacts) -> Features:
     """How often and how lately each user has taken these items. An order is one instant's rows."""
-    owners, timeline = log.owners, Timeline.of(log)
+    owners, timeline, pace = log.owners, Timeline.of(log), facts.trends.pace
     # Each row of an order counts its share of it, so a running sum counts the orders.
     running = np.r_[0, np.cumsum(1 / timeline.tied[timeline.order])]
     before = running[log.starts]
     orders_ago = np.rint(running[log.starts[owners] + timeline.later] - before[owners])
     orders = np.rint(np.diff(before)).repeat(candidates.lengths)
-
-    firsts, items = np.flatnonzero(log.first_of_repeats()), len(facts.log_users)
-    cells = candidates.owners.astype(np.int64) * items + candidates.items
-    runs = np.searchsorted(owners[firsts].astype(np.int64) * items + log.items[firsts], cells)
+    opens = log.first_of_repeats()
+    firsts, runs = np.flatnonzero(opens), rows_of(candidates, log.where(opens))
 
     def over_rows(operation: np.ufunc, values: Array) -> Array:
-        return operation.reduceat(values, firsts).take(runs, mode="clip")
+        return operation.reduceat(values, firsts)[runs]
 
     taken = over_rows(np.add, log.positive.astype(np.float32))
     faded = over_rows(np.add, log.positive * np.exp2(-orders_ago / _ORDERS_HALF_LIFE))
     most = (1 - np.exp2(-orders / _ORDERS_HALF_LIFE)) / (1 - 2 ** (-1 / _ORDERS_HALF_LIFE))
+    weights = candidates.values / facts.model.typical_weight
     found = {
         "taken before/times": _logarithmic(taken + 0.5, 0.5, 50),
         "taken before/share": _logarithmic(taken / orders + 0.01, 0.01, 2),
         "taken before/recent share": _logarithmic(faded / most + 0.01, 0.01, 2),
-        "taken before/weight": _logarithmic(
-            candidates.values / facts.model.typical_weight, 0.1, 100
-        ),
+        "taken before/weight": _logarithmic(weights, 0.1, 100),
         "a repeat is due/orders ago": _logarithmic(1 + over_rows(np.minimum, orders_ago), 1, 100),
     }
-    if facts.is_dated and log.times is not None:
+    if pace.half_life and log.times is not None:
         last, first = (over_rows(end, log.times) for end in (np.maximum, np.minimum))
-        since = np.maximum(facts.trends.pace.now - last, _MINUTE)
-        gaps = (last - first) / np.maximum(taken - 1, 1)
-        found["a repeat is due/since"] = _logarithmic(since, _MINUTE, _YEARS)
-        found["a repeat is due"] = _logarithmic(since / (gaps + 1), 0.05, 20) * (gaps > 0)
+        since, gaps = pace.now - last, (last - first) / np.maximum(taken - 1, 1)
+        found["a repeat is due/since"] = _logarithmic(since, 3600, _YEARS)
+        found["a repeat is due/gaps"] = _logarithmic(since / (gaps + 1), 0.05, 20) * (gaps > 0)
     return found
+
+
+def _by_view(reason: str, places: Array) -> Features:
+    return {f"{reason}/recent": places[0], f"{reason}/last": places[1]}
 
 
 def _linear(values: Array, low: float, high: float) -> Array:
     places = values.astype(np.float32, copy=False) * np.float32((KNOTS - 1) / (high - low))
     places += np.float32(1 - low * (KNOTS - 1) / (high - low))
-    return np.clip(places, 1, KNOTS, out=places)
+    return places.clip(1, KNOTS, out=places)
 
 
 def _logarithmic(values: Array, low: float, high: float) -> Array:
-    logs = np.log(np.maximum(values, low, dtype=np.float32))
-    return _linear(logs, np.log(low), np.log(high))
+    return _linear(np.log(np.maximum(values, low, dtype=np.float32)), np.log(low), np.log(high))
 
 
 class _Runs(NamedTuple):
-    """Each user's items. An item is -1 where the model lacks it."""
+    """Each user's items, of one or more kinds. An item is -1 where the model lacks it."""
 
     starts: Array
+    """(kinds, users + 1)."""
     items: Array
 
-    @classmethod
-    def of(cls, rows: Rows, numbers: Array | None = None) -> "_Runs":
-        items = np.array(rows.items) if numbers is None else numbers.take(rows.items)
-        return cls(np.array(rows.starts), items)
+
+# Each kernel works out two views at once: `weights` is (2, rows), and the result (2, candidates).
+# Unsigned places spare numba its test for those that count from the end.
 
 
 @kernel
@@ -272,23 +230,24 @@ def _link_sums(
     history: _Runs, weights: Array, offered: _Runs, links: Links, totals: Array, sums: Array
 ) -> None:
     """Only the candidates' totals are read, so only those are cleared."""
-    for user in range(len(history.starts) - 1):
-        first = offered.starts[user]
-        items = offered.items[first : offered.starts[user + 1]]
-        for view in range(len(sums) if len(items) else 0):
-            for item in items:
-                totals[np.uint32(max(item, 0))] = 0
-            for row in range(history.starts[user], history.starts[user + 1]):
-                source, weight = history.items[row], weights[view, row]
-                if source >= 0 and weight != 0:
-                    for link in range(
-                        np.uint64(links.starts[source]), np.uint64(links.starts[source + 1])
-                    ):
-                        totals[links.targets[link]] += weight * links.weights[link]
-            found = sums[view, first:]
-            for place, item in enumerate(items):
-                if item >= 0:
-                    found[place] = totals[np.uint32(item)]
+    for user in range(history.starts.shape[1] - 1):
+        for starts in offered.starts:
+            for pair in range(np.uint64(starts[user]), np.uint64(starts[user + 1])):
+                item = np.uint32(max(offered.items[pair], 0))
+                totals[item, 0] = totals[item, 1] = 0
+        for row in range(history.starts[0, user], history.starts[0, user + 1]):
+            source, a, b = history.items[row], weights[0, row], weights[1, row]
+            if source >= 0 and a != 0:
+                start, stop = np.uint64(links.starts[source]), np.uint64(links.starts[source + 1])
+                for link in range(start, stop):
+                    target, weight = links.targets[link], links.weights[link]
+                    totals[target, 0] += a * weight
+                    totals[target, 1] += b * weight
+        for starts in offered.starts:
+            for pair in range(np.uint64(starts[user]), np.uint64(starts[user + 1])):
+                if offered.items[pair] >= 0:
+                    item = np.uint32(offered.items[pair])
+                    sums[0, pair], sums[1, pair] = totals[item, 0], totals[item, 1]
 
 
 @kernel
@@ -299,66 +258,66 @@ def _factor_sums(
     tastes: Array,
     factors: Array,
     inverse_lengths: Array,
-    profiles: Array,
+    profile: Array,
     products: Array,
     cosines: Array,
 ) -> None:
     """Each candidate's product with the user's tastes, and its mean cosine with their items."""
-    width = factors.shape[1]
-    for user in range(len(tastes)):
-        for view, profile in enumerate(profiles):
-            for k in range(width):
-                profile[k] = 0
-            for row in range(history.starts[user], history.starts[user + 1]):
-                item = history.items[row]
-                if item >= 0 and weights[view, row] != 0:
-                    weight, vector = weights[view, row] * inverse_lengths[item], factors[item]
-                    for k in range(width):
-                        profile[k] += weight * vector[k]
-        own, first, second, third = tastes[user], profiles[0], profiles[1], profiles[2]
-        for pair in range(np.uint64(offered.starts[user]), np.uint64(offered.starts[user + 1])):
-            item = offered.items[pair]
-            if item >= 0:
-                vector, product = factors[item], np.float32(0)
-                a = b = c = np.float32(0)
-                for k in range(width):
-                    product += own[k] * vector[k]
-                    a += first[k] * vector[k]
-                    b += second[k] * vector[k]
-                    c += third[k] * vector[k]
-                products[pair], scale = product, inverse_lengths[item]
-                cosines[0, pair], cosines[1, pair], cosines[2, pair] = (
-                    a * scale,
-                    b * scale,
-                    c * scale,
-                )
+    first, second = profile[0], profile[1]
+    for user, own in enumerate(tastes):
+        for k in range(len(own)):
+            first[k] = second[k] = 0
+        for row in range(history.starts[0, user], history.starts[0, user + 1]):
+            if history.items[row] >= 0:
+                vector, scale = factors[history.items[row]], inverse_lengths[history.items[row]]
+                a, b = weights[0, row] * scale, weights[1, row] * scale
+                for k in range(len(own)):
+                    first[k] += a * vector[k]
+                    second[k] += b * vector[k]
+        for starts in offered.starts:
+            for pair in range(np.uint64(starts[user]), np.uint64(starts[user + 1])):
+                if offered.items[pair] >= 0:
+                    item = np.uint32(offered.items[pair])
+                    vector, scale = factors[item], inverse_lengths[item]
+                    product, a, b = _three_products(vector, own, first, second)
+                    products[pair], cosines[0, pair], cosines[1, pair] = (
+                        product,
+                        a * scale,
+                        b * scale,
+                    )
+
+
+@step
+def _three_products(vector: Array, x: Array, y: Array, z: Array) -> tuple[Any, Any, Any]:
+    a = b = c = np.float32(0)
+    for k in range(len(vector)):
+        a += vector[k] * x[k]
+        b += vector[k] * y[k]
+        c += vector[k] * z[k]
+    return a, b, c
 
 
 @kernel
 def _value_sums(
     history: _Runs, weights: Array, offered: _Runs, values: Links, profile: Array, sums: Array
 ) -> None:
-    """`profile` is (values, views), and all 0 between users."""
-    for user in range(len(history.starts) - 1):
-        for row in range(history.starts[user], history.starts[user + 1]):
+    """The mean cosine of the items' values. `profile` is (values, 2), and all 0 between users."""
+    for user in range(history.starts.shape[1] - 1):
+        first, last = history.starts[0, user], history.starts[0, user + 1]
+        for row in range(first, last):
             item = history.items[row]
             for entry in range(values.starts[item], values.starts[item + 1]):
-                for view in range(3):
-                    profile[values.targets[entry], view] += (
-                        weights[view, row] * values.weights[entry]
-                    )
-        for pair in range(np.uint64(offered.starts[user]), np.uint64(offered.starts[user + 1])):
-            other = np.uint64(offered.items[pair])
-            a = b = c = np.float32(0)
-            for at in range(
-                np.uint64(values.starts[other]), np.uint64(values.starts[other + np.uint64(1)])
-            ):
-                value, weight = values.targets[at], values.weights[at]
-                a += weight * profile[value, 0]
-                b += weight * profile[value, 1]
-                c += weight * profile[value, 2]
-            sums[0, pair], sums[1, pair], sums[2, pair] = a, b, c
-        for item in history.items[history.starts[user] : history.starts[user + 1]]:
-            for entry in range(values.starts[item], values.starts[item + 1]):
-                for view in range(3):
-                    profile[values.targets[entry], view] = 0
+                profile[values.targets[entry], 0] += weights[0, row] * values.weights[entry]
+                profile[values.targets[entry], 1] += weights[1, row] * values.weights[entry]
+        for starts in offered.starts:
+            for pair in range(np.uint64(starts[user]), np.uint64(starts[user + 1])):
+                other, a, b = np.uint64(offered.items[pair]), np.float32(0), np.float32(0)
+                at, end = np.uint64(values.starts[other]), values.starts[other + np.uint64(1)]
+                while at < np.uint64(end):
+                    a += values.weights[at] * profile[values.targets[at], 0]
+                    b += values.weights[at] * profile[values.targets[at], 1]
+                    at += np.uint64(1)
+                sums[0, pair], sums[1, pair] = a, b
+        for item in history.items[first:last]:
+            for value in values.targets[values.starts[item] : values.starts[item + 1]]:
+                profile[value, 0] = profile[value, 1] = 0

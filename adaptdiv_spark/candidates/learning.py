@@ -4,17 +4,17 @@ The log is cut, candidates are made from the rows before the cut, and they are l
 after it. These examples stay in their blocks. Newton's method on the logistic loss needs only sums.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-from scipy import linalg, sparse
-from scipy.special import expit
+from scipy import sparse
 
 from adaptdiv_spark.arrays import Array
-from adaptdiv_spark.candidates.features import Features
-from adaptdiv_spark.candidates.ranker import RankedSource, Ranker, starting_log_odds
+from adaptdiv_spark.candidates.features import Features, rows_of
+from adaptdiv_spark.candidates.ranker import KINDS, REPEAT, RankedSource, Ranker, starting_log_odds
 from adaptdiv_spark.candidates.sources import PlacedModel
 from adaptdiv_spark.config import Config
 from adaptdiv_spark.dataset.block import Block, users_of
@@ -22,317 +22,287 @@ from adaptdiv_spark.dataset.dataset import Dataset, KeptValues
 from adaptdiv_spark.dataset.splitting import Cut, TrainingPart, choose_cut, cut_block
 from adaptdiv_spark.engine.interface import Blocks
 from adaptdiv_spark.hashing import mix, uniform
-from adaptdiv_spark.models.blend import Blend, BlendModel, sampled_share
+from adaptdiv_spark.models.blend import sampled_share
 from adaptdiv_spark.models.feedback import Subset, bounded
-from adaptdiv_spark.models.interface import TrainingData
 from adaptdiv_spark.models.ranked import KNOTS, Ranked, RankedModel
 from adaptdiv_spark.models.trending import FadedCounts, Pace, Trends
 from adaptdiv_spark.users.grouping import Part, empty_part
 from adaptdiv_spark.users.history import SECONDS_A_DAY, Users
 from adaptdiv_spark.users.rows import Rows
 
-Names = pa.StringArray | None
-
 SAMPLE_USERS = 20_000
-CANDIDATES = 100
-_CUTS_IN_TIME = 4
+_CANDIDATES = 100
+_CUTS_IN_TIME = 3
 """A single cut would teach the fortunes of the few items that were then in the news."""
-_STALE_SHARE = 0.2
+_LAST_ROW = 1e-4
+"""The share of a user's rows that holds out just the last."""
+_STALE_SHARE = 0.25
 """The first stage is trained again for a cut if it has hardly seen this share of what trends."""
-_NEGATIVES = 150_000
+_NEGATIVES = 80_000
 """About so many are kept of each kind, and each stands for those that are left out."""
-_SLOPE_PENALTY = 3.0
-_BEND_PENALTY = 100.0
-_MOST_STEPS = 10
-_SMALLEST_GAIN = 0.5
-"""Newton's method stops when a step promises less log-likelihood than this."""
-_ROWS_AT_ONCE = 2**11
+_MOST_NEGATIVES_A_USER = 25
+_SLOPE_PENALTY, _BEND_PENALTY, _SIZE_PENALTY = 3, 100, 0.05
+_MOST_STEPS = 12
+_SMALLEST_GAIN = 2
+"""Newton's method ends with a step that promises less log-likelihood than this."""
+_USERS_AT_ONCE = 512
+_IDEAL_DCG = np.cumsum(1 / np.log2(np.arange(2, 12)))
+
+
+class Numbering(NamedTuple):
+    """What a block needs to number its items and segments as the dataset does."""
+
+    item_ids: pa.StringArray
+    segments: pa.StringArray
+
+    @classmethod
+    def of(cls, dataset: Dataset) -> "Numbering":
+        return cls(dataset.item_ids, dataset.segment_names or pa.array([], pa.string()))
+
+    def faded_counts(self, block: Block, pace: Pace) -> FadedCounts:
+        history, shape = block.history.numbered_as(self.item_ids), map(len, reversed(self))
+        return FadedCounts.of(history, block.segment_numbers(self.segments), pace, *shape)
 
 
 def learn(dataset: Dataset, config: Config, trainer: Ranked, pace: Pace) -> RankedModel:
     """The blocks must hold their log."""
-    logs = dataset.blocks.only("keys", "log", "segments")
+    logs, numbering = dataset.blocks.only("keys", "log", "segments"), Numbering.of(dataset)
     cuts = _cuts(dataset, config, trainer, pace)
     paces = [pace._replace(now=cut.instant) if cut.instant and pace.now else Pace() for cut in cuts]
-    counted = logs.sum(_count_before, (cuts, paces, dataset.item_ids, dataset.segment_names))
-    numbers = np.arange(dataset.items, dtype=np.int32)
-    stages, lessons = _FirstStages(dataset, logs, trainer.first_stage), []
+    counted = logs.sum(_count_before, (cuts, paces, numbering))
+    numbers, rankers = np.arange(dataset.items, dtype=np.int32), []
+    stage, seen = None, np.zeros(dataset.items)
     for cut, own_pace, (sums, users) in zip(cuts, paces, counted, strict=True):
         trends = Trends.of(sums, own_pace)
-        if users and (stage := stages.before(cut, trends)):
+        is_stale = (
+            np.average(2 * seen < trends.counts[-1], weights=trends.counts[0] + 1e-30)
+            > _STALE_SHARE
+        )
+        if users and not (stage and cut.instant and not is_stale):
+            # A cut of each user's rows holds out some that the stages before it have learnt from.
+            stage = _first_stage(dataset, logs, trainer, cut, stage if cut.instant else None)
+            seen = trends.counts[-1]
+        if users and stage:
             placed, attributes = PlacedModel(stage, numbers, numbers), dataset.attribute_values
-            ranker = Ranker.of(placed, trends, attributes, dataset.in_catalogue, trainer.sources)
-            lessons.append((cut, ranker))
+            rankers.append(
+                (cut, Ranker(placed, trends, attributes, dataset.in_catalogue, trainer.sources))
+            )
 
-    model = RankedModel.untrained(stages.going_on(stages.latest, dataset, 3))
-    if not lessons:
+    model = trainer.fit_after(stage, dataset, 0.4 if stage else 1)
+    if not rankers:
         return model
-    users = sum(users for _, users in counted)
-    sample = _Sample(min(SAMPLE_USERS / users, 1), _NEGATIVES / min(users, SAMPLE_USERS))
-    examples = logs.derive(
-        _examples_of,
-        (lessons, sample, dataset.item_ids, dataset.item_keys, dataset.segment_names),
-        _Examples,
-    )
-    features, effects = _fitted(examples)
+    shared = (rankers, sum(users for _, users in counted), numbering, dataset.item_keys)
+    examples = logs.derive(_examples_of, shared, _Held)
+    features, effects = _fitted(KeptValues(examples))
     examples.release()
     return replace(model, features=features, effects=effects, half_life=pace.half_life)
 
 
 def _cuts(dataset: Dataset, config: Config, trainer: Ranked, pace: Pace) -> list[Cut]:
     """The earliest first. Where few users return, a cut of each user's rows joins those in time."""
-    cut, days = choose_cut(dataset.blocks, config, trainer.horizon_days), None
-    cut = cut._replace(keep_log=True)
+    cut = choose_cut(dataset.blocks, config, trainer.horizon_days)._replace(keep_log=True)
     by_user = [] if cut.method == "time" else [cut]
-    if by_user and config.split.method in (None, "file"):
-        by_user = [cut._replace(share=SHARE or cut.share)]
-        # The training part of a split by user ends at no one instant, so it has no trends.
-        if pace.now and not (
-            isinstance(dataset, TrainingPart) and dataset.cut.method == "user_time"
-        ):
+    method = dataset.cut.method if isinstance(dataset, TrainingPart) else config.split.method
+    # Under a split by user, rows end at no one instant, and lists are judged on a share of them.
+    if cut.method == "user_time" and method != "user_time":
+        by_user = [cut._replace(share=_LAST_ROW)]
+        if pace.now:
             split = config.split.model_copy(update={"method": "time"})
             cut = choose_cut(dataset.blocks, config.model_copy(update={"split": split}))
-    if not (cut.instant and (days := cut.days)):
+    if not (cut.instant and cut.days):
         return by_user or [cut]
-    instants = cut.instant - days * SECONDS_A_DAY * np.arange(_CUTS_IN_TIME)[::-1]
+    horizon = cut.days * SECONDS_A_DAY
+    instants = cut.instant - horizon * np.arange(_CUTS_IN_TIME)[::-1]
     return [
-        cut._replace(instant=at, until=at + days * SECONDS_A_DAY, keep_log=True) for at in instants
+        cut._replace(instant=at, until=at + horizon, keep_log=True) for at in instants
     ] + by_user
 
 
-SHARE = 0.0
-
-
-def _part(block: Block, rows: Array, cut: Cut) -> Block:
-    """Some rows of the block's log, cut."""
-    log, nothing = Part(block.log.item_ids, block.log.rows.where(rows)), empty_part(len(block.keys))
-    return cut_block(Block(None, block.keys, log, nothing, nothing, nothing, None), cut)
-
-
-def _labelled_part(block: Block, cut: Cut, share: float) -> tuple[Block, Array]:
-    """The cut rows of a sample of users, and those of the users who have rows on both sides."""
-    log, wanted = block.log.rows, uniform(mix(block.keys, cut.seed), int(cut.instant or 0)) < share
-    if cut.instant:
-        wanted &= log.where(log.positive & (log.times >= cut.instant)).lengths > 0
-    part = _part(block, wanted.repeat(log.lengths), cut)
-    return part, np.flatnonzero(part.history.rows.lengths * part.test.rows.lengths)
-
-
-def faded_counts(
-    history: Part, block: Block, item_ids: pa.StringArray, pace: Pace, segments: Names
-) -> FadedCounts:
-    """Of histories of the block's users."""
-    numbers, shape = (
-        segments and block.segment_numbers(segments),
-        (len(segments or ()), len(item_ids)),
+def _cut_of(block: Block, users: Array, cut: Cut) -> Block:
+    """The block as it was at the cut, with only the rows of the users that are marked."""
+    rows, nothing = block.log.rows, empty_part(len(block.keys))
+    log = Part(block.log.item_ids, rows.where(users.repeat(rows.lengths)))
+    unread: Any = None
+    return cut_block(
+        Block(unread, block.keys, log, *[nothing] * 3, unread, segments=block.segments), cut
     )
-    return FadedCounts.of(history.numbered_as(item_ids), numbers if segments else None, pace, shape)
+
+
+def _labelled(block: Block) -> Array:
+    """The users of a cut block who weigh an item before the cut, and like one after it."""
+    history = block.history.rows
+    return np.flatnonzero(history.where(history.values > 0).lengths * block.test.rows.lengths)
 
 
 def _count_before(
-    block: Block, shared: tuple[list[Cut], list[Pace], pa.StringArray, Names]
+    block: Block, shared: tuple[list[Cut], list[Pace], Numbering]
 ) -> tuple[tuple[FadedCounts, int], ...]:
     """For each cut, the counts before it and the number of users that it can label."""
-    (cuts, paces, item_ids, names), found = shared, []
-    for cut, pace in zip(cuts, paces, strict=True):
-        part, users = _labelled_part(block, cut, 1)
-        if cut.instant:
-            part = _part(block, block.log.rows.positive, cut)
-        found.append((faded_counts(part.history, block, item_ids, pace, names), len(users)))
-    return tuple(found)
+    (cuts, paces, numbering), log = shared, block.log.rows
+    likes_any = log.where(log.positive).lengths > 0
+    parts = (_cut_of(block, likes_any, cut._replace(keep_log=False)) for cut in cuts)
+    return tuple(
+        (numbering.faded_counts(part, pace), len(_labelled(part)))
+        for part, pace in zip(parts, paces, strict=True)
+    )
 
 
 @dataclass(frozen=True, slots=True)
-class _Before:
-    value: Users
+class _Held:
+    value: Any
 
 
-class _FirstStages:
-    """The first stage as it would have been at each cut. Each goes on from the one before."""
-
-    def __init__(self, dataset: Dataset, logs: Blocks[Block], trainer: Blend) -> None:
-        self._dataset, self._logs, self._trainer = dataset, logs, trainer
-        self._seen = np.zeros(dataset.items)
-        self.latest: BlendModel | None = None
-
-    def before(self, cut: Cut, trends: Trends) -> BlendModel | None:
-        """None where no row before the cut weighs anything."""
-        dataset, trending, seen = self._dataset, trends.counts[0], trends.counts[-1]
-        is_stale = trending[2 * self._seen < seen].sum() > _STALE_SHARE * trending.sum()
-        if self.latest and cut.instant and not is_stale:
-            return self.latest
-        shared = (cut, sampled_share(dataset), dataset.item_ids)
-        histories = Subset(dataset, KeptValues(self._logs.derive(_before, shared, _Before)))
-        # A cut of each user's rows holds out rows that the stages before it have learnt from.
-        earlier = self.latest if cut.instant else None
-        stage = None
-        if histories.counts.weighted.any():
-            self.latest = stage = self.going_on(earlier, histories, 5)
-            self._seen = seen
-        histories.release()
-        return stage
-
-    def going_on(self, earlier: BlendModel | None, data: TrainingData, fewer: int) -> BlendModel:
-        """From an earlier stage, ALS needs `fewer` times fewer iterations."""
-        iterations = -(-self._trainer.iterations // (fewer if earlier else 2))
-        return self._trainer.fit_after(earlier, data, iterations)
+def _first_stage(
+    dataset: Dataset, logs: Blocks[Block], trainer: Ranked, cut: Cut, earlier: RankedModel | None
+) -> RankedModel | None:
+    """As it would have been at the cut. None where no sampled row before it weighs anything."""
+    shared = (cut._replace(keep_log=False), sampled_share(dataset) / 2, dataset.item_ids)
+    histories = Subset(dataset, KeptValues(logs.derive(_histories_before, shared, _Held)))
+    can_learn = histories.counts.weighted.any()
+    stage = trainer.fit_after(earlier, histories, 0.1 if earlier else 0.4) if can_learn else None
+    histories.release()
+    return stage
 
 
-def _before(block: Block, shared: tuple[Cut, float, pa.StringArray]) -> _Before:
+def _histories_before(block: Block, shared: tuple[Cut, float, pa.StringArray]) -> _Held:
     cut, share, item_ids = shared
-    rows = (uniform(block.keys, cut.seed) < share).repeat(block.log.rows.lengths)
-    users = users_of(_part(block, rows, cut), item_ids)
-    return _Before(Users(users.keys, bounded(users.history)))
+    users = users_of(_cut_of(block, uniform(block.keys, cut.seed) < share, cut), item_ids)
+    users = users.take(np.flatnonzero(users.history.lengths))
+    return _Held(Users(users.keys, bounded(users.history)))
 
 
-class _Sample(NamedTuple):
-    share: float
-    """Of the users that can be labelled."""
-    negatives: float
-    """How many to keep for a user."""
-
-
-class _Batch(NamedTuple):
+class _Examples(NamedTuple):
     """Labelled candidates of one kind."""
 
+    kind: int
     features: Features
     starting_log_odds: Array
     labels: Array
     weights: Array
 
 
-@dataclass(frozen=True, slots=True)
-class _Examples:
-    kinds: tuple[list[_Batch], list[_Batch]]
-    """Of new items, and of repeats."""
-
-
 def _examples_of(
-    block: Block, shared: tuple[list[tuple[Cut, Ranker]], _Sample, pa.StringArray, Array, Names]
-) -> _Examples:
-    (lessons, sample, item_ids, item_keys, names), examples = shared, _Examples(([], []))
-    for cut, ranker in lessons:
-        part, users = _labelled_part(block, cut, sample.share)
-        log, later = (rows.numbered_as(item_ids).take(users) for rows in (part.log, part.test))
-        segments = block.segment_numbers(names)[users] if names else None
-        source = RankedSource(ranker, users_of(part, item_ids).take(users), log, segments)
+    block: Block, shared: tuple[list[tuple[Cut, Ranker]], int, Numbering, Array]
+) -> _Held:
+    """`users` is the number that all cuts together can label."""
+    (rankers, users, numbering, item_keys), log = shared, block.log.rows
+    item_ids, negatives, found = (
+        numbering.item_ids,
+        min(_NEGATIVES / min(users, SAMPLE_USERS), _MOST_NEGATIVES_A_USER),
+        [],
+    )
+    for number, (cut, ranker) in enumerate(rankers):
+        sampled = uniform(mix(block.keys, cut.seed), number) < SAMPLE_USERS / users
+        if cut.instant and log.times is not None:
+            sampled &= log.where(log.positive & (log.times >= cut.instant)).lengths > 0
+        part = _cut_of(block, sampled, cut)
+        own = _labelled(part)
+        before, after = (rows.numbered_as(item_ids).take(own) for rows in (part.log, part.test))
+        segments = block.segment_numbers(numbering.segments)[own]
+        source = RankedSource(ranker, users_of(part, item_ids).take(own), before, segments)
         served = np.flatnonzero(source.serves)
-        for some in np.array_split(served, len(served) // 512 + 1) if len(served) else []:
-            profiles, taken = source.profiles(some), later.take(some)
-            # As in nDCG, a user who takes many items counts little more than one who takes one.
-            weights = (
-                np.cumsum(1 / np.log2(np.arange(2, 12)))[np.minimum(taken.lengths, 10) - 1]
-                ** -POWER
-            )
-            keys = block.keys[users[some]]
-            candidates = source.candidates(some, Rows.empty(len(some)), CANDIDATES, None)
-            for repeats, rows in enumerate(candidates):
-                labels = _holds(taken, rows, len(item_ids))
-                chances = np.where(labels, 1, _chances(rows, bool(repeats), sample.negatives))
-                kept = uniform(keys[rows.owners], item_keys[rows.items]) < chances
-                if kept.any():
-                    described = profiles.describe(rows.where(kept), bool(repeats))
-                    columns = (labels[kept], (weights[rows.owners] / chances)[kept])
-                    features, start = (
-                        described.features(ranker.facts),
-                        starting_log_odds(described.scores),
-                    )
-                    examples.kinds[repeats].append(_Batch(features, start, *columns))
-    return examples
+        for first in range(0, len(served), _USERS_AT_ONCE):
+            some = served[first : first + _USERS_AT_ONCE]
+            keys = (block.keys[own[some]], item_keys)
+            found += _labelled_candidates(source, some, after.take(some), negatives, *keys)
+    return _Held(found)
 
 
-POWER = 1.0
+def _labelled_candidates(
+    source: RankedSource, users: Array, taken: Rows, negatives: float, keys: Array, item_keys: Array
+) -> Iterator[_Examples]:
+    """All that were taken, and about so many `negatives` for each user and kind."""
+    # As in nDCG, a user who takes many items counts little more than one who takes one.
+    user_weights = 1 / _IDEAL_DCG.take(taken.lengths - 1, mode="clip")
+    kept, columns = [], []
+    for kind, rows in enumerate(
+        source.candidates(users, Rows.empty(len(users)), _CANDIDATES, None)
+    ):
+        labels, owners = rows_of(rows, taken) >= 0, rows.owners
+        # A source's first candidates teach the most, and so do those of a user who took one.
+        shares = 1 / rows.lengths[owners] if kind == REPEAT else 1 / (3 * (rows.values + 8))
+        shares *= np.where(rows.where(labels).lengths, 1.5, 0.1 if kind == REPEAT else 0.7)[owners]
+        chances = np.where(labels, 1, np.minimum(negatives * shares, 1))
+        drawn = uniform(keys[owners], item_keys[rows.items]) < chances
+        kept.append(rows.where(drawn))
+        columns.append((labels[drawn], (user_weights[owners] / chances)[drawn]))
+    for kind, described in source.describe(users, kept).items():
+        features = described.features(source.ranker.facts)
+        yield _Examples(kind, features, starting_log_odds(described.scores), *columns[kind])
 
 
-def _holds(taken: Rows, rows: Rows, items: int) -> Array:
-    """(rows,) bool: whether the row's user has its item in `taken`."""
-    cells, wanted = (one.owners.astype(np.int64) * items + one.items for one in (taken, rows))
-    return cells.take(np.searchsorted(cells, wanted), mode="clip") == wanted
-
-
-def _chances(rows: Rows, repeats: bool, negatives: float) -> Array:
-    """Of keeping each candidate that was not taken. A source's first ones teach the most."""
-    if repeats:
-        return np.minimum(negatives / 2 / rows.lengths[rows.owners], 1)
-    return np.minimum(negatives / 4 / (rows.values + 8), 1)
-
-
-def _fitted(examples: Blocks[_Examples]) -> tuple[list[str], Array]:
+def _fitted(examples: KeptValues[list[_Examples]]) -> tuple[list[str], Array]:
     """The features' names, and their (kinds, features, knots) effects."""
-    names = sorted(examples.sum(_names, None))
-    penalty = _penalty(names)
-    effects = np.zeros((2, len(penalty)))
-    steps, losses, moving = np.zeros_like(effects), [np.inf] * 2, [0, 1]
-    usual = np.zeros_like(effects)
-    for _ in range(_MOST_STEPS if names else 0):
-        tried = {kind: effects[kind] + steps[kind] for kind in moving}
-        sums = examples.sum(_derivatives, (names, tried))
-        for kind, (loss, gradient, hessian) in sums.items():
+    found, (expected, taken) = examples.sum(_overview, None)
+    names = sorted({"", *found})  # the first is the constant, which is always at knot 1
+    penalty = _penalty(len(names))
+    effects, steps, usual = np.zeros((3, len(KINDS), len(penalty)))
+    effects[:, 1] = np.log((taken + 0.5) / (expected + 0.5))
+    losses = dict.fromkeys(KINDS, np.inf)
+    for _ in range(_MOST_STEPS):
+        tried = {kind: effects[kind] + steps[kind] for kind in losses}
+        for kind, (loss, gradient, hessian) in examples.sum(_derivatives, (names, tried)).items():
             if (loss := loss + tried[kind] @ penalty @ tried[kind] / 2) > losses[kind]:
                 steps[kind] /= 3
                 continue
             effects[kind], losses[kind], usual[kind] = tried[kind], loss, hessian[1]
             gradient = gradient + penalty @ effects[kind]
-            steps[kind] = -linalg.solve(hessian + penalty, gradient, assume_a="pos")
+            steps[kind] = -np.linalg.solve(hessian + penalty, gradient)
             if -steps[kind] @ gradient / 2 < _SMALLEST_GAIN:
                 effects[kind] += steps[kind]
-                moving.remove(kind)
-        if not moving:
+                del losses[kind]
+        if not losses:
             break
-    print("passes", _ + 1, losses) if DEBUG else None
-    effects, usual = (one.reshape(2, len(names), KNOTS + 1) for one in (effects, usual))
-    # Effects are told from a usual candidate's, so one that is missing later moves no probability.
+    # An effect is 0 for a usual candidate, so a feature that a later job lacks shifts nothing.
+    effects, usual = (one.reshape(len(KINDS), len(names), KNOTS + 1) for one in (effects, usual))
     means = (effects * usual).sum(axis=2) / (usual.sum(axis=2) + 1e-30)
-    means[:, :1] -= means.sum(axis=1, keepdims=True)
+    means[:, 0] -= means.sum(axis=1)
     return names, (effects - means[:, :, None]).astype(np.float32)
 
 
-DEBUG = False
-DROP = ()
+def _overview(examples: list[_Examples], _: None) -> tuple[dict[str, None], Array]:
+    """The features' names, and by kind how many items the starting odds expect and were taken."""
+    counts = np.zeros((2, len(KINDS)))
+    for own in examples:
+        counts[:, own.kind] += [_chances(own.starting_log_odds), own.labels] @ own.weights
+    return {name: None for own in examples for name in own.features}, counts
 
 
-def _names(examples: _Examples, _: None) -> dict[str, None]:
-    return {
-        name: None
-        for kind in examples.kinds
-        for batch in kind
-        for name in batch.features
-        if not any(d in name for d in DROP)
-    }
-
-
-def _penalty(names: list[str]) -> Array:
+def _penalty(features: int) -> Array:
     """A Gaussian prior that effects are flat and smooth. It rules where there are few examples."""
-    knots = np.eye(KNOTS + 1)[1:]
-    slopes, bends = np.diff(knots, 1, axis=0), np.diff(knots, 2, axis=0)
+    knots = np.eye(KNOTS + 1)
+    slopes, bends = (np.diff(knots[1:], order, axis=0) for order in (1, 2))
     one = _SLOPE_PENALTY * slopes.T @ slopes + _BEND_PENALTY * bends.T @ bends
-    return np.kron(np.eye(len(names)), one + 0.05 * np.eye(KNOTS + 1))
+    return np.kron(np.eye(features), one + _SIZE_PENALTY * knots)
 
 
 def _derivatives(
-    examples: _Examples, shared: tuple[list[str], dict[int, Array]]
+    examples: list[_Examples], shared: tuple[list[str], dict[int, Array]]
 ) -> dict[int, tuple[float, Array, Array]]:
     """By kind, the logistic loss under these effects, its gradient and its Hessian."""
     (names, tried), found = shared, {}
     for kind, effects in tried.items():
         loss, gradient, hessian = 0.0, np.zeros(len(effects)), np.zeros((len(effects),) * 2)
-        for batch in examples.kinds[kind]:
-            design = _design(batch, names)
-            log_odds = batch.starting_log_odds + design @ effects
-            chances = expit(log_odds)
-            loss += batch.weights @ (np.logaddexp(0, log_odds) - batch.labels * log_odds)
-            gradient += (batch.weights * (chances - batch.labels)) @ design
-            scaled = design.toarray()
-            scaled *= np.sqrt(batch.weights * chances * (1 - chances), dtype=np.float32)[:, None]
+        for own in (own for own in examples if own.kind == kind):
+            design = _design(own, names)
+            log_odds = own.starting_log_odds + design @ effects
+            chances, scaled = _chances(log_odds), design.toarray()
+            loss += own.weights @ (np.logaddexp(0, log_odds) - own.labels * log_odds)
+            gradient += (own.weights * (chances - own.labels)) @ design
+            scaled *= np.sqrt(own.weights * chances * (1 - chances)).astype(np.float32)[:, None]
             hessian += scaled.T @ scaled
         found[kind] = (loss, gradient, hessian)
     return found
 
 
-def _design(batch: _Batch, names: list[str]) -> sparse.csr_matrix:
+def _chances(log_odds: Array) -> Array:
+    return (1 + np.tanh(log_odds / 2, dtype=np.float64)) / 2
+
+
+def _design(examples: _Examples, names: list[str]) -> sparse.csr_matrix:
     """(examples, features x knots): a value is shared between the two knots around it."""
-    missing = np.zeros(len(batch.labels), np.float32)
-    places = np.stack([batch.features.get(name, missing) for name in names], axis=1)
+    missing = np.zeros(len(examples.labels), np.float32)
+    places = np.stack([examples.features.get(name, missing) for name in names], axis=1)
     knots = np.minimum(places.astype(np.int32), KNOTS - 1)
     shares = places - knots.astype(np.float32)
     knots += np.arange(len(names), dtype=np.int32) * (KNOTS + 1)

@@ -94,16 +94,13 @@ class ModelSource(Source):
         self._offered = placed.model.known & (placed.items >= 0) & eligible[placed.items]
         users = placed.read(users)
         self.serves = placed.model.serves(users)
-        self._row_of = np.cumsum(self.serves) - 1
+        self.rows = np.cumsum(self.serves) - 1
+        """Each served user's row of `encoded`."""
         served = users if self.serves.all() else users.take(np.flatnonzero(self.serves))
-        self._encoded = placed.model.encode(served) if self.serves.any() else np.empty(0)
-
-    def encoded(self, users: Array) -> Any:
-        """The model's own form of some of the users that it serves."""
-        return self._encoded[self._row_of[users]]
+        self.encoded: Any = placed.model.encode(served) if self.serves.any() else np.empty(0)
 
     def pool(self, users: Array, barred: Rows, depth: int, mask: Array | None = None) -> Pool:
-        placed, encoded = self._placed, self.encoded(users)
+        placed, encoded = self._placed, self.encoded[self.rows[users]]
         offered = self._offered if mask is None else self._offered & mask.take(placed.items)
         barred = barred.renumbered(placed.numbers)
         if self._only is not None:
@@ -180,10 +177,6 @@ class RowSource(Source):
     def pool(self, users: Array, barred: Rows, depth: int, mask: Array | None = None) -> Pool:
         offered = self._eligible if mask is None else mask
         return best_of_rows(users, without(self._scored.take(users), barred, offered), depth)
-
-
-def segments_or_none(segments: Array | None, users: int) -> Array:
-    return np.full(users, -1, np.int32) if segments is None else segments
 
 
 class PopularSource(Source):

@@ -4,6 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+import numpy as np
+
 from adaptdiv_spark.arrays import Array
 from adaptdiv_spark.candidates.pools import Ranking
 from adaptdiv_spark.candidates.ranker import RankedSource, Ranker
@@ -13,7 +15,6 @@ from adaptdiv_spark.candidates.sources import (
     PopularSource,
     RowSource,
     Source,
-    segments_or_none,
 )
 from adaptdiv_spark.lazy import lazy
 from adaptdiv_spark.models.trending import TrendingModel, Trends
@@ -88,12 +89,12 @@ class Sourcing:
 
     def _ranked(self, batch: UserBatch, ranker: Ranker) -> RankedSource:
         users = self._decayed(batch.users)
-        return RankedSource(ranker, users, batch.log, batch.segments, self.only_history)
+        return RankedSource(ranker, users, batch.log, _segments(batch), self.only_history)
 
     def _for_everybody(self, batch: UserBatch, trends: Trends | None) -> Source:
         """By the trends of the users' segments, or without them by popularity."""
         history = batch.users.history
-        segments = segments_or_none(batch.segments if trends else None, history.users)
+        segments = _segments(batch if trends else UserBatch(batch.users))
         if not self.only_history:
             ranking = self._by_trends if trends else self._by_popularity
             return PopularSource(ranking, self.eligible, segments)
@@ -114,3 +115,9 @@ class Sourcing:
     def _decayed(self, users: Users) -> Users:
         """The users with the weights that the model scores them by."""
         return Users(users.keys, decay(users.history, *self.half_life)) if self.half_life else users
+
+
+def _segments(batch: UserBatch) -> Array:
+    return (
+        np.full(len(batch.users.keys), -1, np.int32) if batch.segments is None else batch.segments
+    )

@@ -90,9 +90,7 @@ class Supply:
                 yield self._pool(offer, users, self._barred.take(users))
             waiting = waiting & ~offer.serves
 
-    def further_pools(
-        self, offer: Offer, short: Array, lists: Array, _: bool = True
-    ) -> Iterator[Pool]:
+    def further_pools(self, offer: Offer, short: Array, lists: Array) -> Iterator[Pool]:
         """Pools that hold only items which these users' (users, length) lists can still take."""
         for users in self._batches(offer, short):
             listed = Rows.of_padded(lists[users]).pattern(self._items)

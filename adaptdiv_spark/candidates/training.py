@@ -3,22 +3,20 @@
 from dataclasses import fields, replace
 
 import numpy as np
-import pyarrow as pa
 
 from adaptdiv_spark.arrays import Array
-from adaptdiv_spark.candidates.learning import Names, faded_counts, learn
+from adaptdiv_spark.candidates.learning import Numbering, learn
 from adaptdiv_spark.candidates.ranker import Ranker
 from adaptdiv_spark.candidates.sources import PlacedModel
 from adaptdiv_spark.candidates.sourcing import Sourcing
 from adaptdiv_spark.config import Config
-from adaptdiv_spark.dataset.block import Block
 from adaptdiv_spark.dataset.dataset import Dataset
 from adaptdiv_spark.errors import InputError
 from adaptdiv_spark.models.blend import BlendModel
 from adaptdiv_spark.models.interface import Model
 from adaptdiv_spark.models.ranked import Ranked, RankedModel
 from adaptdiv_spark.models.saving import TrainedModel
-from adaptdiv_spark.models.trending import FadedCounts, Pace, TrendingModel, Trends
+from adaptdiv_spark.models.trending import Pace, TrendingModel, Trends
 from adaptdiv_spark.rules.eligible import eligible_items
 from adaptdiv_spark.users.grouping import numbers_of
 
@@ -90,7 +88,7 @@ def sourcing_of(dataset: Dataset, trained: TrainedModel | None, config: Config) 
     elif fills_by_trends:
         trends = _trends_of(dataset, candidates.trending.half_life)
     if placed and trends and isinstance(model, RankedModel):
-        ranker = Ranker.of(
+        ranker = Ranker(
             placed, trends, dataset.attribute_values, eligible, candidates.ranked.sources
         )
     return Sourcing(
@@ -127,17 +125,14 @@ def _trends_of(dataset: Dataset, half_life: float) -> Trends:
     """Those of this job's log. A run saves them, so that `explain` need not count again."""
 
     def count() -> dict[str, Array]:
-        shared = (dataset.item_ids, pace, dataset.segment_names)
-        sums = dataset.blocks.only("keys", "history", "segments").sum(_faded_counts, shared)
+        histories = dataset.blocks.only("keys", "history", "segments")
+        sums = histories.sum(
+            lambda block, own: own.faded_counts(block, pace), Numbering.of(dataset)
+        )
         return Trends.of(sums, pace).flat()
 
     pace = _pace_of(dataset, half_life)
     return Trends.of_flat(dataset.totals(f"trends {pace.half_life}", count), pace)
-
-
-def _faded_counts(block: Block, shared: tuple[pa.StringArray, Pace, Names]) -> FadedCounts:
-    item_ids, pace, names = shared
-    return faded_counts(block.history, block, item_ids, pace, names)
 
 
 def _placed(trained: TrainedModel, dataset: Dataset) -> PlacedModel:

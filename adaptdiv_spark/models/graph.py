@@ -108,6 +108,8 @@ class Pairing(NamedTuple):
     """(items,) int32: how many targets each item keeps, in each block and in each sum."""
     decay: float
     backward_weight: float
+    window: int = TIED_WINDOW
+    """No row is paired with one that is more places away."""
 
 
 @dataclass(frozen=True)
@@ -172,9 +174,19 @@ def count_pairs(users: Users, pairing: Pairing) -> PairCounts:
     firsts = by_item.indptr.astype(np.int64)
     forwards = pairing.decay ** np.maximum(np.arange(8 * WINDOW) / 2 - 1, 0)
     by_gap = np.stack([forwards, pairing.backward_weight * forwards]).astype(np.float32)
-    counts = Links.room_for(np.minimum(2 * TIED_WINDOW * np.diff(firsts), pairing.caps))
+    counts = Links.room_for(np.minimum(2 * pairing.window * np.diff(firsts), pairing.caps))
     scales, caps = np.array(pairing.target_scales), np.array(pairing.caps)
-    _count(rows, firsts, by_item.data, by_gap, scales, caps, RowSum.allocate(items), counts)
+    _count(
+        rows,
+        firsts,
+        by_item.data,
+        by_gap,
+        pairing.window,
+        scales,
+        caps,
+        RowSum.allocate(items),
+        counts,
+    )
     return PairCounts(counts.trimmed(), caps, items)
 
 
@@ -184,6 +196,7 @@ def _count(
     firsts: Array,
     by_item: Array,
     by_gap: Array,
+    window: int,
     scales: Array,
     caps: Array,
     sums: RowSum,
@@ -195,7 +208,7 @@ def _count(
             user, age = rows.owners[row], rows.half_ages[row]
             for backwards in range(2):
                 room = rows.starts[user + 1] - 1 - row if backwards else row - rows.starts[user]
-                for places in range(1, 1 + min(room, TIED_WINDOW)):
+                for places in range(1, 1 + min(room, window)):
                     other = np.uint64(row + places if backwards else row - places)
                     gap = abs(rows.half_ages[other] - age)
                     if gap and (places > WINDOW or gap >= by_gap.shape[1]):
@@ -333,7 +346,7 @@ class Graph(Trainer):
         users, keys = data.counts.weighted, seeded_keys(data)
         caps = link_caps(users, self.neighbours, MAX_LINKS)
         scales = (users + _PRIOR_USERS) ** -self.popularity_discount
-        scales *= 1 + 1e-4 * hashing.uniform(keys, 0)  # so that ids do not break ties
+        scales *= tie_breaking_scales(keys)
         summed_caps = link_caps(users, 4 * self.neighbours, 2 * MAX_LINKS)
         pairing = Pairing(
             keys, scales.astype(np.float32), summed_caps, _DECAY, self.backward_weight
@@ -364,6 +377,11 @@ def softened(history: Rows, typical_weight: float) -> Rows:
     """Weights on a logarithmic scale where the typical one is 1, so that no row rules a history."""
     sizes = np.log1p(np.abs(history.values) / typical_weight) / np.float32(np.log(2))
     return history.with_values(np.copysign(sizes, history.values))
+
+
+def tie_breaking_scales(keys: Array) -> Array:
+    """Just above 1, so that hashes and not ids decide which of equal links an item keeps."""
+    return 1 + 1e-4 * hashing.uniform(keys, 0)
 
 
 def link_caps(users: Array, most: int, budget: int) -> Array:

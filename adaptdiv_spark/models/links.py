@@ -44,6 +44,14 @@ class Links(NamedTuple):
     def trimmed(self) -> "Links":
         return Links(self.starts, self.targets[: self.starts[-1]], self.weights[: self.starts[-1]])
 
+    def validate(self, rows: int, columns: int) -> None:
+        """Raise a `ValueError` unless they are a matrix of this shape."""
+        bounds = np.concatenate([[0], self.starts, [len(self.targets)]])
+        if len(self.starts) != rows + 1 or (np.diff(bounds) < 0).any():
+            raise ValueError("starts does not fit the links")
+        if (self.targets >= columns).any():
+            raise ValueError("neighbours has a number past the last item")
+
     @property
     def lengths(self) -> Array:
         return np.diff(self.starts)
@@ -259,11 +267,7 @@ class SparseWeightsModel(ItemWeightsModel):
 
     def validate(self) -> None:
         super().validate()
-        bounds = np.concatenate([[0], self.starts, [len(self.neighbours)]])
-        if len(self.starts) != self.sources + 1 or (np.diff(bounds) < 0).any():
-            raise ValueError("starts does not fit the links")
-        if (self.neighbours >= len(self.known)).any():
-            raise ValueError("neighbours has a number past the last item")
+        self.links.validate(self.sources, len(self.known))
 
 
 @kernel

@@ -30,6 +30,7 @@ _STRETCH_SHARES = (0.01, 0.1)
 _CLOSE_FIT = 0.002
 """Half-lives whose cosines differ by about this are averaged, so that the choice is steady."""
 _LEAST_PRIOR_ROWS = 20
+_PRIOR_USERS = 10
 _CELLS = ("data", "indices", "indptr")
 
 
@@ -58,6 +59,8 @@ class FadedCounts(NamedTuple):
     """(paces, items) float32."""
     ages: Array
     """(items,) float32 seconds."""
+    weights: Array
+    """(items,) float32: ln(1 + weight), which grows with repeats."""
     by_segment: sparse.csr_matrix
     """(segments, items) at the first pace."""
     squares: Array
@@ -65,21 +68,22 @@ class FadedCounts(NamedTuple):
 
     @classmethod
     def of(
-        cls, history: Rows, segments: Array | None, pace: Pace, shape: tuple[int, int]
+        cls, history: Rows, segments: Array, pace: Pace, segment_count: int, items: int
     ) -> "FadedCounts":
-        """`shape` is (segments, items), and a user's segment is -1 where they have none."""
-        rows, items = history.where(history.positive), shape[1]
+        """A user's segment is -1 where they have none."""
+        rows = history.where(history.positive)
         ages = np.zeros(len(rows.items), np.float32)
         if pace.half_life and rows.times is not None:
             ages[:] = np.maximum(pace.now - rows.times, 0)
         halvings = ages / np.float32(pace.half_life or 1)
         # The floor leaves items that have long been idle in the order of their popularity.
         weights = [np.exp2(-np.minimum(halvings / np.float32(one), 30)) for one in PACES]
-        sums = np.array([np.bincount(rows.items, w, items) for w in (*weights, ages)], np.float32)
-        own = np.full(len(ages), -1) if segments is None else segments[rows.owners]
+        columns = (*weights, ages, np.log1p(np.abs(rows.values)))
+        sums = np.array([np.bincount(rows.items, one, items) for one in columns], np.float32)
+        own = segments.repeat(rows.lengths)
         own, held, faded = (column[own >= 0] for column in (own, rows.items, weights[0]))
-        by_segment = sparse.csr_matrix((faded, (own, held)), shape)
-        return cls(sums[:-1], sums[-1], by_segment, np.bincount(own, faded**2, shape[0]))
+        by_segment = sparse.csr_matrix((faded, (own, held)), (segment_count, items))
+        return cls(sums[:-2], *sums[-2:], by_segment, np.bincount(own, faded**2, segment_count))
 
 
 class Trends(NamedTuple):
@@ -90,6 +94,8 @@ class Trends(NamedTuple):
     """(paces, items)."""
     ages: Array
     """(items,) the mean age of an item's rows, in seconds."""
+    weights: Array
+    """(items,) the mean of ln(1 + weight) for an item's users, over that of all rows."""
     extras: sparse.csr_matrix
     """(segments, items): what a segment adds to the first row of `counts`."""
 
@@ -97,26 +103,35 @@ class Trends(NamedTuple):
     def of(cls, sums: FadedCounts, pace: Pace) -> "Trends":
         """A segment's own rows count beside so many rows that are spread as everybody's are."""
         extras = sums.by_segment * np.float32(sums.counts[0].sum() / _prior_rows(sums))
-        return cls(pace, sums.counts, sums.ages / np.maximum(sums.counts[-1], 1), extras)
+        users, weights = sums.counts[-1], sums.weights / (sums.weights.sum() + np.float32(1e-20))
+        weights = (weights * users.sum() + _PRIOR_USERS) / (users + _PRIOR_USERS)
+        return cls(pace, sums.counts, sums.ages / np.maximum(users, 1), weights, extras)
 
     def flat(self) -> dict[str, Array]:
         """As arrays of one dimension."""
         cells = {name: getattr(self.extras, name) for name in _CELLS}
-        return {"counts": self.counts.ravel(), "ages": self.ages, **cells}
+        return {"counts": self.counts.ravel(), "ages": self.ages, "weights": self.weights, **cells}
 
     @classmethod
     def of_flat(cls, arrays: dict[str, Array], pace: Pace) -> "Trends":
         """The reverse of `flat`."""
         shape = (len(arrays["indptr"]) - 1, len(arrays["ages"]))
         extras = sparse.csr_matrix(tuple(arrays[name] for name in _CELLS), shape)
-        return cls(pace, arrays["counts"].reshape(len(PACES), -1), arrays["ages"], extras)
+        counts = arrays["counts"].reshape(len(PACES), -1)
+        return cls(pace, counts, arrays["ages"], arrays["weights"], extras)
 
-    def scores(self, segments: Array | None, items: Array) -> Array:
+    def scores(self, segments: Array, items: Array) -> Array:
         """For pairs of a segment and an item."""
         scores = self.counts[0].take(items)
-        if segments is not None and len(own := np.flatnonzero(segments >= 0)):
+        if len(own := np.flatnonzero(segments >= 0)):
             scores[own] += np.asarray(self.extras[segments[own], items[own]]).ravel()
         return scores
+
+    def lifts(self, segments: Array, items: Array) -> Array:
+        """For such pairs, the item's share in the segment over its share among everybody."""
+        totals = 1 + np.asarray(self.extras.sum(axis=1)).ravel() / (self.counts[0].sum() + 1e-20)
+        ratios = (self.scores(segments, items) + 1) / (self.counts[0].take(items) + 1)
+        return ratios / np.append(totals, 1)[segments]
 
 
 @dataclass(frozen=True)
@@ -147,7 +162,7 @@ class Trending(Trainer):
 
 def _faded_counts(users: Users, shared: tuple[Pace, int]) -> Array:
     pace, items = shared
-    return FadedCounts.of(users.history, None, pace, (0, items)).counts[0]
+    return FadedCounts.of(users.history, np.full(len(users.keys), -1), pace, 0, items).counts[0]
 
 
 def _minutes(users: Users, _: None) -> Histogram:
