@@ -141,9 +141,9 @@ def read_attribute(
     written, what = rows[column], f"{table.name}, column {column!r},"
     kind = kind_of_column(written, source, table.decimal, what, table.key)
     if kind == "values":
-        if cells.is_text(written.type) and (keys := _forgotten_keys(written, source)):
-            source = source.model_copy(update=keys)
-            job.notes.append(f"{what} holds lists, so it was read with {keys}.")
+        if cells.is_text(written.type) and (forgotten := _forgotten_keys(written, source)):
+            source = source.model_copy(update=forgotten)
+            job.notes.append(f"{what} holds lists, so it was read with {forgotten}.")
         places, found = values_of_column(written, source, table.decimal, what, table.key)
     elif kind == "number":
         places, found = numbers_of_column(written, source, table.decimal, what, table.key)
