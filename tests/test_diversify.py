@@ -1,8 +1,10 @@
 """The one-line call: scores in, lists out, in the caller's kind of table."""
 
+import os
+import subprocess
 import sys
 import warnings
-from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -10,12 +12,12 @@ import pyarrow as pa
 import pytest
 from chispa import assert_df_equality
 from pandas.testing import assert_frame_equal
-from threadpoolctl import threadpool_info, threadpool_limits
 
 import adaptdiv_spark as adaptdiv
 from adaptdiv_spark.synthetic import Shop
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+ROOT = Path(__file__).parents[1]
 GENRE = {"genre": {"column": "genre"}}
 FILMS = pd.DataFrame({"item": list("ABCDE"), "genre": list("xxyzw")})
 SCORES = pd.DataFrame({"user": 7, "item": list("ABCD"), "score": [1.0, 0.9, 0.8, 0.0]})
@@ -211,11 +213,20 @@ def test_an_attribute_that_cannot_vary_stops_or_with_few_items_warns(cell, cause
 
 
 def test_calls_from_several_threads_leave_the_callers_blas_threads():
-    scores, films, _ = shop(users=10)
-    with threadpool_limits(2, "blas"), ThreadPoolExecutor(4) as pool:
-        before = threadpool_info()
-        list(pool.map(lambda _: adaptdiv.diversify(scores, films, GENRE), range(12)))
-        assert threadpool_info() == before
+    """In a process of its own, where nothing else has limited them."""
+    program = """
+import adaptdiv_spark, concurrent.futures, threadpoolctl
+from tests.test_diversify import GENRE, shop
+scores, films, _ = shop(users=10)
+call = lambda _: adaptdiv_spark.diversify(scores, films, GENRE)
+call(0)
+before = threadpoolctl.threadpool_info()
+with concurrent.futures.ThreadPoolExecutor(4) as pool:
+    list(pool.map(call, range(12)))
+assert threadpoolctl.threadpool_info() == before
+"""
+    environment = os.environ | {"OPENBLAS_NUM_THREADS": "2"}
+    subprocess.run([sys.executable, "-c", program], cwd=ROOT, env=environment, check=True)
 
 
 @pytest.mark.parametrize("variable", ["PYSPARK_GATEWAY_PORT", "SPARK_REMOTE"])

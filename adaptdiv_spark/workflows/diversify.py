@@ -74,7 +74,9 @@ def _remarks(result: Recommendations) -> list[str]:
     record, users = result.dataset.job.record(), result.summary["users"]
     rows = {_TABLES.get(key, key): counts for key, counts in record["rows"].items()}
     found = [*remarks({"rows": rows}), *record["notes"]]
-    if users["without_list"] or rows["`candidates`"]["left_out"]:
+    # A user whose every score is empty or masked is not even counted.
+    unread = rows["`candidates`"]["left_out"].keys() - {"outside the catalogue"}
+    if users["without_list"] or unread:
         found.append(f"A user with no candidate left gets no list. {users['served']:,} got one.")
     return found
 
