@@ -51,6 +51,7 @@ from adaptdiv_spark.errors import AdaptdivError
 from adaptdiv_spark.io.arrow_storage import ArrowStorage
 
 _MOST_BLOCKS_A_TASK = 16
+_SMALL_PARTITIONS = {"spark.sql.adaptive.advisoryPartitionSizeInBytes": "16m"}
 _BYTES_A_BROADCAST = 2**24
 _MOST_BYTES_IN_A_REQUEST = 2**25 + 2**20
 """For one pass's shared value, and again for all that the job keeps. Connect allows 128 MB."""
@@ -277,9 +278,11 @@ class SparkEngine(Engine):
         chunks = self.chunks_of(Feed(feed.source, checked))
         chunks = chunks.select(F.spark_partition_id(), "place", "chunk")
         with spark_errors(), self._frames.query_settings():
-            # Spark rebalances rows into partitions of at most 64 MB, and sends one at a time.
-            streamed = self.connect or self.temporary
-            rows = chunks.collect() if streamed else chunks.hint("rebalance").toLocalIterator()
+            if self.connect or self.temporary:
+                rows = iter(chunks.collect())
+            else:  # Spark evens the rows out into small partitions, and sends one at a time
+                with self._frames.settings(_SMALL_PARTITIONS):
+                    rows = chunks.hint("rebalance").toLocalIterator()
             for sender, place, chunk in rows:
                 by_task[sender].append((place, chunk))
         for sender in sorted(by_task):

@@ -179,15 +179,28 @@ class Frames:
         return factors
 
     @contextmanager
+    def settings(self, values: dict[str, str]) -> Iterator[None]:
+        """Change the session until the `with` block ends."""
+        conf = self._spark.conf
+        own = {name: str(conf.get(name)) for name in values}
+        try:
+            for name, value in values.items():
+                conf.set(name, value)
+            yield
+        finally:
+            for name, value in own.items():
+                conf.unset(name)  # so that one which only had its default is not left set
+                if conf.get(name) != value:
+                    conf.set(name, value)
+
+    @contextmanager
     def query_settings(self, zone: str | None = None) -> Iterator[None]:
         """Set the session for SQL, and set it back. It does nothing until there is a query."""
         with ExitStack() as restore:
             if (zone := zone or self._zone) and not self._applied:
                 self._applied = True
                 restore.callback(setattr, self, "_applied", False)
-                for name, value in self._changes(zone).items():
-                    restore.callback(self._set_back, name, self._spark.conf.get(name))
-                    self._spark.conf.set(name, value)
+                restore.enter_context(self.settings(self._changes(zone)))
             yield
 
     @contextmanager
@@ -204,12 +217,6 @@ class Frames:
         wanted = {"spark.sql.session.timeZone": zone, "spark.sql.ansi.enabled": "true"}
         own = {name: str(self._spark.conf.get(name)).removeprefix("Etc/") for name in wanted}
         return {name: value for name, value in wanted.items() if value != own[name]}
-
-    def _set_back(self, name: str, own: str) -> None:
-        """A setting that only had its default is unset again."""
-        self._spark.conf.unset(name)
-        if self._spark.conf.get(name) != own:
-            self._spark.conf.set(name, own)
 
     @contextmanager
     def _checkpointing(self) -> Iterator[None]:

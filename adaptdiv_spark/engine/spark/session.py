@@ -34,7 +34,7 @@ from adaptdiv_spark.errors import AdaptdivError, InputError
 OLDEST_SPARK, FIRST_UNKNOWN_SPARK = (3, 5), (5, 0)
 EXECUTOR_LIBRARIES = ("numba", "numpy", "pandas", "pyarrow", "pydantic", "scipy", "threadpoolctl")
 
-_BYTES_A_FETCH = 2**27
+_BYTES_A_FETCH = 2**26
 """More than one job brings to a classic driver, however large the model is."""
 _SHIP = "Build the environment with `adaptdiv package`, and submit it as that command shows."
 _INSTALL_JAVA = (
@@ -68,9 +68,7 @@ def own_session(needed_by: str = "This job") -> Iterator[SparkSession]:
     global _jobs
     check_version()
     with _lock:
-        try:
-            spark = SparkSession.active()  # `getActiveSession` sees only this thread's
-        except PySparkRuntimeError:
+        if not (spark := _running_session()):
             spark = _new_session(needed_by)
             _started.callback(quietly, spark.stop)
         _jobs += 1
@@ -81,6 +79,14 @@ def own_session(needed_by: str = "This job") -> Iterator[SparkSession]:
             _jobs -= 1
             if not _jobs:
                 _started.close()
+
+
+def _running_session() -> SparkSession | None:
+    """`getActiveSession` would see only this thread's."""
+    with suppress(PySparkRuntimeError, ImportError):
+        spark: Any = SparkSession.active()
+        return spark if is_connect(spark) or spark.sparkContext._jsc else None  # else stopped
+    return None
 
 
 def _new_session(needed_by: str) -> SparkSession:
@@ -224,9 +230,10 @@ def check_memory(spark: SparkSession, model_bytes: int) -> None:
     require(
         "spark.executor.pyspark.memory", needed, python := size("spark.executor.pyspark.memory")
     )
-    if setting(spark, "spark.master").startswith(("yarn", "k8s")) and not python:
+    usual_factor = {"yarn": 0.1, "k8s": 0.4}.get(setting(spark, "spark.master").split(":")[0])
+    if usual_factor and not python:  # these end a container that outgrows its heap and overhead
         heap = size("spark.executor.memory", "1g")
-        factor = float(setting(spark, "spark.executor.memoryOverheadFactor") or 0.1)
+        factor = float(setting(spark, "spark.executor.memoryOverheadFactor") or usual_factor)
         overhead = size("spark.executor.memoryOverhead") or max(int(factor * heap), 384 * 2**20)
         require("spark.executor.memoryOverhead", needed, overhead + heap // 2)
 
