@@ -250,13 +250,15 @@ class _Eraser:
         """Without the users' sample lists, which name them if `output.report_user_ids` is set."""
 
         def sample(found: re.Match[str]) -> str:
-            return "" if repr(html.unescape(found[1])) in self._quoted else found[0]
+            caption = html.unescape(found[1])  # the id, which may hold commas, and then a comma
+            names = (repr(caption[: comma.start()]) for comma in re.finditer(",", caption))
+            return found[0] if self._quoted.isdisjoint(names) else ""
 
         def note(found: re.Match[str]) -> str:
             return html.escape(self._blanked(html.unescape(found[0])), quote=False)
 
         page = self.storage.read(file.path).decode()
-        named = r"(?s)<figure[^>]*><figcaption>User ([^<]*?), (?:with|on) .*?</figure>"
+        named = r"(?s)<figure[^>]*><figcaption>User ([^<]*).*?</figure>"
         left = re.sub(r'(?<=<p class="note">)[^<]*', note, re.sub(named, sample, page))
         return None if left == page else left.encode()
 

@@ -40,6 +40,21 @@ def test_a_model_and_a_run_of_each_format_are_served_from(adaptdiv, old_output):
     assert latest_run(old_output) == first
 
 
+@pytest.mark.parametrize("old_output", ["format_3"], indirect=True)
+def test_a_run_of_format_3_with_shelves_and_arms_is_served_from(adaptdiv, old_output):
+    first, lists = latest_run(old_output), published(old_output)
+    picks = explain(None, "config.toml", "u1").picks
+    assert {pick.item for pick in picks} == set(lists["item"][lists["user"] == "u1"])
+    assert export(None, "config.toml", "lists.csv") == 12
+
+    assert adaptdiv("recommend", "config.toml").status == 0
+
+    assert record_of(old_output)["list_change"] == 0
+    assert adaptdiv("run", "config.toml", "--set", "rerank.relevance_weight=0.9").status == 2
+    assert adaptdiv("rollback", "config.toml").status == 0
+    assert latest_run(old_output) == first
+
+
 @pytest.mark.parametrize(("size", "cause"), [(None, "0 of 36 rows"), (300, "no whole Parquet")])
 def test_a_run_of_format_1_is_checked_by_its_rows(adaptdiv, old_output, size, cause):
     part = latest_run(old_output) / "recommendations" / "part-00000.parquet"

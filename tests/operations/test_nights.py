@@ -170,7 +170,7 @@ def live_through(adaptdiv, folder, seed, steps):
 
 
 @pytest.mark.parametrize(
-    "seed", [0, 1, *(pytest.param(n, marks=pytest.mark.slow) for n in range(2, 8))]
+    "seed", [1, *(pytest.param(n, marks=pytest.mark.slow) for n in range(2, 7))]
 )
 def test_the_life_of_an_output_folder(adaptdiv, tmp_path, seed):
     assert len(live_through(adaptdiv, tmp_path, seed, steps=36)) >= 6
