@@ -2,6 +2,7 @@
 
 import io
 import json
+import operator
 import re
 import threading
 from collections.abc import Iterable, Mapping, Sequence
@@ -25,13 +26,14 @@ from adaptdiv_spark.hashing import hash_ids, mix
 from adaptdiv_spark.io.arrow_storage import ArrowStorage
 from adaptdiv_spark.items.attributes import Attributes
 from adaptdiv_spark.items.columns import spelling
+from adaptdiv_spark.kernel import kernel
 from adaptdiv_spark.lists.outputs import fits, id_type
-from adaptdiv_spark.models.trending import Pace, Trends
+from adaptdiv_spark.models.trending import Trends
 from adaptdiv_spark.rerank.gains import Gains, ItemSide
 from adaptdiv_spark.rerank.greedy import Workspace, extend
 from adaptdiv_spark.rerank.lists import MODEL, Lists
 from adaptdiv_spark.rerank.plan import Plan
-from adaptdiv_spark.rerank.reranker import BatchReranker, scaling_of
+from adaptdiv_spark.rerank.reranker import BatchReranker
 from adaptdiv_spark.rerank.settings import Rerank, SettingArrays
 from adaptdiv_spark.rules.boost import Boost
 from adaptdiv_spark.rules.fatigue import Fatigue
@@ -39,7 +41,7 @@ from adaptdiv_spark.rules.match import Match, value_names
 from adaptdiv_spark.rules.reserve import Reserve
 from adaptdiv_spark.rules.rule import Rule, UserBatch
 from adaptdiv_spark.users.history import Users
-from adaptdiv_spark.users.profiles import Histogram, Population, entropies
+from adaptdiv_spark.users.profiles import Histogram, Population, _entropies
 from adaptdiv_spark.users.rows import Rows
 
 if TYPE_CHECKING:
@@ -51,6 +53,8 @@ FILE = "serving.npz"
 _ARGUMENTS = {"blocked": "blocked", "fatigue": "ignored", "match": "columns"}
 """For each rule that reads rows of single users, the argument of `rerank` that brings them."""
 _MOST_KINDS = 4096
+_BARRED, _SEEN = 1, 2
+_NO_KEY = np.zeros(1, np.uint64)
 _WHOLE_NUMBER = re.compile("0|-?[1-9][0-9]{0,19}")
 
 Id = str | int
@@ -139,7 +143,7 @@ class Reranker:
             raise InputError("Pass one finite score for each item.")
         known = self._known(history)
         bars = self._known(chain(*(some for some in (blocked, earlier) if some is not None)))
-        key = _key(user) if "user" in own.needs else np.zeros(1, np.uint64)
+        key = _key(user) if "user" in own.needs else _NO_KEY
         found = own.quick_list(numbers, scores, known, bars, key)
         if found is None:
             shown = _rows(self._numbered(list(ignored or ())), [*(ignored or {}).values()])
@@ -182,7 +186,8 @@ class _Shelf:
         trends = None
         if saved["trends"]:
             counts, extras = saved["trends"]
-            trends = Trends(Pace(), counts, np.empty(0), _matrix(*extras))
+            unread: dict[str, Any] = dict.fromkeys(Trends._fields)  # only a ranker needs the rest
+            trends = Trends(**unread | {"counts": counts, "extras": _matrix(*extras)})
         rerank = Rerank(**saved["rerank"])
         lengths, *others = (Histogram(*one) for one in saved["histograms"])
         self._plan = plan = Plan(
@@ -243,52 +248,69 @@ class _Shelf:
         """The same for the common case, in one call of the greedy loop. Otherwise None."""
         if not self._is_quick:
             return None
-        plan, (space, lists, pool, is_open) = self._plan, self._memory()
-        barred = np.array(bars if plan.sourcing.exclude == "none" else bars + history, np.intp)
-        is_open[barred] = False
-        kept = is_open.take(numbers).nonzero()[0]
-        is_open[barred] = plan.eligible.take(barred)
-        numbers, scores = numbers.take(kept), scores.take(kept)
-        if len({*numbers.tolist()}) < len(kept):
-            return None
-        best = np.lexsort((numbers, -scores))[: plan.depth]
-        pool.items[0, : len(best)], pool.scores[0, : len(best)] = numbers[best], scores[best]
-        pool.sizes[0], lists.items[:] = len(best), -1
-        gains = self._gains_for(history)
+        plan, (space, lists, pool, marks) = self._plan, self._memory()
+        barred = np.array(bars if plan.sourcing.exclude == "none" else bars + history, np.int32)
+        _cut(numbers, scores, barred, plan.eligible, marks, pool)
+        gains = self._gains_for(history, space.counts)
         if self._settings.noise[0]:
             gains = gains._replace(user_keys=mix(key, plan.seed))
-        scaling = scaling_of(pool, plan, self._settings.mean_score[0])
-        extend(lists, pool, scaling, MODEL, 0, gains, plan.attributes, space, None)
-        return lists.items[0, 0].tolist() if lists.sizes[0, 0] == plan.rerank.count else None
+        lists.items.fill(-1)
+        extend(lists, pool, MODEL, 0, gains, plan.attributes, space, None)
+        found = lists.items[0, 0].tolist()
+        return found if found[-1] >= 0 else None
 
-    def _gains_for(self, history: list[int]) -> Gains:
+    def _gains_for(self, history: list[int], counts: Array) -> Gains:
         """Users on the same side of every median have the same gains, which are kept."""
-        plan, items = self._plan, np.array(history, np.int32)
-        items = items[plan.in_catalogue.take(items)]
-        profile, length = Rows(np.array([0, len(items)]), items, items, items), len(items)
-        kind: tuple[Any, ...] = ()
-        if length >= plan.rerank.min_profile:
-            own = [length, *entropies(profile, plan.attributes)[0].tolist()]
-            sides = (value >= median for value, median in zip(own, self._medians, strict=True))
-            kind = (*sides, plan.rerank.length_discount and length)
+        plan, kind = self._plan, ()
+        if len(history) >= plan.rerank.min_profile:
+            own = [len(history), *_entropies_of_one(history, plan.attributes, counts)]
+            kind = (*map(operator.ge, own, self._medians), plan.rerank.length_discount and own[0])
         if not (gains := self._gains.get(kind)):
-            batch = UserBatch(Users(np.zeros(1, np.uint64), _rows(history)))
+            batch = UserBatch(Users(_NO_KEY, _rows(history)))
             gains = BatchReranker(plan, batch).gains(self._settings)
             if len(self._gains) < _MOST_KINDS:
                 self._gains[kind] = gains
         return gains
 
     def _memory(self) -> tuple[Workspace, Lists, Pool, Array]:
-        """The last is (items + 1,): whether each is eligible, and False for the unknown one."""
         if not hasattr(self._of_thread, "memory"):
             plan, length = self._plan, self._plan.rerank.count
             self._of_thread.memory = (
                 Workspace.allocate(plan.attributes, plan.item_side.caps, plan.depth, length, 1),
                 Lists.empty(1, 1, length),
                 Pool.empty(np.zeros(1, np.int64), plan.depth)._replace(scaled=False),
-                np.append(plan.eligible, False),
+                np.zeros(len(plan.eligible), np.int8),
             )
         return self._of_thread.memory
+
+
+@kernel
+def _cut(
+    items: Array, scores: Array, barred: Array, eligible: Array, marks: Array, pool: Pool
+) -> None:
+    """Sort the best items that are not barred into the pool's one row, by insertion.
+
+    If an item comes twice, the row is left empty. `marks` is (items,) zeros, and is left so.
+    """
+    kept, best, size, repeats = pool.items[0], pool.scores[0], 0, False
+    for item in barred:
+        marks[item] = _BARRED
+    for number in range(len(items)):
+        item, score, place = items[number], scores[number], size
+        if item < 0 or not eligible[item] or marks[item] == _BARRED:
+            continue
+        repeats, marks[item] = repeats or marks[item] == _SEEN, _SEEN
+        while place and (best[place - 1], -kept[place - 1]) < (score, -item):
+            if place < len(kept):
+                kept[place], best[place] = kept[place - 1], best[place - 1]
+            place -= 1
+        if place < len(kept):
+            kept[place], best[place], size = item, score, min(size + 1, len(kept))
+    for item in barred:
+        marks[item] = 0
+    for item in items:
+        marks[max(item, 0)] = 0
+    pool.sizes[0] = 0 if repeats else size
 
 
 def files_for_serving(
@@ -383,6 +405,16 @@ def _rows(numbers: Sequence[int] | Array, values: Sequence[float] | Array | None
     amounts = np.ones(len(items), np.float32) if values is None else np.array(values, float)
     rows = Rows(np.array([0, len(items)]), items, amounts, np.ones(len(items), bool))
     return rows.sorted_by(items).where(np.sort(items) >= 0)
+
+
+def _entropies_of_one(profile: list[int], attributes: Attributes, counts: Array) -> list[float]:
+    """`profiles.entropies`, without the set-up that only pays for a batch. `counts` are zeros."""
+    possible, result = np.arange(len(profile) + 1.0), np.empty((1, len(attributes.starts)))
+    rows = (np.array([0, len(profile)]), np.array(profile, np.uint32))
+    scratch = (counts, np.empty(len(counts) + 1, np.uint32))
+    count_log_count = possible * np.log2(np.maximum(possible, 1))
+    _entropies(*rows, attributes.starts, attributes.values, count_log_count, *scratch, result)
+    return result.round(6)[0].tolist()
 
 
 def _key(user: Id | None) -> Array:

@@ -10,6 +10,8 @@ from adaptdiv_spark.candidates.pools import Pool
 from adaptdiv_spark.items.attributes import Attributes
 from adaptdiv_spark.kernel import step
 
+SCALINGS = ("minmax", "mean", "none")
+_MINMAX, _MEAN = range(2)
 _GUMBEL = -np.log(-np.log((np.arange(4096) + 0.5) / 4096))  # its quantiles, by 12 bits of a hash
 
 
@@ -57,6 +59,10 @@ class Gains(NamedTuple):
     """(settings,) 1 - λ."""
     attribute_weights: Array
     """(settings, users, attributes) equation 5 times importance, scaled as the objective needs."""
+    scaling: int
+    """A place in `SCALINGS`."""
+    mean_score: float
+    length: int
     objectives: Array
     most_rises: Array
     novelty_weights: Array
@@ -82,22 +88,36 @@ def gumbel(key: np.uint64, item_key: np.uint64) -> float:
 
 
 @step
+def scaling_of(gains: Gains, pool: Pool, row: int) -> tuple[float, float, float]:
+    """`low`, `scale` and `floor`, such that relevance is `floor + (score - low) * scale`."""
+    scores, size = pool.scores[row], pool.sizes[row]
+    if not size or (gains.scaling != _MINMAX and not pool.scaled):
+        return 0.0, 1 / gains.mean_score, 0.0
+    if gains.scaling == _MEAN and pool.popular:
+        # Counts are in proportion to probabilities, so the fill loses about what other lists do.
+        best, total = min(size, gains.length), 0.0
+        for place in range(best):
+            total += scores[place]
+        return 0.0, (best / total if total > 0 else 0.0), 0.0
+    low = scores[size - 1]
+    return (low, 1 / (scores[0] - low), 0.0) if scores[0] > low else (low, 0.0, 1.0)
+
+
+@step
 def is_penalised(gains: Gains, setting: int, pool: Pool) -> bool:
     """Without noise, a penalty would move all users of the fill together and spread nothing."""
     return gains.penalties.shape[1] > 0 and (gains.noise[setting] != 0 or not pool.popular)
 
 
 @step
-def set_base(
-    base: Array, gains: Gains, setting: int, pool: Pool, row: int, scaling: Array, scratch: Array
-) -> None:
+def set_base(base: Array, gains: Gains, setting: int, pool: Pool, row: int, scratch: Array) -> None:
     """Fill `base` with the gains without variety of the row's candidates.
 
     `scratch` is (items,) zeros, and is left so.
     """
     user, items, scores = pool.users[row], pool.items[row], pool.scores[row]
     weight = gains.relevance_weights[setting, user]
-    low, scale, floor = scaling[row, 0], scaling[row, 1], scaling[row, 2]
+    low, scale, floor = scaling_of(gains, pool, row)
     for place in range(len(base)):
         base[place] = weight * (floor + (scores[place] - low) * scale)
     if len(gains.boosts):

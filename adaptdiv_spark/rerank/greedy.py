@@ -16,7 +16,7 @@ from adaptdiv_spark.arrays import Array, aligned_zeros
 from adaptdiv_spark.candidates.pools import Pool
 from adaptdiv_spark.items.attributes import Attributes
 from adaptdiv_spark.kernel import kernel, step
-from adaptdiv_spark.rerank.gains import Gains, ItemSide, is_penalised, set_base
+from adaptdiv_spark.rerank.gains import Gains, is_penalised, scaling_of, set_base
 from adaptdiv_spark.rerank.lists import RESERVED, Lists
 from adaptdiv_spark.rerank.objectives import (
     Similarities,
@@ -26,8 +26,6 @@ from adaptdiv_spark.rerank.objectives import (
 )
 from adaptdiv_spark.rerank.slots import Slots, add_to_holders, compare, load, values_of
 from adaptdiv_spark.users.rows import Rows
-
-__all__ = ["ItemSide", "Lists", "extend"]
 
 TIE = 1e-12
 """Gains this close are equal, so that rounding never overturns the candidates' order."""
@@ -124,7 +122,6 @@ class Cache(NamedTuple):
 def extend(
     lists: Lists,
     pool: Pool,
-    scaling: Array,
     source: int,
     setting: int,
     gains: Gains,
@@ -139,7 +136,7 @@ def extend(
         held = _hold(space.slots.items, items)
         if profiles is not None:
             _set_tastes(profiles, user, pool.items[row, :count])
-        _weigh(space, gains, setting, pool, row, scaling, held, profiles)
+        _weigh(space, gains, setting, pool, row, held, profiles)
         bounds = space.by_candidate[_BASE if profiles is None else _BOUND, :count]
         windows, kind = space.windows[setting], _weight_class(gains, setting, user)
         wanted, picked = int(windows[kind]) if source < RESERVED else count, -1
@@ -151,14 +148,13 @@ def extend(
             wanted = 2 * wanted + 8 if picked < 0 else wanted
         if source < RESERVED:
             windows[kind] = _next_window(windows[kind], wanted, len(items))
-        _record(lists, space, gains, setting, pool, row, scaling, source, held, picked)
+        _record(lists, space, gains, setting, pool, row, source, held, picked)
 
 
 @kernel
 def extend_many(
     lists: Lists,
     pool: Pool,
-    scaling: Array,
     source: int,
     settings: Array,
     gains: Gains,
@@ -182,7 +178,7 @@ def extend_many(
             _set_tastes(profiles, user, pool.items[row, :count])
         bounds = space.by_candidate[_BASE if profiles is None else _BOUND, :count]
         for setting in settings:
-            _weigh(space, gains, setting, pool, row, scaling, 0, profiles)
+            _weigh(space, gains, setting, pool, row, 0, profiles)
             target = (
                 lists.items[user, setting],
                 lists.sources[user, setting],
@@ -200,7 +196,7 @@ def extend_many(
                 )
                 wanted = 2 * wanted + 8 if picked < 0 else wanted
             windows[kind] = _next_window(windows[kind], wanted, len(space.picks))
-            _record(lists, space, gains, setting, pool, row, scaling, source, 0, picked)
+            _record(lists, space, gains, setting, pool, row, source, 0, picked)
 
 
 @step
@@ -353,14 +349,13 @@ def _weigh(
     setting: int,
     pool: Pool,
     row: int,
-    scaling: Array,
     held: int,
     profiles: Profiles | None,
 ) -> None:
     """Fill `space.by_candidate`. A candidate that the list has already is out."""
     items, count = pool.items[row], pool.sizes[row]
     base, first = space.by_candidate[_BASE, :count], space.by_candidate[_FIRST, :count]
-    set_base(base, gains, setting, pool, row, scaling, space.by_item)
+    set_base(base, gains, setting, pool, row, space.by_item)
     for slot in range(held):
         item = space.slots.items[slot]
         for place in range(count):
@@ -459,7 +454,6 @@ def _record(
     setting: int,
     pool: Pool,
     row: int,
-    scaling: Array,
     source: int,
     held: int,
     picked: int,
@@ -474,7 +468,8 @@ def _record(
             lists.scores[user, setting, place] = 0.0 if pool.scaled else score
             if len(lists.trace):
                 trace, pays = lists.trace[user, setting, place], is_penalised(gains, setting, pool)
-                trace[0] = scaling[row, 2] + (score - scaling[row, 0]) * scaling[row, 1]
+                low, scale, floor = scaling_of(gains, pool, row)
+                trace[0] = floor + (score - low) * scale
                 trace[1] = space.added[number, 0]
                 trace[2] = gains.penalties[setting, item] if pays else 0.0
     lists.sizes[user, setting], lists.similarity[user, setting] = picked, similarity

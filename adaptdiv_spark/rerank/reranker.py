@@ -9,7 +9,7 @@ from adaptdiv_spark.candidates.pools import Pool
 from adaptdiv_spark.candidates.supply import Offer, Supply
 from adaptdiv_spark.hashing import mix
 from adaptdiv_spark.lazy import lazy
-from adaptdiv_spark.rerank.gains import Gains
+from adaptdiv_spark.rerank.gains import SCALINGS, Gains
 from adaptdiv_spark.rerank.greedy import Cache, Profiles, Workspace, extend, extend_many
 from adaptdiv_spark.rerank.lists import MODEL, POPULAR, RESERVED, Lists
 from adaptdiv_spark.rerank.plan import Plan
@@ -77,6 +77,9 @@ class BatchReranker:
             relevance_weights=settings.relevance_weight[:, None] * discounts,
             variety_weights=1 - settings.relevance_weight,
             attribute_weights=weights * plan.item_side.importance,
+            scaling=SCALINGS.index(plan.rerank.scaling_for(plan.probabilities)),
+            mean_score=float(settings.mean_score[0]),
+            length=plan.rerank.count,
             objectives=settings.objective,
             most_rises=settings.most_rise,
             novelty_weights=settings.novelty_weight,
@@ -205,8 +208,7 @@ class _Filler:
 
     def _extend(self, pool: Pool, source: int | None, settings: Sequence[int]) -> None:
         """Several settings at once must all have empty lists."""
-        scaling = scaling_of(pool, self._plan, self._settings.mean_score[0])
-        target = (self.lists, pool, scaling, source or (POPULAR if pool.popular else MODEL))
+        target = (self.lists, pool, source or (POPULAR if pool.popular else MODEL))
         shared = (self._gains, self._plan.attributes, self._space)
         for sees_tastes, profiles in ((False, None), (True, self._profiles)):
             some = [one for one in settings if self._settings.sees_tastes[one] == sees_tastes]
@@ -224,25 +226,6 @@ class _Filler:
         marked = np.zeros(len(self.lists.sizes), bool)
         marked[users] = True
         return marked
-
-
-def scaling_of(pool: Pool, plan: Plan, mean_score: float) -> Array:
-    """(rows, 3) `low`, `scale` and `floor`: relevance is `floor + (score - low) * scale`."""
-    how, scaling = plan.rerank.scaling_for(plan.probabilities), np.zeros((len(pool.users), 3))
-    if how != "minmax" and not pool.scaled:
-        scaling[:, 1] = 1 / mean_score
-    elif how == "mean" and pool.popular:
-        # Counts are in proportion to probabilities, so fill loses no more than other lists do.
-        best = pool.scores[:, : plan.rerank.count]
-        filled = np.arange(best.shape[1]) < pool.sizes[:, None]
-        total = best.sum(axis=1, where=filled)
-        np.divide(filled.sum(axis=1), total, out=scaling[:, 1], where=total > 0)
-    else:
-        scaling[:, 0] = pool.scores[np.arange(len(pool.users)), np.maximum(pool.sizes - 1, 0)]
-        span = pool.scores[:, 0] - scaling[:, 0]
-        np.divide(1, span, out=scaling[:, 1], where=span > 0)
-        scaling[:, 2] = span <= 0
-    return scaling
 
 
 def _only(pools: Iterable[Pool], marked: Array) -> Iterator[Pool]:
@@ -265,8 +248,6 @@ def _in_turns(pools: Iterable[Pool]) -> Iterator[list[Pool]]:
 
 def _merged(parts: Sequence[Rows]) -> Rows:
     """Each user's rows of all the parts."""
-    if len(parts) == 1:
-        return parts[0]
     stacked = Rows.stack(parts)
     by_user = stacked.take(np.arange(stacked.users).reshape(len(parts), -1).T.ravel())
     return by_user.gather(by_user.starts[:: len(parts)], np.arange(len(by_user.items)))
