@@ -35,11 +35,11 @@ def test_the_pick_keeps_to_the_budget_and_its_config_runs(adaptdiv, tmp_path):
     record = json.loads((folder / "tuning.json").read_text())
     validation = record["validation"]
     (family, picked), *others = validation["picks"].items()
-    floor = 0.95 * validation["candidates"]["precision"]
+    floor = 0.95 * validation["candidates"]["ndcg"]
     own = [picked, *validation["frontiers"][family]]
-    safe = [point for point in own if point["precision"] - 1.65 * point["standard_error"] >= floor]
+    safe = [point for point in own if point["ndcg"] - 1.65 * point["standard_error"] >= floor]
     assert 1.01 * picked["ild"] >= max(point["ild"] for point in safe)
-    assert picked["precision"] - 1.65 * picked["standard_error"] >= floor
+    assert picked["ndcg"] - 1.65 * picked["standard_error"] >= floor
     assert len(others) == 5
 
     evaluation = evaluate(None, folder / "tuned.toml").record["results"]["reranked"]
@@ -82,8 +82,8 @@ def test_own_scores_are_tuned_on_half_of_the_test_users(adaptdiv, tmp_path, prob
     shown = [results.columns.index(f"{percent}% budget") for percent in (1, 5, 10)]
     variety = [results.value("ild", column) for column in (0, *shown)]
     assert variety[0] <= variety[1] < variety[2] < variety[3] == results.value("ild", 1)
-    change = results.differences("precision", 1)[0]
-    assert -change.mean - change.margin < 0.1 * results.value("precision", 0)
+    change = results.differences("ndcg", 1)[0]
+    assert -change.mean - change.margin < 0.1 * results.value("ndcg", 0)
     assert (budgets["10% budget"]["expected_loss"] is not None) == probabilities
     assert adaptdiv("run", Path(tuning.folder, "tuned.toml")).status == 0
 

@@ -61,8 +61,8 @@ def check_reach(dataset: TrainingPart, config: Config) -> None:
     """
     job, all_ids, read = dataset.job, all_item_ids(dataset), dataset.batch_reader(config)
     masks = (dataset.in_catalogue, eligible_items(dataset, config))
-    padded = (np.pad(mask, (0, len(all_ids) + 1 - dataset.items)) for mask in masks)
-    shared = _Shared(read, all_ids, *padded, config.candidates.among == "history")
+    in_catalogue, eligible = (np.pad(mask, (0, len(all_ids) + 1 - dataset.items)) for mask in masks)
+    shared = _Shared(read, all_ids, in_catalogue, eligible, config.candidates.among == "history")
     reach: Reach = dataset.blocks.only("test", "lists", *BATCH_FIELDS).sum(_reach, shared)
     if key := "evaluate.lists" if config.evaluate.lists else read.tables.get("candidates"):
         _check_unseen(dataset, job.tables[key].name, reach)

@@ -144,7 +144,7 @@ def choose_model(
     best = plan = make_plan(validation, trained, config)
     if len(points) == 1:
         return chosen, plan, []
-    tune, gain, trials = config.tune, 0.0, []
+    tune, gain, trials = config.tune, 0.0, list[ModelTrial]()
     sample = tune.max_users / validation.sizes.tested_users
     for number, alike in enumerate(_by_training(points)):
         trained = training.fit(validation, alike[0].config) if number else trained

@@ -88,7 +88,7 @@ PickRule = Literal["budget", "most_accurate", "weighted_mean", "harmonic_mean"]
 class Tune(Section):
     """What `tune` searches, and how it picks."""
 
-    accuracy: str = "precision"
+    accuracy: str = "ndcg"
     """The metric to protect. The verdict of `evaluate` rests on it too."""
     diversity: str = "ild"
     """The metric to improve: any of diversity, novelty or exposure."""

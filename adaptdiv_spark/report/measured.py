@@ -241,7 +241,7 @@ def _budgets_table(
         ]
         for name, loss in losses.items()
     ]
-    expected = [] if None in losses.values() else ["Expected right picks"]
+    expected = [] if None in losses.values() else ["Ranking quality, expected"]
     header = ["", *expected, *map(heading, keys)]
     note = "The pick at each rerank.max_loss against the candidates, on the test part."
     return Table("What each budget would buy", header, rows, note)

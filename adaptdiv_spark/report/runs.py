@@ -154,7 +154,7 @@ def _cost(record: Record) -> str:
         return "Nothing: every list holds its user's best candidates."
     if (loss := budget.get("expected_loss")) is None:
         return "Not known, as these scores are not probabilities. `adaptdiv evaluate` measures it."
-    cost = f"By the model's probabilities, users will choose {loss:.1%} fewer of the listed items."
+    cost = f"By the model's own probabilities, ranking quality (nDCG) falls by {loss:.1%}."
     if budget["max_loss"]:
         cost += f" The budget, rerank.max_loss, is {percent(budget['max_loss'])}."
     parts = [*record.get("shelves", {}).values(), *record.get("arms", {}).values()]

@@ -120,12 +120,12 @@ def verdict_on(judged: Judged, is_tuned: bool = False) -> Verdict:
         else:
             headline += f" {wins}, but not clearly before re-ranking."
 
-    expected = budget["expected_loss"]
+    expected = budget["expected_loss"] if tune.accuracy == "ndcg" else None
     changed = results.sums.changed[after, before] / max(int(results.sums.lists[after]), 1)
     points = {
         "What changed": what_changed(changed, gain),
         "What it cost": cost.sentence
-        + ("" if expected is None else f" The expected change was {-expected:+.1%}."),
+        + ("" if expected is None else f" The model expected {-expected:+.1%}."),
         "Simple rules": f'The most accurate is "{name}". On {lead.metric.name.lower()} it has '
         f"{lead.figures[1]}, and these lists have {lead.figures[0]}.",
         "How sure": _sureness(results, cost, f"the change in {cost.metric.name.lower()}"),

@@ -175,7 +175,7 @@ def _measure_models(
     plan, choose_by = make_plan(dataset, None, config), config.evaluate.choose_by
     baselines = baselines_of(dataset, plan, config)
     is_named = len(grids) > 1 or bool(config.evaluate.models)
-    models, columns = {}, []
+    models, columns = dict[str, Judged](), []
     for model, grid in grids.items():
         (keys, own, _), seconds = model_search.best_of(grid, choose_by), job.seconds.get("train", 0)
         trained = make_plan(dataset, training.fit(dataset, own), own, like=plan)

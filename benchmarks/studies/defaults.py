@@ -86,15 +86,15 @@ def print_tables(found, against_als):
     rows, losses = [], []
     for name, columns in found.items():
         own, before = columns["default"], columns["candidates"]
-        losses.append([1 - own[key] / before[key] for key in ("precision", "ndcg")])
+        losses.append([1 - own[key] / before[key] for key in ("ndcg", "precision")])
         rows.append(
             [name, f"{own['ndcg']:.4f}", f"{own['ndcg'] / own['best_rule']:.2f}"]
-            + [f"{own['expected_loss']:.1%}", f"{losses[-1][0]:.1%}"]
-            + [f"{losses[-1][1]:.1%} ± {own['margin']:.1%}"]
+            + [f"{own['expected_loss']:.1%}", f"{losses[-1][0]:.1%} ± {own['margin']:.1%}"]
+            + [f"{losses[-1][1]:.1%}"]
             + [f"{ratio:.2f}" for ratio in ratios(own, before)[1:]]
         )
     rows.append(["**mean**", "", "", "", *(f"{x:.1%}" for x in np.mean(losses, axis=0)), "", ""])
-    header = ["", "nDCG", "over the best rule's", "expected loss", "real: precision", "real: nDCG"]
+    header = ["", "nDCG", "over the best rule's", "expected loss", "real loss", "of precision"]
     print_markdown("The budget", [*header, "redundancy", "`gini_equity`"], rows)
 
     rows = []
@@ -146,10 +146,10 @@ def tuning(configs, folder):
     rows = []
     for name, config in configs.items():
         done = tune(None, config)
-        results, keys = done.results, ("precision", "ild", "gini_equity")
+        results, keys = done.results, ("ndcg", "ild", "gini_equity")
         changes = (f"{results.value(key, 1) / results.value(key, 0) - 1:+.1%}" for key in keys)
         rows.append([name, *changes, results.columns[1], done.config.rerank.relevance_weight])
-    header = ["", "precision", "ILD", "`gini_equity`", "pick", "its fixed λ"]
+    header = ["", "nDCG", "ILD", "`gini_equity`", "pick", "its fixed λ"]
     print_markdown("The pick of `tune` against its candidates", header, rows)
 
 

@@ -31,6 +31,7 @@ OWN_SETTINGS = [
     "candidates.als.alpha=1",
     "rerank.fill=popular",
     "exposure.strength=0",
+    "tune.accuracy=precision",
     "tune.max_settings=1800",
 ]
 """Those of the reproductions, whatever the defaults are."""
