@@ -85,7 +85,7 @@ def learn(dataset: Dataset, config: Config, trainer: Ranked, pace: Pace) -> Rank
         if users and stage:
             placed, attributes = PlacedModel(stage, numbers, numbers), dataset.attribute_values
             rankers.append(
-                (cut, Ranker(placed, trends, attributes, dataset.in_catalogue, trainer.sources))
+                (cut, Ranker(placed, trends, attributes, dataset.in_catalogue, config.candidates))
             )
 
     model = trainer.fit_after(stage, dataset, 0.4 if stage else 1)
@@ -178,6 +178,8 @@ class _Examples(NamedTuple):
     features: Features
     starting_log_odds: Array
     labels: Array
+    copies: Array
+    """How many candidates each stands for."""
     weights: Array
 
 
@@ -225,7 +227,7 @@ def _labelled_candidates(
         chances = np.where(labels, 1, np.minimum(negatives * shares, 1))
         drawn = uniform(keys[owners], item_keys[rows.items]) < chances
         kept.append(rows.where(drawn))
-        columns.append((labels[drawn], (user_weights[owners] / chances)[drawn]))
+        columns.append((labels[drawn], 1 / chances[drawn], (user_weights[owners] / chances)[drawn]))
     for kind, described in source.describe(users, kept).items():
         features = described.features(source.ranker.facts)
         yield _Examples(kind, features, starting_log_odds(described.scores), *columns[kind])
@@ -233,11 +235,12 @@ def _labelled_candidates(
 
 def _fitted(examples: KeptValues[list[_Examples]]) -> tuple[list[str], Array]:
     """The features' names, and their (kinds, features, knots) effects."""
-    found, (expected, taken) = examples.sum(_overview, None)
-    names = sorted({"", *found})  # the first is the constant, which is always at knot 1
+    names = sorted(
+        {"", *examples.sum(_names, None)}
+    )  # the first is the constant, which is always at knot 1
     penalty = _penalty(len(names))
     effects, steps, usual = np.zeros((3, len(KINDS), len(penalty)))
-    effects[:, 1] = np.log((taken + 0.5) / (expected + 0.5))
+    effects[:, 1] = _shifts(*examples.sum(_tallies, (names, effects)))
     losses = dict.fromkeys(KINDS, np.inf)
     for _ in range(_MOST_STEPS):
         tried = {kind: effects[kind] + steps[kind] for kind in losses}
@@ -253,6 +256,8 @@ def _fitted(examples: KeptValues[list[_Examples]]) -> tuple[list[str], Array]:
                 del losses[kind]
         if not losses:
             break
+    # The users' weights leave the probabilities a little low.
+    effects[:, 1] += _shifts(*examples.sum(_tallies, (names, effects)).sum(axis=1))
     # An effect is 0 for a usual candidate, so a feature that a later job lacks shifts nothing.
     effects, usual = (one.reshape(len(KINDS), len(names), KNOTS + 1) for one in (effects, usual))
     means = (effects * usual).sum(axis=2) / (usual.sum(axis=2) + 1e-30)
@@ -260,12 +265,22 @@ def _fitted(examples: KeptValues[list[_Examples]]) -> tuple[list[str], Array]:
     return names, (effects - means[:, :, None]).astype(np.float32)
 
 
-def _overview(examples: list[_Examples], _: None) -> tuple[dict[str, None], Array]:
-    """The features' names, and by kind how many items the starting odds expect and were taken."""
-    counts = np.zeros((2, len(KINDS)))
+def _names(examples: list[_Examples], _: None) -> dict[str, None]:
+    return {name: None for own in examples for name in own.features}
+
+
+def _tallies(examples: list[_Examples], shared: tuple[list[str], Array]) -> Array:
+    """(2, kinds): how many candidates these effects expect to be taken, and how many were."""
+    (names, effects), counts = shared, np.zeros((2, len(KINDS)))
     for own in examples:
-        counts[:, own.kind] += [_chances(own.starting_log_odds), own.labels] @ own.weights
-    return {name: None for own in examples for name in own.features}, counts
+        chances = _chances(own.starting_log_odds + _design(own, names) @ effects[own.kind])
+        counts[:, own.kind] += [chances, own.labels] @ own.copies
+    return counts
+
+
+def _shifts(expected: Array, taken: Array) -> Array:
+    """About what the log odds lack for the two to agree."""
+    return np.log((taken + 0.5) / (expected + 0.5))
 
 
 def _penalty(features: int) -> Array:

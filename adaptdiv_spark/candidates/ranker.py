@@ -23,6 +23,7 @@ from adaptdiv_spark.candidates.features import (
     describe,
 )
 from adaptdiv_spark.candidates.pools import Pool, Ranking, best_of_rows, united, without
+from adaptdiv_spark.candidates.settings import Candidates
 from adaptdiv_spark.candidates.sources import ModelSource, PlacedModel, PopularSource, Source
 from adaptdiv_spark.kernel import kernel
 from adaptdiv_spark.models.feedback import bounded
@@ -57,11 +58,12 @@ class Ranker:
         trends: Trends,
         attributes: Mapping[str, tuple[sparse.csr_matrix, Any]],
         eligible: Array,
-        sources: tuple[str, ...],
+        settings: Candidates,
     ) -> None:
         """Each attribute comes as its (items, values) matrix and the values' names."""
         assert isinstance(model := placed.model, RankedModel)
-        self.placed, self.eligible, self.sources = placed, eligible, sources
+        self.placed, self.eligible = placed, eligible
+        self.sources, self.count = settings.ranked.sources, settings.count
         values = {name: rarity_vectors(holds) for name, (holds, _) in attributes.items()}
         self.facts = ItemFacts(model, placed.numbers.astype(np.int32), trends, values)
         self.trending = Ranking.of(trends.counts[0], eligible, trends.extras)
@@ -115,7 +117,9 @@ class RankedSource(Source):
         self.serves = self._first_stage.serves
 
     def pool(self, users: Array, barred: Rows, depth: int, mask: Array | None = None) -> Pool:
-        described = self.describe(users, self.candidates(users, barred, depth, mask))
+        # The ranker's best few can lie deep among the first stage's, but less so among few items.
+        scored_depth = max(depth, self.ranker.count // (1 if mask is None else 3))
+        described = self.describe(users, self.candidates(users, barred, scored_depth, mask))
         scored = (self.ranker.probabilities(one, kind) for kind, one in described.items())
         pool, *others = [best_of_rows(users, rows, depth) for rows in scored] or [
             Pool.empty(users, depth)

@@ -88,9 +88,7 @@ def sourcing_of(dataset: Dataset, trained: TrainedModel | None, config: Config) 
     elif fills_by_trends:
         trends = _trends_of(dataset, candidates.trending.half_life)
     if placed and trends and isinstance(model, RankedModel):
-        ranker = Ranker(
-            placed, trends, dataset.attribute_values, eligible, candidates.ranked.sources
-        )
+        ranker = Ranker(placed, trends, dataset.attribute_values, eligible, candidates)
     return Sourcing(
         eligible=eligible,
         popularity=dataset.counts.positive,

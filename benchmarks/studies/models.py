@@ -3,10 +3,9 @@
 from adaptdiv_spark.candidates import training
 from adaptdiv_spark.dataset.splitting import read_split
 from adaptdiv_spark.evaluation import model_search
-from adaptdiv_spark.evaluation.measuring import Entry, measure
+from adaptdiv_spark.evaluation.measuring import Columns, measure
 from adaptdiv_spark.lists.planning import make_plan
 from adaptdiv_spark.report.wording import described
-from adaptdiv_spark.rerank.settings import SettingArrays
 from benchmarks.studies.frame import (
     cpu_seconds,
     job_of,
@@ -48,16 +47,14 @@ def study(job):
     validation = dataset.for_validation(keep_log=False)
     early_plan, plan = make_plan(validation, None), make_plan(dataset, None)
     baseline, lines = [], []
-    for model, variants in model_search.variants_of(job.config).items():
+    for model, variants in model_search.grid_points(job.config).items():
         if len(variants) > 1:
             variants = list(model_search.try_out(validation, early_plan, variants, ["ndcg"]))
         keys, config, _ = model_search.best_of(variants, ["ndcg"])
         start = cpu_seconds()
         trained = training.fit(dataset, config)
         seconds = cpu_seconds() - start
-        entry = Entry(
-            model_search.with_model(plan, trained, config), SettingArrays.of([None]), [model]
-        )
+        entry = Columns.unranked(make_plan(dataset, trained, config, like=plan), model)
         results = measure(dataset, [entry, *baseline], METRICS, [(0, 1)] * len(baseline)).results
         baseline = baseline or [entry]
         cells = [cell(results, metric, 0) for metric in METRICS]

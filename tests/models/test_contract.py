@@ -24,7 +24,7 @@ from adaptdiv_spark.testing.model_contract import (
 from adaptdiv_spark.users.history import Users
 
 TRAINERS = dict(Trainers())
-LEARNT = [name for name in TRAINERS if name not in ("random", "popularity")]
+LEARNT = [name for name in TRAINERS if name not in ("random", "popularity", "trending")]
 ONE_MACHINE = [name for name in TRAINERS if isinstance(TRAINERS[name], OneMachineTrainer)]
 DATA = click_data()
 CONTRACTS = {

@@ -10,6 +10,7 @@ import pyarrow as pa
 import pytest
 
 import adaptdiv_spark
+from adaptdiv_spark.candidates.settings import recorded_keys
 from adaptdiv_spark.config import load_config
 from adaptdiv_spark.errors import InputError
 from adaptdiv_spark.models import Trainers
@@ -28,15 +29,29 @@ def lists_of(adaptdiv, folder, config, command="run"):
 
 
 @pytest.mark.parametrize(
-    ("keys", "model"),
-    [({}, "blend"), ({"als": {}}, "als"), ({"als": {}, "model": "graph"}, "graph")],
+    "keys", [{"als": {}}, {"als": {"iterations": 10}}, {"model": "graph", "blend": {"factors": 8}}]
 )
-def test_the_default_is_blend_unless_als_has_a_table(keys, model):
-    assert load_config(LOG | {"candidates": keys}).candidates.model == model
+def test_a_table_for_a_model_that_is_not_used_is_refused(keys):
+    table = list(keys)[-1]
+    with pytest.raises(InputError, match=f'no effect.*set candidates.model = "{table}"'):
+        load_config(LOG | {"candidates": keys})
+    assert load_config(LOG | {"candidates": keys | {"model": table}}).candidates.model == table
+    assert load_config(LOG | {"candidates": keys, "evaluate": {"models": [table]}})
+
+
+def test_the_config_of_a_record_is_valid():
+    config = load_config(LOG | {"candidates": {"blend": {"factors": 8}}})
+    again = load_config(config.model_dump(mode="json", exclude_none=True)).candidates
+    assert (again.model, again.trainer.first_stage.factors) == ("ranked", 8)
+    released = {"model": "als", "als": {"trainer": "auto"}, "ease": {"regularization": 5}}
+    assert (
+        load_config(LOG | {"candidates": recorded_keys(released)}).candidates.als.trainer
+        == "blocks"
+    )
 
 
 def test_the_default_model_gives_the_same_lists_on_every_engine(session, adaptdiv, tmp_path):
-    config = write_shop(tmp_path, candidates={"model": "blend", "blend": {"iterations": 2}})
+    config = write_shop(tmp_path, candidates={"blend": {"iterations": 2}})
     lists = lists_of(adaptdiv, tmp_path, config)
     assert (lists["source"] == "model").mean() > 0.7
     assert lists.equals(lists_of(adaptdiv, tmp_path, config | {"engine": "process"}))
@@ -95,7 +110,7 @@ def test_a_saved_model_imports_nothing(tmp_path, monkeypatch):
     assert "unnamed_model" not in sys.modules
 
 
-@pytest.mark.parametrize("name", ["blend", "als", "ease", "soft_margin", "popularity", "random"])
+@pytest.mark.parametrize("name", ["ranked", "als", "ease", "soft_margin", "popularity", "random"])
 def test_every_damaged_array_and_file_is_refused(name, tmp_path):
     whole, folder = save(name, tmp_path / "whole"), tmp_path / "damaged"
 
@@ -114,7 +129,7 @@ def test_every_damaged_array_and_file_is_refused(name, tmp_path):
         ]
         if array.dtype.kind == "f":
             changes.append(array * np.nan)
-        if key in ("starts", "neighbours"):
+        if key in ("starts", "neighbours", "step_starts", "step_targets"):
             changes.append(array + 10**6)
         for changed in changes:
             damaged = arrays | {key: changed}
@@ -125,7 +140,7 @@ def test_every_damaged_array_and_file_is_refused(name, tmp_path):
             refused(file, lambda path, damaged=damaged: path.write_bytes(damaged))
 
 
-@pytest.mark.parametrize("model", ["blend", "als", "rank_als", "ease"])
+@pytest.mark.parametrize("model", ["ranked", "als", "rank_als", "ease"])
 def test_one_huge_count_leaves_the_other_users_their_tastes(model, adaptdiv, tmp_path):
     random = np.random.default_rng(0)
     rows = [
@@ -137,7 +152,7 @@ def test_one_huge_count_leaves_the_other_users_their_tastes(model, adaptdiv, tmp
     (tmp_path / "log.csv").write_text("\n".join(["user,item,count", *huge, *rows]))
     config = {
         "interactions": {"path": "log.csv", "value": "count", "value_scale": "linear"},
-        "candidates": {"model": model, "als": {"factors": 4}, "rank_als": {"factors": 4}},
+        "candidates": {"model": model} | ({model: {"factors": 4}} if "als" in model else {}),
         "rerank": {"method": "none", "count": 3},
         "output": {"path": "out"},
     }
@@ -146,14 +161,15 @@ def test_one_huge_count_leaves_the_other_users_their_tastes(model, adaptdiv, tmp
     assert np.mean(lists["user"].str[1:].astype(int) % 2 == lists["item"].astype(int) % 2) > 0.9
 
 
-@pytest.mark.parametrize("model", ["blend", "graph", "als", "rank_als", "bpr_slim", "random"])
+@pytest.mark.parametrize("model", ["ranked", "blend", "als", "rank_als", "bpr_slim", "random"])
 def test_a_row_for_a_new_item_moves_few_slots(model):
     log = shop_tables(4000)[0].select(["userId", "offerId", "utcDate"])
     # The id sorts first, so every other item gets a new number.
     more = pa.concat_tables([log, log.slice(0, 1).set_column(1, "offerId", pa.array(["0"]))])
     config = {
         "interactions": {"user": "userId", "item": "offerId", "time": "utcDate"},
-        "candidates": {"model": model, "count": 10, "bpr_slim": {"epochs": 2}},
+        "candidates": {"model": model, "count": 10}
+        | ({model: {"epochs": 2}} if model == "bpr_slim" else {}),
         "rerank": {"method": "none"},
         "exposure": {"strength": 0},
     }

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse
 
-from adaptdiv_spark.candidates.pools import Pool, best_of_rows, best_of_scores
+from adaptdiv_spark.candidates.pools import Pool, Ranking, best_of_rows, best_of_scores
 from adaptdiv_spark.candidates.sources import (
     ITEMS_AT_ONCE,
     ModelSource,
@@ -130,7 +130,10 @@ def test_given_and_popular_scores_are_cut_without_barred_items(masked):
     ranked = np.array(sorted(np.flatnonzero(eligible), key=lambda item: -popularity[item]))
     free = (barred.pattern(count).toarray() == 0) & (mask if masked else True)
     for source, offered in (
-        (PopularSource(ranked, popularity, 30), free),
+        (
+            PopularSource(Ranking.of(popularity, eligible), eligible, np.full(30, -1, np.int32)),
+            free,
+        ),
         (
             RowSource(given.with_values(popularity[given.items]), eligible),
             free & (given.pattern(count).toarray() > 0),
@@ -139,3 +142,16 @@ def test_given_and_popular_scores_are_cut_without_barred_items(masked):
         pool = source.pool(everyone, barred, 12, mask)
         for user, size in enumerate(pool.sizes):
             assert pool.items[user, :size].tolist() == ranked[offered[user, ranked]][:12].tolist()
+
+
+def test_a_segment_is_cut_by_its_own_scores():
+    random, count, everyone = np.random.default_rng(3), 60, np.arange(30)
+    scores, eligible = random.random(count).astype(np.float32), random.random(count) < 0.8
+    extras = sparse.random(3, count, 0.3, "csr", np.float32, random)
+    segments, barred = (everyone % 4 - 1).astype(np.int32), random_rows(random, everyone, count, 55)
+    source = PopularSource(Ranking.of(scores, eligible, extras), eligible, segments)
+    pool = source.pool(everyone, barred, 12)
+    own = scores + np.vstack([extras.toarray(), 0 * scores])[segments]
+    for user, free in enumerate(eligible & (barred.pattern(count).toarray() == 0)):
+        expected = [item for item in np.argsort(-own[user]) if free[item]][:12]
+        assert pool.items[user, : pool.sizes[user]].tolist() == expected
