@@ -5,7 +5,7 @@ import platform
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from functools import lru_cache
 from pathlib import Path
 
@@ -55,7 +55,9 @@ def one_blas_thread() -> Iterator[None]:
     """The limit holds for the whole process, so only the last of several callers lifts it."""
     global _blas_holders
     with _blas_lock:
-        _blas_limits.enter_context(_native_pools(len(sys.modules)).limit(limits=1, user_api="blas"))
+        pools = _native_pools(len(sys.modules)).select(user_api="blas")
+        _blas_limits.callback(_leave, pools.limit(limits=1))
+        _leave(pools.limit())
         _blas_holders += 1
     try:
         yield
@@ -64,6 +66,13 @@ def one_blas_thread() -> Iterator[None]:
             _blas_holders -= 1
             if not _blas_holders:
                 _blas_limits.close()
+
+
+def _leave(limit: AbstractContextManager[object]) -> None:
+    """Restore what was there before the limit. threadpoolctl 3.8 lets only one thread change
+    OpenBLAS until that thread leaves a limit, so leaving an empty one lets any thread lift ours."""
+    with limit:
+        pass
 
 
 @lru_cache(1)
