@@ -1,4 +1,5 @@
 import json
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import numpy as np
@@ -133,8 +134,9 @@ def test_damage_never_turns_the_gates_off(publish_to, finished, tmp_path, file, 
     assert publish_to(tmp_path).record["gates"]["row_drop"] == 0
 
 
-@pytest.mark.parametrize("times", [["2024-01-01", "2024-01-02", "2097-04-09"], ["2097-04-09"] * 3])
+@pytest.mark.parametrize("times", [["2024-01-01", "2024-01-02", "2097-04-09"], ["{soon}"] * 3])
 def test_rows_from_the_future_make_no_log_fresh(session, adaptdiv, tmp_path, times):
+    times = [time.format(soon=datetime.now(UTC) + timedelta(hours=2)) for time in times]
     rows = [f"u{number},a{number},{time}" for number, time in enumerate(times)]
     (tmp_path / "log.csv").write_text("\n".join(["user,item,time", *rows, ""]))
     config = {

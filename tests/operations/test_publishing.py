@@ -23,7 +23,7 @@ def test_a_run_is_a_whole_folder_that_latest_names(publish_to, finished, place):
 
     assert (place.folder / "LATEST").read_text() == run.id + "\n"
     names = {path.name for path in latest_run(place.folder).glob("[!.]*")}
-    files = {"run.json", "report.html", "sample.npy", "counts.arrow", "earlier.json"}
+    files = {"run.json", "report.html", "sample.npy", "counts.arrow", "earlier.json", "serving.npz"}
     assert names - {"prices.json"} == {"recommendations", "profiles", "model", *files}
     assert run.id in (latest_run(place.folder) / "report.html").read_text()
     assert record_of(place.folder) == json.loads(json.dumps(run.record))
