@@ -2,12 +2,14 @@
 
 import io
 import json
+import math
 import operator
 import re
 import threading
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import chain, count, repeat
+from functools import cache
+from itertools import count, repeat
 from os import PathLike
 from typing import TYPE_CHECKING, Any, Self
 from zipfile import BadZipFile
@@ -133,16 +135,14 @@ class Reranker:
         if not (own := self._shelves.get((arm, shelf))):
             names = [name for other, name in self._shelves if other == arm]
             raise InputError(f"There is no shelf {shelf!r} for this user. Pass one of {names}.")
-        given = {"user": user, "earlier": earlier, "blocked": blocked}
-        given |= {"ignored": ignored, "columns": columns}
         for name, rule in own.needs.items():
-            if given.get(name) is None:
+            given = {"earlier": earlier, "blocked": blocked, "ignored": ignored, "columns": columns}
+            if (given | {"user": user}).get(name) is None:
                 raise InputError(f"The run uses {rule}, which needs `{name}`. Pass it.")
-        numbers, scores = self._numbered(items), np.asarray(scores, float)
-        if scores.shape != numbers.shape or not np.isfinite(scores).all():
+        numbers, scores = self._numbered(items), np.ascontiguousarray(scores, float)
+        if scores.shape != numbers.shape or not math.isfinite(scores.dot(scores)):
             raise InputError("Pass one finite score for each item.")
-        known = self._known(history)
-        bars = self._known(chain(*(some for some in (blocked, earlier) if some is not None)))
+        known, bars = self._known(history), self._known(blocked) + self._known(earlier)
         key = _key(user) if "user" in own.needs else _NO_KEY
         found = own.quick_list(numbers, scores, known, bars, key)
         if found is None:
@@ -155,8 +155,8 @@ class Reranker:
         items = items.tolist() if isinstance(items, np.ndarray) else items
         return np.fromiter(map(self._numbers.get, items, repeat(-1)), np.int32, len(items))
 
-    def _known(self, items: Iterable[Id]) -> list[int]:
-        return sorted({*map(self._numbers.get, items, repeat(-1))} - {-1})
+    def _known(self, items: Iterable[Id] | None) -> list[int]:
+        return [] if items is None else list({*map(self._numbers.get, items, repeat(-1))} - {-1})
 
 
 @dataclass(frozen=True)
@@ -409,12 +409,17 @@ def _rows(numbers: Sequence[int] | Array, values: Sequence[float] | Array | None
 
 def _entropies_of_one(profile: list[int], attributes: Attributes, counts: Array) -> list[float]:
     """`profiles.entropies`, without the set-up that only pays for a batch. `counts` are zeros."""
-    possible, result = np.arange(len(profile) + 1.0), np.empty((1, len(attributes.starts)))
-    rows = (np.array([0, len(profile)]), np.array(profile, np.uint32))
-    scratch = (counts, np.empty(len(counts) + 1, np.uint32))
-    count_log_count = possible * np.log2(np.maximum(possible, 1))
-    _entropies(*rows, attributes.starts, attributes.values, count_log_count, *scratch, result)
-    return result.round(6)[0].tolist()
+    rows = (np.array((0, len(profile))), np.array(sorted(profile), np.uint32))
+    result, met = np.empty((1, len(attributes.starts))), np.empty(len(counts) + 1, np.uint32)
+    table = _count_log_count(len(profile).bit_length())
+    _entropies(*rows, attributes.starts, attributes.values, table, counts, met, result)
+    return [round(entropy * 1e6) / 1e6 for entropy in result[0].tolist()]
+
+
+@cache
+def _count_log_count(bits: int) -> Array:
+    possible = np.arange(1, 2**bits)
+    return np.r_[0, possible * np.log2(possible)]
 
 
 def _key(user: Id | None) -> Array:
