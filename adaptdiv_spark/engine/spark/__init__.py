@@ -51,7 +51,8 @@ from adaptdiv_spark.errors import AdaptdivError
 from adaptdiv_spark.io.arrow_storage import ArrowStorage
 
 _MOST_BLOCKS_A_TASK = 16
-_SMALL_PARTITIONS = {"spark.sql.adaptive.advisoryPartitionSizeInBytes": "16m"}
+_SMALL_PARTITIONS = {"spark.sql.adaptive.advisoryPartitionSizeInBytes": "4m"}
+"""A result needs one stretch of the driver's heap, which stored broadcasts have broken up."""
 _BYTES_A_BROADCAST = 2**24
 _MOST_BYTES_IN_A_REQUEST = 2**25 + 2**20
 """For one pass's shared value, and again for all that the job keeps. Connect allows 128 MB."""

@@ -1,6 +1,6 @@
 """What passes between the driver and Spark's Python tasks: values, and errors.
 
-A value is pickled, and travels either through the JVM as rows of a few megabytes, or past it in
+A value is pickled, and travels either through the JVM as rows of small chunks, or past it in
 files. So no JVM ever holds a whole large value. Nothing pickled outlives its job.
 """
 
@@ -41,7 +41,8 @@ CHUNKS = "number int, key string, place long, last boolean, chunk binary"
 Keyed = Iterable[tuple[int, str, Any]]
 """Values, each with a block's number and a name."""
 
-_BYTES_A_CHUNK = 2**21
+_BYTES_A_CHUNK = 400_000
+"""On a small heap, Java's collector cannot move an array of 512 KB or more."""
 _BYTES_A_FILE = 2**25
 _SMALLEST_FILED_ARRAY = 2**10
 _SMALLEST_FILED_PICKLE = 2**16
