@@ -28,8 +28,9 @@ def main(options: Namespace) -> None:
     config = write_example(folder)
     with api.recommend(None, config) as result:
         run = publish(result)
-        samples = sample_tables(result.dataset, result.totals.samples, most=2)
-    say("A synthetic shop. Two typical users' lists, before and after re-ranking:")
+        users = sorted(result.totals.samples, key=lambda one: len({*one.after} - {*one.before}))
+        samples = sample_tables(result.dataset, users[-len(users) // 5 :], most=2)
+    say("A synthetic shop. Two of the lists that re-ranking changed most:")
     for table in samples:
         say("", table.title)
         marks = ["<- brought in" * (getattr(row[1], "tone", "") == "good") for row in table.rows]
