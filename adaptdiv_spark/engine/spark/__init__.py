@@ -51,8 +51,7 @@ from adaptdiv_spark.errors import AdaptdivError
 from adaptdiv_spark.io.arrow_storage import ArrowStorage
 
 _MOST_BLOCKS_A_TASK = 16
-_SMALL_PARTITIONS = {"spark.sql.adaptive.advisoryPartitionSizeInBytes": "4m"}
-"""A result needs one stretch of the driver's heap, which stored broadcasts have broken up."""
+_SMALL_PARTITIONS = {"spark.sql.adaptive.advisoryPartitionSizeInBytes": "16m"}
 _BYTES_A_BROADCAST = 2**24
 _MOST_BYTES_IN_A_REQUEST = 2**25 + 2**20
 """For one pass's shared value, and again for all that the job keeps. Connect allows 128 MB."""
@@ -283,7 +282,8 @@ class SparkEngine(Engine):
                 rows = iter(chunks.collect())
             else:  # Spark evens the rows out into small partitions, and sends one at a time
                 with self._frames.settings(_SMALL_PARTITIONS):
-                    rows = chunks.hint("rebalance").toLocalIterator()
+                    # With a DataFrame's own iterator, Spark 4.3's driver keeps every partition.
+                    rows = chunks.hint("rebalance").rdd.toLocalIterator()
             for sender, place, chunk in rows:
                 by_task[sender].append((place, chunk))
         for sender in sorted(by_task):

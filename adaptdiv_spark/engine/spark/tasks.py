@@ -41,8 +41,7 @@ CHUNKS = "number int, key string, place long, last boolean, chunk binary"
 Keyed = Iterable[tuple[int, str, Any]]
 """Values, each with a block's number and a name."""
 
-_BYTES_A_CHUNK = 400_000
-"""On a small heap, Java's collector cannot move an array of 512 KB or more."""
+_BYTES_A_CHUNK = 2**20
 _BYTES_A_FILE = 2**25
 _SMALLEST_FILED_ARRAY = 2**10
 _SMALLEST_FILED_PICKLE = 2**16
