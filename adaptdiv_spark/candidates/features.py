@@ -6,12 +6,12 @@ A name up to its slash is the reason that `explain` gives for the feature.
 """
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from adaptdiv_spark.arrays import Array
-from adaptdiv_spark.kernel import kernel, step
+from adaptdiv_spark.kernel import kernel
 from adaptdiv_spark.lazy import lazy
 from adaptdiv_spark.models.graph import Timeline, softened
 from adaptdiv_spark.models.links import Links
@@ -264,37 +264,35 @@ def _factor_sums(
 ) -> None:
     """Each candidate's product with the user's tastes, and its mean cosine with their items."""
     first, second = profile[0], profile[1]
-    for user, own in enumerate(tastes):
+    for user in range(len(tastes)):
+        own = tastes[user]
         for k in range(len(own)):
             first[k] = second[k] = 0
         for row in range(history.starts[0, user], history.starts[0, user + 1]):
-            if history.items[row] >= 0:
-                vector, scale = factors[history.items[row]], inverse_lengths[history.items[row]]
-                a, b = weights[0, row] * scale, weights[1, row] * scale
-                for k in range(len(own)):
-                    first[k] += a * vector[k]
-                    second[k] += b * vector[k]
+            item = np.uint32(max(history.items[row], 0))
+            vector, scale = (
+                factors[item],
+                inverse_lengths[item] * np.float32(history.items[row] >= 0),
+            )
+            a, b = weights[0, row] * scale, weights[1, row] * scale
+            for k in range(len(vector)):
+                first[k] += a * vector[k]
+                second[k] += b * vector[k]
         for starts in offered.starts:
             for pair in range(np.uint64(starts[user]), np.uint64(starts[user + 1])):
-                if offered.items[pair] >= 0:
-                    item = np.uint32(offered.items[pair])
-                    vector, scale = factors[item], inverse_lengths[item]
-                    product, a, b = _three_products(vector, own, first, second)
-                    products[pair], cosines[0, pair], cosines[1, pair] = (
-                        product,
-                        a * scale,
-                        b * scale,
-                    )
-
-
-@step
-def _three_products(vector: Array, x: Array, y: Array, z: Array) -> tuple[Any, Any, Any]:
-    a = b = c = np.float32(0)
-    for k in range(len(vector)):
-        a += vector[k] * x[k]
-        b += vector[k] * y[k]
-        c += vector[k] * z[k]
-    return a, b, c
+                # A branch around the inner loop would make it three times as slow.
+                item, known = (
+                    np.uint32(max(offered.items[pair], 0)),
+                    np.float32(offered.items[pair] >= 0),
+                )
+                vector, scale = factors[item], inverse_lengths[item] * known
+                product = a = b = np.float32(0)
+                for k in range(len(vector)):
+                    product += vector[k] * own[k]
+                    a += vector[k] * first[k]
+                    b += vector[k] * second[k]
+                products[pair] = product * known
+                cosines[0, pair], cosines[1, pair] = a * scale, b * scale
 
 
 @kernel
