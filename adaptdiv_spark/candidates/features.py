@@ -280,7 +280,6 @@ def _factor_sums(
                 second[k] += b * vector[k]
         for starts in offered.starts:
             for pair in range(np.uint64(starts[user]), np.uint64(starts[user + 1])):
-                # A branch around the inner loop would make it three times as slow.
                 item, known = (
                     np.uint32(max(offered.items[pair], 0)),
                     np.float32(offered.items[pair] >= 0),

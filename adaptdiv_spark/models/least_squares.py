@@ -92,7 +92,8 @@ def _solve_users(
     width, zero = factors.shape[1], np.float32(0)
     strengths, diagonal, inverse = space[0], space[1], space[2]
     residual, direction, product = space[3], space[4], space[5]
-    for user, solution in enumerate(solutions):
+    for user in range(len(solutions)):  # a row that `enumerate` gives is not vectorised
+        solution = solutions[user]
         first, last = terms.starts[user], terms.starts[user + 1]
         columns, confidences = terms.columns[first:last], terms.confidences[first:last]
         ridge, error, size = max(terms.ridges[user], np.float32(1e-20)), zero, zero
@@ -257,7 +258,8 @@ def _sort_by_item(terms: Terms, cursors: Array, entries: Array) -> None:
 def _solve(sums: Array, gram: Array, ridges: Array, matrix: Array, solutions: Array) -> None:
     """Gaussian elimination on a lower triangle. LAPACK's calls cost more than such small sums."""
     factors = len(gram)
-    for item, solution in enumerate(solutions):
+    for item in range(len(solutions)):
+        solution = solutions[item]
         for i in range(factors):
             cells, packed, shared = matrix[i], sums[item, i * (i + 1) // 2 :], gram[i]
             for j in range(i + 1):

@@ -51,7 +51,7 @@ def test_the_config_of_a_record_is_valid():
 
 
 def test_the_default_model_gives_the_same_lists_on_every_engine(session, adaptdiv, tmp_path):
-    config = write_shop(tmp_path, candidates={"blend": {"iterations": 2}})
+    config = write_shop(tmp_path, candidates={"model": "ranked", "blend": {"iterations": 2}})
     lists = lists_of(adaptdiv, tmp_path, config)
     assert (lists["source"] == "model").mean() > 0.7
     assert lists.equals(lists_of(adaptdiv, tmp_path, config | {"engine": "process"}))
@@ -127,7 +127,7 @@ def test_every_damaged_array_and_file_is_refused(name, tmp_path):
             array[None],
             array.astype(np.float16 if array.dtype == bool else bool),
         ]
-        if array.dtype.kind == "f":
+        if array.dtype.kind == "f" and array.size:
             changes.append(array * np.nan)
         if key in ("starts", "neighbours", "step_starts", "step_targets"):
             changes.append(array + 10**6)
