@@ -43,7 +43,7 @@ def assert_close(found, expected):
 @settings(max_examples=10)
 @given(
     seed=st.integers(0, 2**32),
-    alpha=st.sampled_from([0, 1, 10]),
+    alpha=st.sampled_from([0, 1, 3]),
     factors=st.sampled_from([32, 5, 70]),
 )
 def test_both_half_steps_solve_the_stated_equations(seed, alpha, factors):

@@ -67,6 +67,7 @@ class Numbering(NamedTuple):
 def learn(dataset: Dataset, config: Config, trainer: Ranked, pace: Pace) -> RankedModel:
     """The blocks must hold their log."""
     logs, numbering = dataset.blocks.only("keys", "log", "segments"), Numbering.of(dataset)
+    assert logs.sum(lambda block, _: len(block.log.rows.items), None), "the log was not kept"
     cuts = _cuts(dataset, config, trainer, pace)
     paces = [pace._replace(now=cut.instant) if cut.instant and pace.now else Pace() for cut in cuts]
     counted = logs.sum(_count_before, (cuts, paces, numbering))

@@ -65,7 +65,7 @@ def movielens(data, folder, validation):
 def ndcg_of(config, model, overrides):
     config = load_config(config, [f"candidates.model={model}", *overrides])
     with Job(None, config) as job:
-        dataset = read_split(job, keep_log=False)
+        dataset = read_split(job, keep_log=True)
         plan = make_plan(dataset, training.fit(dataset))
         results = measure(dataset, [Columns.unranked(plan, model)], ["ndcg"]).results
     return f"{results.values(0)['ndcg']:.4f}"
