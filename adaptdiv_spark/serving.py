@@ -69,7 +69,7 @@ class Reranker:
         numbers = {item: number for number, item in enumerate(saved["items"]) if item is not None}
         numbers |= {variant: numbers[product] for variant, product in saved["products"]}
         whole = {int(item): n for item, n in numbers.items() if _WHOLE_NUMBER.fullmatch(item)}
-        self._numbers: dict[Id, int] = {**numbers, **whole}
+        self._numbers: dict[Any, int] = {**numbers, **whole}
         self._ids = (
             [item and int(item) for item in saved["items"]]
             if saved["whole_ids"]
@@ -181,7 +181,7 @@ class _Shelf:
         }
         self._settings = SettingArrays(*saved["settings"])
         rules: list[Rule] = [Boost(gains) for gains in saved["boosts"]]
-        rules += [Fatigue(*numbers, None) for numbers in saved["fatigue"]]
+        rules += [Fatigue(penalty, most, None) for penalty, most in saved["fatigue"]]
         rules += [Match(_matrix(*cells)) for cells in saved["holders"]]
         trends = None
         if saved["trends"]:
@@ -233,7 +233,7 @@ class _Shelf:
         unknown = sum(map(len, self._matched.values()))
         matched = [known.get(values.get(name), unknown) for name, known in self._matched.items()]
         tables = {"blocked": _rows(bars), "fatigue": ignored, "match": _rows(matched)}
-        segments = [known.get(values.get(name), -1) for name, known in self._segments.items()]
+        segments = [known.get(values.get(name, ""), -1) for name, known in self._segments.items()]
         batch = UserBatch(
             Users(key, _rows(history)),
             candidates,
@@ -261,7 +261,8 @@ class _Shelf:
 
     def _gains_for(self, history: list[int], counts: Array) -> Gains:
         """Users on the same side of every median have the same gains, which are kept."""
-        plan, kind = self._plan, ()
+        plan = self._plan
+        kind: tuple[float, ...] = ()
         if len(history) >= plan.rerank.min_profile:
             own = [len(history), *_entropies_of_one(history, plan.attributes, counts)]
             kind = (*map(operator.ge, own, self._medians), plan.rerank.length_discount and own[0])
@@ -317,8 +318,8 @@ def files_for_serving(
     dataset: "Dataset", plans: "Mapping[Variant, Plan]", solutions: "Mapping[Variant, Solution]"
 ) -> dict[str, bytes]:
     """What `Reranker.load` reads: arrays, and JSON that refers to them. Nothing is of one user."""
-    config, arrays = dataset.job.config, dict[int, tuple[str, Array]]()
-    variants = []
+    config, arrays = dataset.job.config, dict[int, tuple[str, Any]]()
+    variants: list[dict[str, Any]] = []
     for variant, own in config.variants.items():
         is_later = any(one["arm"] == variant.arm for one in variants)
         settings = solutions[variant].settings.take([-1])
@@ -387,7 +388,9 @@ def _saved(
         "matched": {
             own: list(zip(one.to_pylist(), numbers, strict=False)) for own, one in names.items()
         },
-        "segments": {} if segments is None else {config.users.segment: segments.to_pylist()},
+        "segments": {config.users.segment: segments.to_pylist()}
+        if config.users and segments
+        else {},
     }
 
 

@@ -90,7 +90,8 @@ class Outcome(NamedTuple):
 
     def loss_against(self, before: "Outcome") -> float:
         """Of one row: the share of the other's expected DCG that these lists give up."""
-        return float(1 - self.expected / before.expected) if before.expected > 0 else 0.0
+        kept = float(self.expected / before.expected) if before.expected > 0 else 1.0
+        return 1 - round(kept, 12)  # equal lists lose 0, whatever the order of the sums
 
     def spread(self, in_catalogue: Array) -> Array:
         """Of one row: coverage, equity and the top item's exposure, which counts the other way."""
@@ -146,7 +147,8 @@ class Solution:
         """For `prices.json`: what `restored_settings` needs besides the config."""
         after = self.settings.take([AFTER])
         paying = np.flatnonzero(after.penalties)
-        by_item = zip(item_ids.take(paying).to_pylist(), after.penalties[0, paying].tolist())  # noqa: B905
+        ids, penalties = item_ids.take(paying).to_pylist(), after.penalties[0, paying].tolist()
+        by_item = zip(ids, penalties, strict=True)
         return {key: float(getattr(after, key)[0]) for key in _SAVED} | {"prices": dict(by_item)}
 
 
@@ -167,11 +169,8 @@ def check_solvable(dataset: Dataset, config: Config, share: float = 1) -> None:
     """Refuse, before any training, a budget without effect, or a cap that this share of the users
     cannot meet."""
     config.rerank.check_budget(config.candidates.gives_probabilities)
-    cap, length, items = (
-        config.exposure.max_share,
-        config.rerank.count,
-        int(eligible_items(dataset, config).sum()),
-    )
+    cap, length = config.exposure.max_share, config.rerank.count
+    items = int(eligible_items(dataset, config).sum())
     users = max(round(share * _users_to_serve(dataset)), 1)
     least = max(min(length, items) / max(items, 1), 1 / users)
     if cap and cap < least:

@@ -80,7 +80,9 @@ class Workspace(NamedTuple):
             windows=np.full((settings, _WEIGHT_CLASSES), float(length)),
             by_item=np.zeros(attributes.bits.shape[1]),
             slots=Slots.allocate(attributes, width),
-            similarities=Similarities(*map(aligned_zeros, (width, (length + 1, width), width))),
+            similarities=Similarities(
+                aligned_zeros(width), aligned_zeros((length + 1, width)), aligned_zeros(width)
+            ),
         )
 
 
@@ -394,7 +396,7 @@ def _shortlist(
         for place in range(len(bounds)):  # writes always, since a branch would be a coin toss
             candidates[kept] = place
             kept += np.uint64(bounds[place] >= low)
-        size = np.int64(kept)
+        size = np.int64(kept)  # type: ignore[assignment]
         beyond = low if size < len(bounds) else -np.inf
     slot_items = space.slots.items[held:]
     for place in range(size):
@@ -433,7 +435,7 @@ def _highest(values: Array) -> float:
 
 
 @step
-def _ordered(bits: int) -> int:
+def _ordered(bits: np.int64) -> np.int64:
     """Turns a float's bits into an integer of the same order, and back again."""
     return bits ^ ((bits >> 63) & 0x7FFFFFFFFFFFFFFF)
 

@@ -74,8 +74,8 @@ def load(slots: Slots, attributes: Attributes, size: int) -> None:
             first += _count_bits(bits)
             # Writing a few links too many costs less than a loop whose end cannot be foreseen.
             for number in range(max(last - first, at_once)):
-                link, entry = np.uint64(used + number + 1), np.uint64(min(first + number, end))
-                links[link, 0], links[link, 2] = slot, attributes.values[entry]
+                new, entry = np.uint64(used + number + 1), np.uint64(min(first + number, end))
+                links[new, 0], links[new, 2] = slot, attributes.values[entry]
             used += last - first
     for link in range(1, used + 1):
         links[link, 1], slots.first_links[links[link, 2]] = slots.first_links[links[link, 2]], link
@@ -132,7 +132,7 @@ def _add_to_linked(slots: Slots, value: int, amount: float, totals: Array) -> No
 
 
 @step
-def _count_bits(word: np.uint64) -> int:
+def _count_bits(word: np.uint64) -> np.int64:
     """The compiler knows this formula, and emits the processor's one instruction for it."""
     word -= (word >> np.uint64(1)) & np.uint64(0x5555555555555555)
     pairs = np.uint64(0x3333333333333333)

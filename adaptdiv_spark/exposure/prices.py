@@ -1,5 +1,0 @@
-"""Until `config/schema.py` has moved."""
-
-from adaptdiv_spark.exposure import Exposure
-
-__all__ = ["Exposure"]
