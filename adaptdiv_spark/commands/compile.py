@@ -3,7 +3,10 @@
 import logging
 from argparse import Namespace
 
+import numpy as np
+
 from adaptdiv_spark import api
+from adaptdiv_spark.io.delimited import follow_quotes
 from adaptdiv_spark.synthetic import Shop
 
 # The first needs no training. So a run that starts this command beside itself finds re-ranking's
@@ -30,6 +33,7 @@ def compile_kernels() -> None:
         "items": {"item": "offerId"},
         "attributes": {name: {"column": name, "separator": "|"} for name in ("brand", "keywords")},
     }
+    follow_quotes(b'"a"\n', ",", np.ones(1, bool))  # only a file with quotes needs this kernel
     logging.disable(logging.WARNING)
     try:
         for items, candidates in _TRIALS:
