@@ -88,10 +88,16 @@ def test_own_scores_are_tuned_on_half_of_the_test_users(adaptdiv, tmp_path, prob
     assert adaptdiv("run", Path(tuning.folder, "tuned.toml")).status == 0
 
 
-def test_shelves_are_refused_before_anything_is_read(tmp_path):
-    config = {"interactions": {"path": "absent.csv"}, "shelves": {"new": {"rerank": {"count": 3}}}}
-    with pytest.raises(InputError, match="tune works on one list"):
-        tune(None, config)
+def test_shelves_inherit_the_tuned_keys(adaptdiv, tmp_path):
+    shelves = {"top": {"rerank": {"count": 3}}, "rest": {"candidates": {"model": "trending"}}}
+    tuning = tune(None, write_shop(tmp_path, tune=QUICK, shelves=shelves))
+    path = Path(tuning.folder, "tuned.toml")
+    found = [
+        (one.rerank.count, one.rerank.adaptation) for one in load_config(path).variants.values()
+    ]
+    assert found == [(3, "none"), (10, "none")]
+    assert any("without the shelves" in note for note in tuning.record["notes"])
+    assert adaptdiv("run", path).status == 0
 
 
 def test_the_date_of_one_job_stays_out_of_the_tuned_config(adaptdiv, tmp_path):

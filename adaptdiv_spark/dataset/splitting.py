@@ -91,6 +91,7 @@ class TrainingPart(Dataset):
     def for_validation(self, keep_log: bool) -> "TrainingPart":
         """This part, cut once more in the same way. It must have kept its log."""
         config, method = self.job.config, None if self.cut.method == "file" else self.cut.method
+        keep_log |= config.candidates.needs_log
         cut = _cut(config, config.split.validation_share)._replace(keep_log=keep_log)
         days = None if _is_by_share(config) else self.cut.days
         with self.job.stage("split"):
@@ -124,6 +125,7 @@ def read_split(job: Job, *, keep_log: bool, cold: bool = True) -> TrainingPart:
         further["test"] = (KEY, held_out_table(job))
     if config.evaluate.lists:
         further["lists"] = ("evaluate.lists", config.evaluate.lists)
+    keep_log |= config.candidates.needs_log
     cut = _cut(config, split.test_share)._replace(
         only_positive_users=split.users == "positive", cold=cold, keep_log=keep_log
     )

@@ -24,7 +24,6 @@ from adaptdiv_spark.lists.planning import Shelf, batch_after, fill_shelves, make
 from adaptdiv_spark.lists.summary import Sample, samples_of
 from adaptdiv_spark.metrics.list_batch import ItemStats, ListBatch, variety_of
 from adaptdiv_spark.metrics.results import Pair, Results, Sums
-from adaptdiv_spark.models.saving import TrainedModel
 from adaptdiv_spark.rerank.lists import Lists
 from adaptdiv_spark.rerank.plan import Plan
 from adaptdiv_spark.rerank.reranker import BatchReranker
@@ -51,9 +50,6 @@ class Columns(NamedTuple):
     def unranked(cls, plan: Plan, name: str) -> "Columns":
         """The candidates' own order, which needs no more of them than a list holds."""
         return cls(replace(plan, depth=plan.rerank.count), SettingArrays.of([None]), [name])
-
-
-Entry = Columns
 
 
 class Measurement(NamedTuple):
@@ -172,10 +168,6 @@ def baselines_of(dataset: Dataset, plan: Plan, config: Config) -> list[Columns]:
     if plan.sourcing.exclude == "none":
         models[OWN_ITEMS] = "popularity"
     return [baseline(*pair) for pair in models.items()]
-
-
-def with_model(dataset: Dataset, plan: Plan, trained: TrainedModel | None, config: Config) -> Plan:
-    return make_plan(dataset, trained, config, like=plan)  # OLD
 
 
 def only_measuring(config: Config, rerank: dict[str, Any]) -> Config:

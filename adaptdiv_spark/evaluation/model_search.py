@@ -174,6 +174,3 @@ def _by_training(points: Sequence[GridPoint]) -> list[list[GridPoint]]:
 
 def _training_of(point: GridPoint) -> str:
     return repr((point.config.candidates.model, point.config.candidates.model_settings))
-
-
-variants_of = grid_points

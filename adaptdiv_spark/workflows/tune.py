@@ -73,6 +73,11 @@ def tune(job: Job, nightly: Config | None = None) -> Tuning:
     `nightly` is the job's config without what was given for this one job, such as its date.
     """
     nightly, max_loss = nightly or job.config, job.config.rerank.max_loss or DEFAULT_MAX_LOSS
+    if job.config.shelves:
+        job.notes.append(
+            "The config's own list was tuned, without the shelves. They inherit the tuned keys "
+            "that they do not set; `adaptdiv evaluate` measures each."
+        )
     job = job.with_config(config := _tunable(job.config))
     points = points_to_try(config)
     eild = wants_eild(config, points) or metrics.find(config.tune.diversity).needs == "embeddings"
@@ -164,14 +169,9 @@ def confirm(
 
 
 def _tunable(config: Config) -> Config:
-    """The config with a method, so that it has attributes, and without its budget or its arms."""
+    """The config with a method, so that it has attributes, and without budget, arms or shelves."""
     if config.evaluate.lists:
         raise InputError("tune makes its own lists. Remove [evaluate.lists].")
-    if config.shelves:
-        raise InputError(
-            "tune works on one list, and this config has [shelves]. Tune a copy that has one "
-            "shelf's keys at its top level, and put the tuned [rerank] keys in that shelf."
-        )
     accuracy, diversity = map(metrics.find, (config.tune.accuracy, config.tune.diversity))
     if accuracy.of != "hits" or diversity.of not in ("lists", "exposure"):
         raise InputError("tune.accuracy must be a metric of hits, and tune.diversity must not.")
@@ -179,4 +179,4 @@ def _tunable(config: Config) -> Config:
         raise InputError(f"{config.tune.diversity} should fall, so choose another tune.pick.")
     method = {"method": "mmr"} if config.rerank.method == "none" else {}
     rerank = config.rerank.model_copy(update=method | {"max_loss": None})
-    return config.model_copy(update={"rerank": rerank, "experiment": None})
+    return config.model_copy(update={"rerank": rerank, "experiment": None, "shelves": {}})
