@@ -67,11 +67,6 @@ def view(function: Function) -> Function:
     return cast(Function, numba.njit(inline="always")(function))
 
 
-def instruction(function: Callable[..., Any]) -> Callable[..., Any]:
-    """A step that emits LLVM code. Callers leave out its first argument, the typing context."""
-    return numba.extending.intrinsic(function)
-
-
 class _Cache(caching.NullCache):
     def __init__(self, dispatcher: Any) -> None:
         self._dispatcher = dispatcher
@@ -79,8 +74,8 @@ class _Cache(caching.NullCache):
     def load_overload(self, sig: Any, target_context: Any) -> Any:
         """The kernel for these types of arguments, compiled now if no whole file has it."""
         function, processor = self._dispatcher.py_func, target_context.codegen().magic_tuple()
-        facts = (_digest(function.__module__), function.__qualname__, sig, processor)
-        facts += (numba.__version__, sys.version_info[:2], _CONFIG.BOUNDSCHECK, _CONFIG.OPT)
+        versions = (numba.__version__, sys.version_info[:2], _CONFIG.BOUNDSCHECK, _CONFIG.OPT)
+        facts = (_digest(function.__module__), function.__qualname__, sig, processor, versions)
         name = f"{function.__name__}-{hashlib.sha256(repr(facts).encode()).hexdigest()[:24]}.nbc"
         if found := _load(name, target_context):
             return found

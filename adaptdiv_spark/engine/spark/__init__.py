@@ -68,7 +68,7 @@ class SparkEngine(Engine):
         with spark_errors():
             check_version(spark)
             master = setting(spark, "spark.master") if self.connect else spark.sparkContext.master
-            self.one_machine = master.split("[")[0] == "local"
+            self.one_machine = str(master).split("[")[0] == "local"
             if self.connect or not self.one_machine:
                 check_executors(spark)
             else:
@@ -297,7 +297,7 @@ class SparkEngine(Engine):
         data, parts = memoryview(cloudpickle.dumps(value, protocol=5)), []
         for first in range(0, len(data), _BYTES_A_BROADCAST):
             with spark_errors():
-                part = [data[first : first + _BYTES_A_BROADCAST].tobytes()]
+                part: list[Any] = [data[first : first + _BYTES_A_BROADCAST].tobytes()]
                 parts.append(self.spark.sparkContext.broadcast(part))
             # A caller's DataFrame may outlive the job, and must then still be computable.
             (held or self.resources).callback(

@@ -142,7 +142,7 @@ class _Gap:
 
 def _cut(total: Any) -> Iterable[tuple[str, Any]]:
     """The sum's ranges, each under the key `first item:path`, and all the rest under ""."""
-    ranges = {}
+    ranges: dict[str, Any] = {}
 
     def without_ranges(value: Any, path: str) -> Any:
         if isinstance(value, ByItem):

@@ -50,7 +50,7 @@ class HadoopStorage(Storage):
 
     def __init__(self, spark: SparkSession) -> None:
         self._session: Any = spark
-        context = self._session.sparkContext
+        context: Any = self._session.sparkContext
         self._gateway, self._fs = context._gateway, context._jvm.org.apache.hadoop.fs
         self._default = scheme_of(context._jsc.hadoopConfiguration().get("fs.defaultFS")) or "file"
         self._by_arrow = {"file": True}

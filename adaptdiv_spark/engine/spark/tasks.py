@@ -30,7 +30,7 @@ from adaptdiv_spark.errors import AdaptdivError, InputError
 from adaptdiv_spark.io.arrow_storage import ArrowStorage
 from adaptdiv_spark.io.storage import Storage
 
-SPARK_ERRORS: tuple[type[Exception], ...] = (PySparkException, ConnectionError)
+SPARK_ERRORS: Any = (PySparkException, ConnectionError)
 with suppress(ImportError):  # pyspark-client, which has only Connect, comes without Py4J
     from py4j.protocol import Py4JError
 
