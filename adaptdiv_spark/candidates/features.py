@@ -71,7 +71,7 @@ class Histories(NamedTuple):
     segments: Array
 
 
-class Described(NamedTuple):
+class CandidateFeatures(NamedTuple):
     """Some users' candidates. The features of items are left to `ItemFacts`."""
 
     candidates: Rows
@@ -89,7 +89,7 @@ class Described(NamedTuple):
 
 def describe(
     facts: ItemFacts, users: Histories, new: Rows, repeats: Rows
-) -> tuple[Described, Described]:
+) -> tuple[CandidateFeatures, CandidateFeatures]:
     """Both kinds of candidates at once, so that each history is read once."""
     model, pace = facts.model, facts.trends.pace
     rows = softened(users.history.where(users.history.values != 0), model.typical_weight)
@@ -123,8 +123,8 @@ def describe(
     if len(repeats.items):
         of_repeats |= _of_repeats(users.log, repeats, facts)
     return (
-        Described(new, scores[first], of_users, of_new),
-        Described(repeats, scores[second], of_users, of_repeats),
+        CandidateFeatures(new, scores[first], of_users, of_new),
+        CandidateFeatures(repeats, scores[second], of_users, of_repeats),
     )
 
 
@@ -264,7 +264,7 @@ def _factor_sums(
 ) -> None:
     """Each candidate's product with the user's tastes, and its mean cosine with their items."""
     first, second = profile[0], profile[1]
-    for user in range(len(tastes)):
+    for user in range(len(tastes)):  # a row that `enumerate` gives is not vectorised
         own = tastes[user]
         for k in range(len(own)):
             first[k] = second[k] = 0

@@ -38,6 +38,8 @@ _LAST_ROW = 1e-4
 """The share of a user's rows that holds out just the last."""
 _STALE_SHARE = 0.25
 """The first stage is trained again for a cut if it has hardly seen this share of what trends."""
+_ALS_SHARES = {"first": 0.4, "later": 0.1, "last": 0.4}
+"""Each first stage goes on from the one before, so it needs only a share of ALS's iterations."""
 _NEGATIVES = 80_000
 """About so many are kept of each kind, and each stands for those that are left out."""
 _MOST_NEGATIVES_A_USER = 25
@@ -60,8 +62,11 @@ class Numbering(NamedTuple):
         return cls(dataset.item_ids, dataset.segment_names or pa.array([], pa.string()))
 
     def faded_counts(self, block: Block, pace: Pace) -> FadedCounts:
-        history, shape = block.history.numbered_as(self.item_ids), map(len, reversed(self))
-        return FadedCounts.of(history, block.segment_numbers(self.segments), pace, *shape)
+        history, segments = (
+            block.history.numbered_as(self.item_ids),
+            block.segment_numbers(self.segments),
+        )
+        return FadedCounts.of(history, segments, pace, len(self.segments), len(self.item_ids))
 
 
 def learn(dataset: Dataset, config: Config, trainer: Ranked, pace: Pace) -> RankedModel:
@@ -71,29 +76,25 @@ def learn(dataset: Dataset, config: Config, trainer: Ranked, pace: Pace) -> Rank
     cuts = _cuts(dataset, config, trainer, pace)
     paces = [pace._replace(now=cut.instant) if cut.instant and pace.now else Pace() for cut in cuts]
     counted = logs.sum(_count_before, (cuts, paces, numbering))
-    numbers, rankers = np.arange(dataset.items, dtype=np.int32), []
-    stage, seen = None, np.zeros(dataset.items)
+    rankers: list[tuple[Cut, Ranker]] = []
+    numbers, stage, seen = np.arange(dataset.items), None, np.zeros(dataset.items)
     for cut, own_pace, (sums, users) in zip(cuts, paces, counted, strict=True):
+        if not users:
+            continue
         trends = Trends.of(sums, own_pace)
-        is_stale = (
-            np.average(2 * seen < trends.counts[-1], weights=trends.counts[0] + 1e-30)
-            > _STALE_SHARE
-        )
-        if users and not (stage and cut.instant and not is_stale):
-            # A cut of each user's rows holds out some that the stages before it have learnt from.
-            stage = _first_stage(dataset, logs, trainer, cut, stage if cut.instant else None)
-            seen = trends.counts[-1]
-        if users and stage:
-            placed, attributes = PlacedModel(stage, numbers, numbers), dataset.attribute_values
-            rankers.append(
-                (cut, Ranker(placed, trends, attributes, dataset.in_catalogue, config.candidates))
-            )
+        # A cut of each user's rows holds out some that the stages before it have learnt from.
+        earlier = stage if cut.instant else None
+        if not earlier or _is_stale(seen, trends):
+            stage, seen = _first_stage(dataset, logs, trainer, cut, earlier), trends.counts[-1]
+        if stage:
+            items = (dataset.attribute_values, dataset.in_catalogue, config.candidates)
+            rankers.append((cut, Ranker(PlacedModel(stage, numbers, numbers), trends, *items)))
 
-    model = trainer.fit_after(stage, dataset, 0.4 if stage else 1)
+    model = trainer.fit_after(stage, dataset, _ALS_SHARES["last"] if stage else 1)
     if not rankers:
         return model
     shared = (rankers, sum(users for _, users in counted), numbering, dataset.item_keys)
-    examples = logs.derive(_examples_of, shared, _Held)
+    examples = logs.derive(_examples_of, shared, _BlockValue)
     features, effects = _fitted(KeptValues(examples))
     examples.release()
     return replace(model, features=features, effects=effects, half_life=pace.half_life)
@@ -117,6 +118,12 @@ def _cuts(dataset: Dataset, config: Config, trainer: Ranked, pace: Pace) -> list
     return [
         cut._replace(instant=at, until=at + horizon, keep_log=True) for at in instants
     ] + by_user
+
+
+def _is_stale(seen: Array, trends: Trends) -> bool:
+    """Whether a first stage that saw so many users of each item has missed what is trending."""
+    trending, users = trends.counts[0], trends.counts[-1]
+    return bool(trending[2 * seen < users].sum() > _STALE_SHARE * trending.sum())
 
 
 def _cut_of(block: Block, users: Array, cut: Cut) -> Block:
@@ -149,7 +156,7 @@ def _count_before(
 
 
 @dataclass(frozen=True, slots=True)
-class _Held:
+class _BlockValue:
     value: Any
 
 
@@ -158,18 +165,18 @@ def _first_stage(
 ) -> RankedModel | None:
     """As it would have been at the cut. None where no sampled row before it weighs anything."""
     shared = (cut._replace(keep_log=False), sampled_share(dataset) / 2, dataset.item_ids)
-    histories = Subset(dataset, KeptValues(logs.derive(_histories_before, shared, _Held)))
-    can_learn = histories.counts.weighted.any()
-    stage = trainer.fit_after(earlier, histories, 0.1 if earlier else 0.4) if can_learn else None
+    histories = Subset(dataset, KeptValues(logs.derive(_histories_before, shared, _BlockValue)))
+    can_learn, share = histories.counts.weighted.any(), _ALS_SHARES["later" if earlier else "first"]
+    stage = trainer.fit_after(earlier, histories, share) if can_learn else None
     histories.release()
     return stage
 
 
-def _histories_before(block: Block, shared: tuple[Cut, float, pa.StringArray]) -> _Held:
+def _histories_before(block: Block, shared: tuple[Cut, float, pa.StringArray]) -> _BlockValue:
     cut, share, item_ids = shared
     users = users_of(_cut_of(block, uniform(block.keys, cut.seed) < share, cut), item_ids)
     users = users.take(np.flatnonzero(users.history.lengths))
-    return _Held(Users(users.keys, bounded(users.history)))
+    return _BlockValue(Users(users.keys, bounded(users.history)))
 
 
 class _Examples(NamedTuple):
@@ -186,8 +193,8 @@ class _Examples(NamedTuple):
 
 def _examples_of(
     block: Block, shared: tuple[list[tuple[Cut, Ranker]], int, Numbering, Array]
-) -> _Held:
-    """`users` is the number that all cuts together can label."""
+) -> _BlockValue:
+    """`shared` has the number of users that all cuts together can label."""
     (rankers, users, numbering, item_keys), log = shared, block.log.rows
     item_ids, negatives, found = (
         numbering.item_ids,
@@ -208,7 +215,7 @@ def _examples_of(
             some = served[first : first + _USERS_AT_ONCE]
             keys = (block.keys[own[some]], item_keys)
             found += _labelled_candidates(source, some, after.take(some), negatives, *keys)
-    return _Held(found)
+    return _BlockValue(found)
 
 
 def _labelled_candidates(

@@ -16,7 +16,7 @@ from scipy import sparse
 from adaptdiv_spark.arrays import Array
 from adaptdiv_spark.candidates.features import (
     FIRST_STAGE,
-    Described,
+    CandidateFeatures,
     Features,
     Histories,
     ItemFacts,
@@ -70,7 +70,7 @@ class Ranker:
         self._effects = [dict(zip(model.features, kind, strict=True)) for kind in model.effects]
         self._of_items = [self._summed(self.facts.features, kind) for kind in KINDS]
 
-    def probabilities(self, described: Described, kind: int) -> Rows:
+    def probabilities(self, described: CandidateFeatures, kind: int) -> Rows:
         """The candidates, with these as their values."""
         candidates = described.candidates
         log_odds = self._summed(described.of_pairs, kind) + starting_log_odds(described.scores)
@@ -78,7 +78,7 @@ class Ranker:
         log_odds += self._of_items[kind].take(candidates.items)
         return candidates.with_values(1 / (1 + np.exp(-log_odds)))
 
-    def reasons(self, described: Described, kind: int) -> list[dict[str, float]]:
+    def reasons(self, described: CandidateFeatures, kind: int) -> list[dict[str, float]]:
         """For each candidate, the factors by which its features raise the odds of a usual one."""
         totals = {FIRST_STAGE: np.log(np.maximum(described.scores, _SMALL_SCORE) / _USUAL_SCORE)}
         for name, places in described.features(self.facts).items():
@@ -151,7 +151,7 @@ class RankedSource(Source):
             trending.sizes[:] = np.count_nonzero(trending.scores > 0, axis=1) * linked
         return [united(first, trending, items), repeats]
 
-    def describe(self, users: Array, candidates: list[Rows]) -> dict[int, Described]:
+    def describe(self, users: Array, candidates: list[Rows]) -> dict[int, CandidateFeatures]:
         """By kind, for the kinds that have any."""
         tastes = self._first_stage.encoded.vectors[self._first_stage.rows[users]]
         own = (self._history.take(users), self._log.take(users), tastes, self._segments[users])

@@ -24,8 +24,8 @@ _COMMON_VALUES = 32
 """A value is common if more than one in so many items have it."""
 
 
-class Offer(NamedTuple):
-    """A source, and the terms on which it is asked. A user's offers are tried in order."""
+class Tier(NamedTuple):
+    """A source, and the terms on which it is asked. A user's tiers are tried in order."""
 
     source: Source
     serves: Array
@@ -46,7 +46,7 @@ class Supply:
         self._masks: dict[int, Array] = {}
 
     @lazy
-    def main(self) -> list[Offer]:
+    def main(self) -> list[Tier]:
         """The candidates, then popular fill."""
         plan, sourcing = self._plan, self._plan.sourcing
         sources = [sourcing.candidates(self._batch)]
@@ -55,11 +55,11 @@ class Supply:
         if plan.rerank.fill != "none":
             sources.append(sourcing.fill(self._batch))
         at_once = min(_SCORES_AT_ONCE // min(self._items, ITEMS_AT_ONCE), 1024)
-        return [Offer(one, one.serves, plan.depth, None, at_once) for one in sources]
+        return [Tier(one, one.serves, plan.depth, None, at_once) for one in sources]
 
     @lazy
-    def reserved(self) -> list[list[Offer]]:
-        """Each reserve's offers. Its new items come first for their share of the users."""
+    def reserved(self) -> list[list[Tier]]:
+        """Each reserve's tiers. Its new items come first for their share of the users."""
         plan, found = self._plan, []
         for number, (reserve, new) in enumerate(zip(plan.reserves, plan.new_items, strict=True)):
             members, known = int(reserve.members.sum()), reserve.members.copy()
@@ -69,38 +69,38 @@ class Supply:
             # Somebody else's candidates can have a score for an item with no history.
             modelled = known if plan.sourcing.model else reserve.members
             masks = (modelled, *[known] * (len(self.main) - 1))
-            offers = [
-                offer._replace(depth=depth, among=among, at_once=max(at_once, offer.at_once))
-                for offer, among in zip(self.main, masks, strict=True)
+            tiers = [
+                tier._replace(depth=depth, among=among, at_once=max(at_once, tier.at_once))
+                for tier, among in zip(self.main, masks, strict=True)
                 if among.any()
             ]
             if len(new.items):
                 keys = mix(mix(self._batch.users.keys, plan.seed), number + 1)
                 drawn = uniform(keys, 0) < len(new.items) / members
                 source = NewItemSource(new, self._profiles, keys)
-                first, last = (Offer(source, who, depth, None, at_once) for who in (drawn, ~drawn))
-                offers = [first, *offers, last]
-            found.append(offers)
+                first, last = (Tier(source, who, depth, None, at_once) for who in (drawn, ~drawn))
+                tiers = [first, *tiers, last]
+            found.append(tiers)
         return found
 
-    def first_pools(self, offers: list[Offer], waiting: Array) -> Iterator[Pool]:
-        """One pool for each of the users that `waiting` marks, from their first offer."""
-        for offer in offers:
-            for users in self._batches(offer, waiting & offer.serves):
-                yield self._pool(offer, users, self._barred.take(users))
-            waiting = waiting & ~offer.serves
+    def first_pools(self, tiers: list[Tier], waiting: Array) -> Iterator[Pool]:
+        """One pool for each of the users that `waiting` marks, from their first tier."""
+        for tier in tiers:
+            for users in self._batches(tier, waiting & tier.serves):
+                yield self._pool(tier, users, self._barred.take(users))
+            waiting = waiting & ~tier.serves
 
-    def further_pools(self, offer: Offer, short: Array, lists: Array) -> Iterator[Pool]:
+    def further_pools(self, tier: Tier, short: Array, lists: Array) -> Iterator[Pool]:
         """Pools that hold only items which these users' (users, length) lists can still take."""
-        for users in self._batches(offer, short):
+        for users in self._batches(tier, short):
             listed = Rows.of_padded(lists[users]).pattern(self._items)
             barred = listed + self._barred.take(users).pattern(self._items)
             if not self._plan.item_side.caps.any():
-                yield self._pool(offer, users, Rows.of_pattern(barred))
+                yield self._pool(tier, users, Rows.of_pattern(barred))
                 continue
-            for rows, capped, among in self._capped(listed, offer.among):
+            for rows, capped, among in self._capped(listed, tier.among):
                 bars = Rows.of_pattern(barred[rows] + capped)
-                yield self._pool(offer._replace(among=among), users[rows], bars)
+                yield self._pool(tier._replace(among=among), users[rows], bars)
 
     def _capped(
         self, listed: sparse.csr_matrix, among: Array | None
@@ -128,15 +128,15 @@ class Supply:
             for some in np.split(rows, np.flatnonzero(np.diff(turns)) + 1):
                 yield some, rare[some] @ holders, mask
 
-    def _pool(self, offer: Offer, users: Array, barred: Rows) -> Pool:
-        scaled = offer.source is not self.main[0].source
-        masks = [mask for mask in (self._mask(users[0]), offer.among) if mask is not None]
+    def _pool(self, tier: Tier, users: Array, barred: Rows) -> Pool:
+        scaled = tier.source is not self.main[0].source
+        masks = [mask for mask in (self._mask(users[0]), tier.among) if mask is not None]
         mask = reduce(np.logical_and, masks) if masks else None
-        popular = self._plan.rerank.fill != "none" and offer.source is self.main[-1].source
-        pool = offer.source.pool(users, barred, offer.depth, mask)
+        popular = self._plan.rerank.fill != "none" and tier.source is self.main[-1].source
+        pool = tier.source.pool(users, barred, tier.depth, mask)
         return pool._replace(popular=popular, scaled=scaled)
 
-    def _batches(self, offer: Offer, marked: Array) -> Iterator[Array]:
+    def _batches(self, tier: Tier, marked: Array) -> Iterator[Array]:
         """The users of a batch are of one group."""
         users = np.flatnonzero(marked)
         parts = [users]
@@ -144,8 +144,8 @@ class Supply:
             users = users[np.argsort(self._groups[users], kind="stable")]
             parts = np.split(users, np.flatnonzero(np.diff(self._groups[users])) + 1)
         for part in parts:
-            for first in range(0, len(part), offer.at_once):
-                yield part[first : first + offer.at_once]
+            for first in range(0, len(part), tier.at_once):
+                yield part[first : first + tier.at_once]
 
     def _mask(self, user: int) -> Array | None:
         """(items,) what the user's group is allowed."""
@@ -188,3 +188,6 @@ class Supply:
     @lazy
     def _holders(self) -> sparse.csr_matrix:
         return self._holds.T.tocsr()
+
+
+Offer = Tier

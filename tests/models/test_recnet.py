@@ -11,7 +11,7 @@ from scipy.stats import entropy
 
 from adaptdiv_spark.models.papers import recnet, recnet_training
 from adaptdiv_spark.models.papers.recnet import RecNet, RecNetModel
-from adaptdiv_spark.models.papers.recnet_training import EPSILON, Network, Objective
+from adaptdiv_spark.models.papers.recnet_training import EPSILON, Network, LossSettings
 from adaptdiv_spark.testing.model_contract import click_data
 
 RANDOM = np.random.default_rng(0)
@@ -49,7 +49,9 @@ def test_the_loss_is_the_sum_of_its_four_terms():
             + 0.1 * (own @ own + above @ above + below @ below)
             - 0.7 * slow_divergence(NETWORK.item_vectors[None, top])
         )
-    loss = jax.jit(recnet_training.loss, static_argnums=2)(NETWORK, pairs, Objective(0.1, -0.7, 3))
+    loss = jax.jit(recnet_training.loss, static_argnums=2)(
+        NETWORK, pairs, LossSettings(0.1, -0.7, 3)
+    )
     assert float(loss) == pytest.approx(np.mean(expected), rel=1e-5)
 
 

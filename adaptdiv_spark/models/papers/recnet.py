@@ -92,7 +92,9 @@ class RecNet(OneMachineTrainer):
 
         keys, items = seeded_keys(data, known), int(known.sum())
         network = training.start(users.keys, keys, self.factors, self.hidden_units, data.seed)
-        objective = training.Objective(self.regularization, self.beta, min(self.list_length, items))
+        objective = training.LossSettings(
+            self.regularization, self.beta, min(self.list_length, items)
+        )
         moments = training.first_moments(network)
         usual = int(data.counts.weighted.sum()) / _STEPS_AN_EPOCH
         for epoch in range(self.epochs):

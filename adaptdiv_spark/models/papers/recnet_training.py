@@ -42,7 +42,7 @@ class Network(NamedTuple):
         return _relu(products @ self.hidden.T + self.biases) @ self.output
 
 
-class Objective(NamedTuple):
+class LossSettings(NamedTuple):
     regularization: float
     beta: float
     list_length: int
@@ -70,7 +70,7 @@ def divergence(vectors: jax.Array) -> jax.Array:
     return over_pairs.sum(axis=-1).mean() / (length * (length - 1))
 
 
-def loss(network: Network, pairs: jax.Array, objective: Objective) -> jax.Array:
+def loss(network: Network, pairs: jax.Array, objective: LossSettings) -> jax.Array:
     """`pairs` is (batch, 3): a user, an item, and an item that should rank below it; or -1."""
     users = network.user_vectors[pairs[:, 0]]
     better, worse = network.item_vectors[pairs[:, 1]], network.item_vectors[pairs[:, 2]]
@@ -94,7 +94,7 @@ def first_moments(network: Network) -> Any:
 
 @partial(jax.jit, static_argnames="objective")
 def run_epoch(
-    network: Network, moments: Any, batches: Array, objective: Objective, learning_rate: float
+    network: Network, moments: Any, batches: Array, objective: LossSettings, learning_rate: float
 ) -> tuple[Network, Any]:
     """One step of Adam for each of the (steps, batch, 3) batches."""
 
