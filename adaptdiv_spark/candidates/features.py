@@ -148,10 +148,14 @@ def _of_pairs(
     _factor_sums(own, shares[1:], others, tastes, *factors, profile, products, cosines)
     found = {
         f"{FIRST_STAGE}/links": _logarithmic(links[0] + 0.002, 0.002, 3),
+        f"{FIRST_STAGE}/recent links": _logarithmic(links[1] + 0.002, 0.002, 3),
         f"{FIRST_STAGE}/factors": _logarithmic(products + 0.01, 0.01, 2),
         **_by_view(FIRST_STAGE, _linear(cosines, -0.1, 1)),
         **_by_view("often taken next", _logarithmic(steps + 5e-4, 5e-4, 0.5)),
     }
+    # Effects only add up, and a next step means more where the two items are also alike.
+    both = (found[f"{FIRST_STAGE}/last"] - 1) * (found["often taken next/last"] - 1)
+    found["often taken next/and alike"] = 1 + np.sqrt(both)
     for name, values in facts.attributes.items():
         profile = np.zeros((values.targets.max(initial=0) + 1, 2), np.float32)
         _value_sums(history, shares[1:], offered, values, profile, cosines)

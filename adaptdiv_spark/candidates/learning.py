@@ -43,7 +43,7 @@ _ALS_SHARES = {"first": 0.4, "later": 0.1, "last": 0.4}
 _NEGATIVES = 80_000
 """About so many are kept of each kind, and each stands for those that are left out."""
 _MOST_NEGATIVES_A_USER = 25
-_SLOPE_PENALTY, _BEND_PENALTY, _SIZE_PENALTY = 3, 100, 0.05
+_SLOPE_PENALTY, _BEND_PENALTY, _SIZE_PENALTY = 3, 70, 0.05
 _MOST_STEPS = 12
 _SMALLEST_GAIN = 2
 """Newton's method ends with a step that promises less log-likelihood than this."""

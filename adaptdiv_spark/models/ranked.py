@@ -23,7 +23,7 @@ from adaptdiv_spark.models.graph import (
 from adaptdiv_spark.models.interface import Model, Trainer, TrainingData
 from adaptdiv_spark.models.links import Links
 
-KNOTS = 8
+KNOTS = 10
 """A feature's effect is a straight line between each two of so many points."""
 _STEP_LINKS = 100
 _STEP_DECAY = 0.35

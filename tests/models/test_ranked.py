@@ -117,7 +117,7 @@ def test_newtons_method_finds_the_minimum_of_the_penalised_loss():
     def loss(both):
         constant, effect = both[0], np.r_[0, both[1:]]
         log_odds = start + constant + np.interp(places, knots, effect)
-        prior = 3 * np.sum(np.diff(effect[1:]) ** 2) + 100 * np.sum(np.diff(effect[1:], 2) ** 2)
+        prior = 3 * np.sum(np.diff(effect[1:]) ** 2) + 70 * np.sum(np.diff(effect[1:], 2) ** 2)
         return weights @ (np.logaddexp(0, log_odds) - labels * log_odds) + prior / 2
 
     best = optimize.minimize(loss, np.zeros(KNOTS + 1)).x

@@ -11,7 +11,7 @@ from scipy.stats import entropy
 
 from adaptdiv_spark.models.papers import recnet, recnet_training
 from adaptdiv_spark.models.papers.recnet import RecNet, RecNetModel
-from adaptdiv_spark.models.papers.recnet_training import EPSILON, Network, LossSettings
+from adaptdiv_spark.models.papers.recnet_training import EPSILON, LossSettings, Network
 from adaptdiv_spark.testing.model_contract import click_data
 
 RANDOM = np.random.default_rng(0)
