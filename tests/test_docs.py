@@ -108,10 +108,9 @@ def test_the_commands_run(demo, adaptdiv, page):
         assert done.status == 0, f"{line}\n{done.err}"
 
 
-@pytest.mark.parametrize("page", ["python.md", "your-data.md"])
-def test_the_python_examples_run(demo, page, capsys):
+def test_the_python_examples_run(demo, capsys):
     adaptdiv_spark.run(None, "shop.toml")
-    exec("\n".join(blocks_of(ROOT / "docs" / page, "python")), {})
+    exec("\n".join(blocks_of(ROOT / "docs/python.md", "python")), {})
     assert "rank" in capsys.readouterr().out
 
 

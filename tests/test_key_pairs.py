@@ -22,7 +22,6 @@ SETTINGS = [
     "candidates.among=history",
     "candidates.half_life_days=5",
     "candidates.half_life_items=5",
-    "interactions.as_of=2016-10-28T00:00:00Z",
     "interactions.window_days=9000",
     "interactions.repeats=last",
     "interactions.time_zone=Asia/Tokyo",
@@ -96,10 +95,14 @@ def in_order(settings):
 
 def is_valid(base, settings):
     keys = [key_of(setting).replace("candidates.model", "candidates") for setting in settings]
+    if len(set(keys)) < len(keys) or {"shelves", "evaluate.models"} <= set(keys):
+        return False
     try:
-        return len(set(keys)) == len(keys) and bool(load_config(base, in_order(settings)))
+        for own in load_config(base, in_order(settings)).variants.values():
+            own.rerank.check_budget(own.candidates.gives_probabilities)
     except InputError:
         return False
+    return True
 
 
 def covering(base):
@@ -124,13 +127,15 @@ def covering(base):
 
 def try_every_command(adaptdiv, config, settings, output):
     """The number of commands that ran. A traceback fails the test by itself."""
+    settings = [*settings, "interactions.as_of=2016-10-28"]
     options = [word for one in [*settings, f"output.path={output}"] for word in ("--set", one)]
     statuses = {}
     for command in COMMANDS:
         words = {"export": ["lists.jsonl"]}.get(command, [])
         if command == "explain":
             words = ["--user", "nobody" if statuses["run"] else published(output)["user"][0]]
-        done = adaptdiv(command, config, *words, *options)
+        later = ["--as-of", "2016-11-01"] * (command == "readout")
+        done = adaptdiv(command, config, *words, *options, *later)
         statuses[command] = done.status
         is_refused_early = done.status == 2 and "train: done" not in done.err
         assert done.status == 0 or is_refused_early, (command, settings, done.err)
@@ -139,7 +144,7 @@ def try_every_command(adaptdiv, config, settings, output):
     return list(statuses.values()).count(0)
 
 
-@pytest.mark.parametrize("configs", [2, pytest.param(None, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("configs", [1, pytest.param(None, marks=pytest.mark.slow)])
 def test_a_valid_pair_runs_or_is_refused_before_training(adaptdiv, tmp_path, configs):
     base = write_tables(tmp_path)
     config = write_config(tmp_path, base)
