@@ -150,7 +150,7 @@ def publish(result: Recommendations) -> runs.Run:
     return publish_lists(result)
 
 
-def check(spark: Session, config: ConfigSource, **tables: Any) -> dict[str, Any]:
+def check(spark: Session, config: ConfigSource, **tables: Any) -> checking.InputProfile:
     """Raise whatever `run` would raise before training, and else return a profile of the input.
 
     >>> adaptdiv.check(None, config)["rows"]["interactions"]["left_out"]

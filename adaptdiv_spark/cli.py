@@ -1,4 +1,4 @@
-"""The command line. Each command is the `main` of the module of its name in `commands`."""
+"""The command line. Its options are parsed here, and `commands` does the rest."""
 
 import argparse
 import errno
@@ -6,9 +6,9 @@ import logging
 import signal
 import sys
 from collections.abc import Sequence
-from importlib import import_module
 
 from adaptdiv_spark import __version__
+from adaptdiv_spark.commands import dispatch
 from adaptdiv_spark.errors import AdaptdivError
 
 
@@ -26,7 +26,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     # after a KeyboardInterrupt does Py4J drop the call in flight and stay usable.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        import_module(f"adaptdiv_spark.commands.{options.command}").main(options)
+        dispatch(options)
     except (Exception, KeyboardInterrupt) as error:
         if _follows_interrupt(error):
             print("adaptdiv: interrupted", file=sys.stderr)

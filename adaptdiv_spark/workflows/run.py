@@ -5,6 +5,7 @@ from adaptdiv_spark.dataset.dataset import Dataset
 from adaptdiv_spark.dataset.inputs import read_inputs
 from adaptdiv_spark.dataset.job import Job
 from adaptdiv_spark.errors import InputError
+from adaptdiv_spark.items.building import check_attributes
 from adaptdiv_spark.lists.making import Recommendations, serve
 from adaptdiv_spark.models.saving import TrainedModel
 from adaptdiv_spark.publishing.publish import publish
@@ -20,7 +21,9 @@ def train(job: Job) -> TrainedModel:
     if not job.config.candidates.trainer:
         raise InputError('candidates.model is "file", so there is nothing to train.')
     training.check_libraries(job.config)
-    model = training.fit(Dataset(job, read_inputs(job, serving=False)))
+    dataset = Dataset(job, read_inputs(job, serving=False))
+    check_attributes(dataset, job.config)
+    model = training.fit(dataset)
     job.check_inputs_unchanged()
     assert model
     return model
