@@ -6,7 +6,7 @@ The public names are imported on first use, so that the command line starts at o
 from importlib import import_module
 from typing import Any
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 _CALLS = [
     *("diversify", "run", "train", "recommend", "publish", "check", "evaluate", "tune", "explain"),
