@@ -37,7 +37,7 @@ def test_an_error_raised_while_unwinding_is_still_an_interrupt(adaptdiv, monkeyp
         finally:
             raise BrokenPipeError
 
-    monkeypatch.setattr("adaptdiv_spark.commands.jobs.run", cut_off)
+    monkeypatch.setattr("adaptdiv_spark.cli.dispatch", cut_off)
     done = adaptdiv("run", "any.toml")
     assert (done.status, done.err) == (1, "adaptdiv: interrupted\n")
 
