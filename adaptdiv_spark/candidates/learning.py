@@ -5,7 +5,7 @@ after it. These examples stay in their blocks. Newton's method on the logistic l
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,7 +18,7 @@ from adaptdiv_spark.candidates.ranker import KINDS, REPEAT, RankedSource, Ranker
 from adaptdiv_spark.candidates.sources import PlacedModel
 from adaptdiv_spark.config import Config
 from adaptdiv_spark.dataset.block import Block, users_of
-from adaptdiv_spark.dataset.dataset import Dataset, KeptValues
+from adaptdiv_spark.dataset.dataset import Dataset, KeptValues, _Held
 from adaptdiv_spark.dataset.splitting import Cut, TrainingPart, choose_cut, cut_block
 from adaptdiv_spark.engine.interface import Blocks
 from adaptdiv_spark.hashing import mix, uniform
@@ -94,7 +94,7 @@ def learn(dataset: Dataset, config: Config, trainer: Ranked, pace: Pace) -> Rank
     if not rankers:
         return model
     shared = (rankers, sum(users for _, users in counted), numbering, dataset.item_keys)
-    examples = logs.derive(_examples_of, shared, _BlockValue)
+    examples = logs.derive(_examples_of, shared, _Held)
     features, effects = _fitted(KeptValues(examples))
     examples.release()
     return replace(model, features=features, effects=effects, half_life=pace.half_life)
@@ -132,7 +132,8 @@ def _cut_of(block: Block, users: Array, cut: Cut) -> Block:
     log = Part(block.log.item_ids, rows.where(users.repeat(rows.lengths)))
     unread: Any = None
     return cut_block(
-        Block(unread, block.keys, log, *[nothing] * 3, unread, segments=block.segments), cut
+        Block(unread, block.keys, log, nothing, nothing, nothing, unread, segments=block.segments),
+        cut,
     )
 
 
@@ -155,28 +156,23 @@ def _count_before(
     )
 
 
-@dataclass(frozen=True, slots=True)
-class _BlockValue:
-    value: Any
-
-
 def _first_stage(
     dataset: Dataset, logs: Blocks[Block], trainer: Ranked, cut: Cut, earlier: RankedModel | None
 ) -> RankedModel | None:
     """As it would have been at the cut. None where no sampled row before it weighs anything."""
     shared = (cut._replace(keep_log=False), sampled_share(dataset) / 2, dataset.item_ids)
-    histories = Subset(dataset, KeptValues(logs.derive(_histories_before, shared, _BlockValue)))
+    histories = Subset(dataset, KeptValues(logs.derive(_histories_before, shared, _Held)))
     can_learn, share = histories.counts.weighted.any(), _ALS_SHARES["later" if earlier else "first"]
     stage = trainer.fit_after(earlier, histories, share) if can_learn else None
     histories.release()
     return stage
 
 
-def _histories_before(block: Block, shared: tuple[Cut, float, pa.StringArray]) -> _BlockValue:
+def _histories_before(block: Block, shared: tuple[Cut, float, pa.StringArray]) -> _Held[Users]:
     cut, share, item_ids = shared
     users = users_of(_cut_of(block, uniform(block.keys, cut.seed) < share, cut), item_ids)
     users = users.take(np.flatnonzero(users.history.lengths))
-    return _BlockValue(Users(users.keys, bounded(users.history)))
+    return _Held(Users(users.keys, bounded(users.history)))
 
 
 class _Examples(NamedTuple):
@@ -193,14 +189,11 @@ class _Examples(NamedTuple):
 
 def _examples_of(
     block: Block, shared: tuple[list[tuple[Cut, Ranker]], int, Numbering, Array]
-) -> _BlockValue:
+) -> _Held[list[_Examples]]:
     """`shared` has the number of users that all cuts together can label."""
     (rankers, users, numbering, item_keys), log = shared, block.log.rows
-    item_ids, negatives, found = (
-        numbering.item_ids,
-        min(_NEGATIVES / min(users, SAMPLE_USERS), _MOST_NEGATIVES_A_USER),
-        [],
-    )
+    negatives = min(_NEGATIVES / min(users, SAMPLE_USERS), _MOST_NEGATIVES_A_USER)
+    item_ids, found = numbering.item_ids, list[_Examples]()
     for number, (cut, ranker) in enumerate(rankers):
         sampled = uniform(mix(block.keys, cut.seed), number) < SAMPLE_USERS / users
         if cut.instant and log.times is not None:
@@ -215,7 +208,7 @@ def _examples_of(
             some = served[first : first + _USERS_AT_ONCE]
             keys = (block.keys[own[some]], item_keys)
             found += _labelled_candidates(source, some, after.take(some), negatives, *keys)
-    return _BlockValue(found)
+    return _Held(found)
 
 
 def _labelled_candidates(

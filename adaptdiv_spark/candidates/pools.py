@@ -136,7 +136,8 @@ def united(first: Pool, second: Pool, items: int) -> Rows:
     most = int(first.sizes.sum() + second.sizes.sum())
     starts, found = np.zeros(len(first.users) + 1, np.int64), np.empty((2, most), np.int32)
     _unite(first, second, np.full(items, -1, np.int32), starts, found[0], found[1])
-    return Rows(starts, *found[:, : starts[-1]], np.ones(starts[-1], bool))
+    own, places = found[:, : starts[-1]]
+    return Rows(starts, own, places, np.ones(len(own), bool))
 
 
 def _of_like_length(lengths: Array) -> Iterator[Array]:

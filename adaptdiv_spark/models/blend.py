@@ -155,7 +155,7 @@ class Blend(Graph):
         )
         shared = (shape.typical_weight, sampled_share(data), data.seed)
         sample = Subset(data, data.keep(_softened_sample, shared))
-        tastes = als.fit_after(earlier and earlier.item_factors, sample, _PRIOR_USERS)
+        tastes = als.fit_after(earlier.item_factors if earlier else None, sample, _PRIOR_USERS)
         sample.release()
         return BlendModel(**vars(tastes) | vars(graph), als_weight=self.als_weight)
 
@@ -183,7 +183,9 @@ class Blend(Graph):
 def sampled_share(data: TrainingData) -> float:
     """The share of the users that is enough to learn the items' factors from."""
     users = data.counts.weighted
-    return max(_ROWS_AN_ITEM * np.count_nonzero(users), _FEWEST_ROWS) / max(int(users.sum()), 1)
+    return max(_ROWS_AN_ITEM * int(np.count_nonzero(users)), _FEWEST_ROWS) / max(
+        int(users.sum()), 1
+    )
 
 
 def _softened_sample(users: Users, shared: tuple[float, float, int]) -> Users:

@@ -104,4 +104,12 @@ class Ranked(Trainer):
         pairing = Pairing(keys, scales.astype(np.float32), caps, _STEP_DECAY, 0, _STEP_WINDOW)
         steps = data.sum(count_pairs, pairing).counts.scaled(1 / (users + _STEP_PRIOR_USERS))
         effects = np.zeros((2, 0, KNOTS + 1), np.float32)
-        return RankedModel(*vars(blend).values(), *steps, [], effects, half_life=0.0)
+        return RankedModel(
+            **vars(blend),
+            step_starts=steps.starts,
+            step_targets=steps.targets,
+            step_weights=steps.weights,
+            features=[],
+            effects=effects,
+            half_life=0.0,
+        )

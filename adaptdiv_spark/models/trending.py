@@ -44,7 +44,7 @@ class Pace(NamedTuple):
     def of(cls, data: TrainingData, half_life: float = 0.0) -> "Pace":
         """`now` is the minute of the newest positive row. A half-life of 0 is learnt."""
         minutes = data.sum(_minutes, None)
-        if not minutes.total or minutes.median() * 60 < FIRST_DATE:
+        if (minutes.median() or 0) * 60 < FIRST_DATE:
             return cls()
         times, rows = minutes.values * 60, minutes.counts.cumsum()
         late, last = times[np.searchsorted(rows, np.array([0.99, 0.999]) * minutes.total)]
@@ -83,7 +83,9 @@ class FadedCounts(NamedTuple):
         own = segments.repeat(rows.lengths)
         own, held, faded = (column[own >= 0] for column in (own, rows.items, weights[0]))
         by_segment = sparse.csr_matrix((faded, (own, held)), (segment_count, items))
-        return cls(sums[:-2], *sums[-2:], by_segment, np.bincount(own, faded**2, segment_count))
+        return cls(
+            sums[:-2], sums[-2], sums[-1], by_segment, np.bincount(own, faded**2, segment_count)
+        )
 
 
 class Trends(NamedTuple):
