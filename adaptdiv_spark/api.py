@@ -22,7 +22,7 @@ from contextlib import ExitStack
 from os import PathLike
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from adaptdiv_spark.config.loading import ConfigSource, load_config
+from adaptdiv_spark.config import ConfigSource, load_config
 from adaptdiv_spark.dataset.job import Job
 from adaptdiv_spark.lists.making import Recommendations
 from adaptdiv_spark.models.saving import TrainedModel

@@ -25,7 +25,7 @@ from adaptdiv_spark.candidates.sourcing import Sourcing
 from adaptdiv_spark.errors import InputError
 from adaptdiv_spark.experiments.settings import Experiment
 from adaptdiv_spark.hashing import hash_ids, mix
-from adaptdiv_spark.io.arrow_storage import ArrowStorage
+from adaptdiv_spark.io.storage import ArrowStorage
 from adaptdiv_spark.items.attributes import Attributes
 from adaptdiv_spark.items.columns import spelling
 from adaptdiv_spark.kernel import kernel
@@ -43,7 +43,7 @@ from adaptdiv_spark.rules.match import Match, value_names
 from adaptdiv_spark.rules.reserve import Reserve
 from adaptdiv_spark.rules.rule import Rule, UserBatch
 from adaptdiv_spark.users.history import Users
-from adaptdiv_spark.users.profiles import Histogram, Population, _entropies
+from adaptdiv_spark.users.profiles import Histogram, Population, fill_entropies
 from adaptdiv_spark.users.rows import Rows
 
 if TYPE_CHECKING:
@@ -415,7 +415,7 @@ def _entropies_of_one(profile: list[int], attributes: Attributes, counts: Array)
     rows = (np.array((0, len(profile))), np.array(sorted(profile), np.uint32))
     result, met = np.empty((1, len(attributes.starts))), np.empty(len(counts) + 1, np.uint32)
     table = _count_log_count(len(profile).bit_length())
-    _entropies(*rows, attributes.starts, attributes.values, table, counts, met, result)
+    fill_entropies(*rows, attributes.starts, attributes.values, table, counts, met, result)
     return [round(entropy * 1e6) / 1e6 for entropy in result[0].tolist()]
 
 

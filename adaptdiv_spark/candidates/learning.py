@@ -18,7 +18,7 @@ from adaptdiv_spark.candidates.ranker import KINDS, REPEAT, RankedSource, Ranker
 from adaptdiv_spark.candidates.sources import PlacedModel
 from adaptdiv_spark.config import Config
 from adaptdiv_spark.dataset.block import Block, users_of
-from adaptdiv_spark.dataset.dataset import Dataset, KeptValues, _Held
+from adaptdiv_spark.dataset.dataset import Dataset, Held, KeptValues
 from adaptdiv_spark.dataset.splitting import Cut, TrainingPart, choose_cut, cut_block
 from adaptdiv_spark.engine.interface import Blocks
 from adaptdiv_spark.hashing import mix, uniform
@@ -94,7 +94,7 @@ def learn(dataset: Dataset, config: Config, trainer: Ranked, pace: Pace) -> Rank
     if not rankers:
         return model
     shared = (rankers, sum(users for _, users in counted), numbering, dataset.item_keys)
-    examples = logs.derive(_examples_of, shared, _Held)
+    examples = logs.derive(_examples_of, shared, Held)
     features, effects = _fitted(KeptValues(examples))
     examples.release()
     return replace(model, features=features, effects=effects, half_life=pace.half_life)
@@ -161,18 +161,18 @@ def _first_stage(
 ) -> RankedModel | None:
     """As it would have been at the cut. None where no sampled row before it weighs anything."""
     shared = (cut._replace(keep_log=False), sampled_share(dataset) / 2, dataset.item_ids)
-    histories = Subset(dataset, KeptValues(logs.derive(_histories_before, shared, _Held)))
+    histories = Subset(dataset, KeptValues(logs.derive(_histories_before, shared, Held)))
     can_learn, share = histories.counts.weighted.any(), _ALS_SHARES["later" if earlier else "first"]
     stage = trainer.fit_after(earlier, histories, share) if can_learn else None
     histories.release()
     return stage
 
 
-def _histories_before(block: Block, shared: tuple[Cut, float, pa.StringArray]) -> _Held[Users]:
+def _histories_before(block: Block, shared: tuple[Cut, float, pa.StringArray]) -> Held[Users]:
     cut, share, item_ids = shared
     users = users_of(_cut_of(block, uniform(block.keys, cut.seed) < share, cut), item_ids)
     users = users.take(np.flatnonzero(users.history.lengths))
-    return _Held(Users(users.keys, bounded(users.history)))
+    return Held(Users(users.keys, bounded(users.history)))
 
 
 class _Examples(NamedTuple):
@@ -189,7 +189,7 @@ class _Examples(NamedTuple):
 
 def _examples_of(
     block: Block, shared: tuple[list[tuple[Cut, Ranker]], int, Numbering, Array]
-) -> _Held[list[_Examples]]:
+) -> Held[list[_Examples]]:
     """`shared` has the number of users that all cuts together can label."""
     (rankers, users, numbering, item_keys), log = shared, block.log.rows
     negatives = min(_NEGATIVES / min(users, SAMPLE_USERS), _MOST_NEGATIVES_A_USER)
@@ -208,7 +208,7 @@ def _examples_of(
             some = served[first : first + _USERS_AT_ONCE]
             keys = (block.keys[own[some]], item_keys)
             found += _labelled_candidates(source, some, after.take(some), negatives, *keys)
-    return _Held(found)
+    return Held(found)
 
 
 def _labelled_candidates(

@@ -188,6 +188,3 @@ class Supply:
     @lazy
     def _holders(self) -> sparse.csr_matrix:
         return self._holds.T.tocsr()
-
-
-Offer = Tier

@@ -34,7 +34,7 @@ _COUNTED_FIELDS = ("history", "test", "users", "segments", "lists")
 
 
 @dataclass(frozen=True, slots=True)
-class _Held(Generic[Value]):
+class Held(Generic[Value]):
     value: Value
 
 
@@ -42,14 +42,14 @@ class _Held(Generic[Value]):
 class KeptValues(Kept[Value]):
     """What `TrainingData.keep` gives."""
 
-    blocks: Blocks[_Held[Value]]
+    blocks: Blocks[Held[Value]]
 
     def sum(self, work: Callable[[Value, Shared], Total], shared: Shared) -> Total:
         return self.blocks.sum(lambda held, given: work(held.value, given), shared)
 
     def keep(self, work: Callable[[Value, Shared], Total], shared: Shared) -> Kept[Total]:
         return KeptValues(
-            self.blocks.derive(lambda held, s: _Held(work(held.value, s)), shared, _Held)
+            self.blocks.derive(lambda held, s: Held(work(held.value, s)), shared, Held)
         )
 
     def release(self) -> None:
@@ -210,7 +210,7 @@ class Dataset:
         """Numbered once, for the many passes of training."""
         histories = self.blocks.only("keys", "history")
         return KeptValues(
-            histories.derive(lambda b, ids: _Held(_bounded_users(b, ids)), self.item_ids, _Held)
+            histories.derive(lambda b, ids: Held(_bounded_users(b, ids)), self.item_ids, Held)
         )
 
     def sum(self, work: Callable[[Users, Shared], Total], shared: Shared) -> Total:
@@ -310,7 +310,7 @@ def _weighted(users: Users) -> Array:
     return np.flatnonzero(users.history.where(users.history.values != 0).lengths)
 
 
-def _ratings(held: "_Held[Users]", firsts: dict[int, int]) -> pa.Table:
+def _ratings(held: "Held[Users]", firsts: dict[int, int]) -> pa.Table:
     history = held.value.history.take(_weighted(held.value))
     history = history.where(history.values != 0)
     users = (history.owners + firsts[_first_key(held.value)]).astype(np.int32)

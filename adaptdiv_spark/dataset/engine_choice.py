@@ -9,8 +9,7 @@ from adaptdiv_spark.config import Config
 from adaptdiv_spark.engine import machine
 from adaptdiv_spark.engine.choosing import is_spark_frame, started_by_spark
 from adaptdiv_spark.errors import InputError
-from adaptdiv_spark.io.arrow_storage import SCHEMES
-from adaptdiv_spark.io.storage import scheme_of
+from adaptdiv_spark.io.storage import SCHEMES, scheme_of
 from adaptdiv_spark.io.tables import Table
 from adaptdiv_spark.rules.registry import expressions_of
 

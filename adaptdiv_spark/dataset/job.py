@@ -18,8 +18,7 @@ import numpy as np
 import pyarrow as pa
 
 from adaptdiv_spark import __version__
-from adaptdiv_spark.config import Config
-from adaptdiv_spark.config.loading import ConfigSource, load_config, tree_of
+from adaptdiv_spark.config import Config, ConfigSource, load_config, tree_of
 from adaptdiv_spark.dataset.engine_choice import why_spark, why_too_large
 from adaptdiv_spark.engine.choosing import is_spark_frame, start_engine
 from adaptdiv_spark.engine.interface import Engine

@@ -174,7 +174,7 @@ class Engine(ABC):
         rows = table.rows
 
         def write_part(number: int, block: Any, shared: Any) -> None:
-            from adaptdiv_spark.io.arrow_storage import ArrowStorage
+            from adaptdiv_spark.io.storage import ArrowStorage
 
             # Replaced in one step, so that a task that is tried again leaves no half file.
             part = _parquet(rows(block, shared))

@@ -23,7 +23,7 @@ from adaptdiv_spark.engine.interface import (
     tree_sum,
     with_fields,
 )
-from adaptdiv_spark.io.arrow_storage import ArrowStorage
+from adaptdiv_spark.io.storage import ArrowStorage
 
 
 class ProcessEngine(Engine):

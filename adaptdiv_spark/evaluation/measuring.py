@@ -12,8 +12,7 @@ from adaptdiv_spark import metrics
 from adaptdiv_spark.arrays import Array, places_of
 from adaptdiv_spark.candidates import training
 from adaptdiv_spark.candidates.settings import Candidates
-from adaptdiv_spark.config import Config, load_config
-from adaptdiv_spark.config.loading import tree_of
+from adaptdiv_spark.config import Config, load_config, tree_of
 from adaptdiv_spark.dataset.block import BATCH_FIELDS, Block
 from adaptdiv_spark.dataset.dataset import Dataset
 from adaptdiv_spark.engine.interface import add

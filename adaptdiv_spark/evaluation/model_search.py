@@ -9,8 +9,7 @@ import numpy as np
 
 from adaptdiv_spark.candidates import training
 from adaptdiv_spark.candidates.settings import Candidates
-from adaptdiv_spark.config import Config, load_config
-from adaptdiv_spark.config.loading import tree_of
+from adaptdiv_spark.config import Config, load_config, tree_of
 from adaptdiv_spark.dataset.dataset import Dataset
 from adaptdiv_spark.dataset.splitting import TrainingPart
 from adaptdiv_spark.errors import InputError

@@ -50,7 +50,7 @@ _ROW = np.dtype(
 _PLACE = np.dtype([("key", "u8"), ("pair", "u8"), ("shelf", "i1")])
 
 
-class Timeline(NamedTuple):
+class ServedNights(NamedTuple):
     """The nights that users were served, from the experiment's first on."""
 
     starts: Array
@@ -70,7 +70,7 @@ class Timeline(NamedTuple):
         return np.where(is_counted, nights, -1), nights < 0
 
 
-def cut_at_start(block: Block, log: Interactions, timeline: Timeline) -> Block:
+def cut_at_start(block: Block, log: Interactions, timeline: ServedNights) -> Block:
     """`log` keeps the rows from before the experiment, and `history` those of them in the window.
 
     `test` gets the positive rows of the counted nights, with the night as their value.
@@ -100,7 +100,7 @@ class _Joined:
 def activity(
     dataset: Dataset,
     experiment: Experiment,
-    timeline: Timeline,
+    timeline: ServedNights,
     runs: dict[int, Run],
     shelves: Sequence[str],
     value: str | None,
@@ -132,7 +132,7 @@ def activity(
 class _Tables(NamedTuple):
     """Makes the blocks' tables from each source, and deals their rows to blocks by user."""
 
-    timeline: Timeline
+    timeline: ServedNights
     length: float
     """Of the experiment, in seconds."""
     attributes: int

@@ -17,7 +17,6 @@ import pyarrow.compute as pc
 from adaptdiv_spark.arrays import starts_of
 from adaptdiv_spark.engine.interface import Batches, Engine
 from adaptdiv_spark.errors import InputError
-from adaptdiv_spark.io.arrow_storage import ArrowStorage
 from adaptdiv_spark.io.columnar import ColumnarFormat, OrcFormat, ParquetFormat
 from adaptdiv_spark.io.formats import (
     MOST_SAMPLES,
@@ -35,7 +34,7 @@ from adaptdiv_spark.io.formats import (
 )
 from adaptdiv_spark.io.listing import DataFile, data_files
 from adaptdiv_spark.io.scans import Reading, Scan, gathered, task_numbers
-from adaptdiv_spark.io.storage import Storage
+from adaptdiv_spark.io.storage import ArrowStorage, Storage
 from adaptdiv_spark.io.tables import Table
 from adaptdiv_spark.io.tally import Tally
 

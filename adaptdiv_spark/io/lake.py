@@ -15,13 +15,12 @@ import pyarrow as pa
 
 from adaptdiv_spark.errors import AdaptdivError, InputError, require_extra
 from adaptdiv_spark.io import cells
-from adaptdiv_spark.io.arrow_storage import ArrowStorage
 from adaptdiv_spark.io.columnar import ParquetFormat, groups_of, open_parquet
 from adaptdiv_spark.io.file_scan import FileScan
 from adaptdiv_spark.io.formats import FileSplit, Format, Stored
 from adaptdiv_spark.io.listing import ICEBERG_METADATA, DataFile, within_table
 from adaptdiv_spark.io.scans import ROWS_AT_ONCE, Scan, TableScan
-from adaptdiv_spark.io.storage import Entry, Storage, scheme_of
+from adaptdiv_spark.io.storage import ArrowStorage, Entry, Storage, scheme_of
 from adaptdiv_spark.io.tally import Tally
 
 _FIELD_ID = b"PARQUET:field_id"

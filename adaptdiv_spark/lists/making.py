@@ -26,8 +26,8 @@ from adaptdiv_spark.lists.planning import (
 )
 from adaptdiv_spark.lists.summary import RunTotals, Totals, UserCounts, repeats_before, summarise
 from adaptdiv_spark.models.saving import TrainedModel
-from adaptdiv_spark.report.display import Displayed
-from adaptdiv_spark.report.page import Table, Verdict
+from adaptdiv_spark.report import TextTable, Verdict
+from adaptdiv_spark.report.html import Displayed
 from adaptdiv_spark.report.runs import run_overview
 from adaptdiv_spark.rerank.plan import Plan
 from adaptdiv_spark.serving import files_for_serving
@@ -67,7 +67,7 @@ class Recommendations(Displayed):
         """`user`, `attribute`, `length`, `entropy`, `quadrant`, `weight`."""
         return self._for_caller(self.profile_table())
 
-    def overview(self) -> tuple[Verdict, list[Table]]:
+    def overview(self) -> tuple[Verdict, list[TextTable]]:
         return run_overview(self.summary)
 
     def list_table(self) -> BlockTable:

@@ -13,7 +13,7 @@ from adaptdiv_spark.config.schema import Config, Variant
 from adaptdiv_spark.dataset.dataset import Dataset
 from adaptdiv_spark.engine.interface import add
 from adaptdiv_spark.exposure.solver import AFTER, BEFORE, Outcome, Solution
-from adaptdiv_spark.metrics.aggregate import coverage, gini_equity
+from adaptdiv_spark.metrics.formulas import coverage, gini_equity
 from adaptdiv_spark.metrics.results import Moments, tastes_of, tastes_record
 from adaptdiv_spark.rerank.lists import MODEL, POPULAR, Lists
 from adaptdiv_spark.rerank.plan import Plan

@@ -18,7 +18,7 @@ from adaptdiv_spark.publishing.gates import SAMPLE, sample_of, to_bytes
 from adaptdiv_spark.publishing.models import describe_model, save_model
 from adaptdiv_spark.publishing.runs import RECORD, RUN_FORMAT, Run, parts_of
 from adaptdiv_spark.publishing.settings import Output
-from adaptdiv_spark.report.run_page import run_report
+from adaptdiv_spark.report.sections import run_report
 
 log = logging.getLogger("adaptdiv")
 

@@ -22,8 +22,8 @@ from adaptdiv_spark.config import Config, load_config
 from adaptdiv_spark.errors import AdaptdivError, InputError
 from adaptdiv_spark.io.storage import Entry, Result, Storage
 from adaptdiv_spark.redaction import restored
+from adaptdiv_spark.report import TextTable, Verdict
 from adaptdiv_spark.report.html import Displayed
-from adaptdiv_spark.report.page import Table, Verdict
 from adaptdiv_spark.section import Tree
 
 if TYPE_CHECKING:
@@ -122,7 +122,7 @@ class Run(Displayed):
         config = load_config(_without_defaults(tree, Config))
         return config.model_copy(update={"output": today.output})
 
-    def overview(self) -> tuple[Verdict, list[Table]]:
+    def overview(self) -> tuple[Verdict, list[TextTable]]:
         from adaptdiv_spark.report.runs import run_overview
 
         if self.record.get("lists_for") == "items":

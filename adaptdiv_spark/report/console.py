@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, TextIO
 
 from adaptdiv_spark.errors import printable
 from adaptdiv_spark.redaction import without_passwords
-from adaptdiv_spark.report.page import Cell, Table, Verdict, text_of
+from adaptdiv_spark.report import Cell, TextTable, Verdict, text_of
 from adaptdiv_spark.report.runs import run_overview
 
 if TYPE_CHECKING:
@@ -33,7 +33,7 @@ def print_table(rows: Sequence[Sequence[object]], indent: int = 2) -> None:
         say(" " * indent + "  ".join(cells).rstrip())
 
 
-def print_overview(verdict: Verdict, tables: Sequence[Table]) -> None:
+def print_overview(verdict: Verdict, tables: Sequence[TextTable]) -> None:
     say(verdict.headline, "")
     margin = max(map(len, verdict.points), default=0) + 4
     width = min(shutil.get_terminal_size().columns, _WIDEST) if sys.stdout.isatty() else 10**6

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from itertools import groupby
 from typing import NamedTuple
 
-from adaptdiv_spark.report.display import Displayed
-from adaptdiv_spark.report.page import Table, Verdict
+from adaptdiv_spark.report import TextTable, Verdict
+from adaptdiv_spark.report.html import Displayed
 
 _QUADRANTS = {
     None: "none: too few items",
@@ -70,7 +70,7 @@ class Explanation(Displayed):
     unmet: list[str]
     """The conditions of the reserves that the list does not meet."""
 
-    def overview(self) -> tuple[Verdict, list[Table]]:
+    def overview(self) -> tuple[Verdict, list[TextTable]]:
         median = "" if self.median_length is None else f" (the median is {self.median_length:g})"
         titles = f": {_first(self.profile, 5)}" if self.profile else ""
         points = {
@@ -95,12 +95,12 @@ class Explanation(Displayed):
             ]
             for taste in self.tastes
         ]
-        tables = [Table("Taste", header, tastes, labels=2)]
+        tables = [TextTable("Taste", header, tastes, labels=2)]
         for shelf, picks in groupby(self.picks, lambda pick: pick.shelf):
             columns = _columns(list(picks))
             header = [f"rank on {shelf}" if shelf else "rank", *list(columns)[1:]]
             rows = list(zip(*columns.values(), strict=True))
-            tables.append(Table(f"Shelf {shelf}" if shelf else "List", header, rows, labels=4))
+            tables.append(TextTable(f"Shelf {shelf}" if shelf else "List", header, rows, labels=4))
         return verdict, tables
 
 

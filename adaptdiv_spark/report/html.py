@@ -6,7 +6,7 @@ from xml.etree.ElementTree import Element, tostring
 
 from adaptdiv_spark.errors import printable
 from adaptdiv_spark.redaction import without_passwords
-from adaptdiv_spark.report.page import Cell, Chart, Page, Part, Shares, Table, Verdict, text_of
+from adaptdiv_spark.report import Cell, Chart, Exhibit, Page, Shares, TextTable, Verdict, text_of
 
 _COLOURS = 12
 _LEAST_LABELLED = 0.08
@@ -15,7 +15,7 @@ _LEAST_LABELLED = 0.08
 class Displayed:
     """A result that shows as its verdict and tables. As a dataclass it needs `repr=False`."""
 
-    def overview(self) -> tuple[Verdict, Sequence[Table]]:
+    def overview(self) -> tuple[Verdict, Sequence[TextTable]]:
         raise NotImplementedError
 
     def __repr__(self) -> str:
@@ -47,7 +47,7 @@ def page_html(page: Page) -> str:
     return f"<!doctype html>\n{_text(_tag('html', head, body, lang='en'))}\n"
 
 
-def _fragment_html(verdict: Verdict, tables: Sequence[Table]) -> str:
+def _fragment_html(verdict: Verdict, tables: Sequence[TextTable]) -> str:
     """For a notebook, which has styles of its own."""
     parts = [_tag("p", _tag("b", verdict.headline))]
     parts += [_tag("p", _tag("i", f"{key}: "), text) for key, text in verdict.points.items()]
@@ -56,10 +56,10 @@ def _fragment_html(verdict: Verdict, tables: Sequence[Table]) -> str:
     return _text(_tag("div", *parts))
 
 
-def _part(part: Part) -> Element:
+def _part(part: Exhibit) -> Element:
     if isinstance(part, Verdict):
         return _verdict(part)
-    if isinstance(part, Table):
+    if isinstance(part, TextTable):
         kind, drawn = "figure.wide" if part.wide else "figure", [_tag("div.scroll", _table(part))]
     else:
         kind, drawn = "figure", list(_chart(part) if isinstance(part, Chart) else _shares(part))
@@ -74,7 +74,7 @@ def _verdict(verdict: Verdict) -> Element:
     return _tag(f"div.verdict.wide.{verdict.tone}", _tag("p", verdict.headline), points)
 
 
-def _table(table: Table) -> Element:
+def _table(table: TextTable) -> Element:
     def row(kind: str, cells: Sequence[object]) -> Element:
         kinds = [kind] * table.labels + [f"{kind}.number"] * len(cells)
         return _tag("tr", *(_tag(k, *_cell(cell)) for k, cell in zip(kinds, cells, strict=False)))

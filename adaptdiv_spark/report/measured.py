@@ -13,19 +13,19 @@ from adaptdiv_spark.dataset.splitting import TrainingPart
 from adaptdiv_spark.evaluation.picks import Findings, Setting
 from adaptdiv_spark.evaluation.settings import Tune
 from adaptdiv_spark.metrics.results import FIRST_QUADRANT, Results, tastes_record
-from adaptdiv_spark.report import sections
-from adaptdiv_spark.report.html import page_html
-from adaptdiv_spark.report.page import (
+from adaptdiv_spark.report import (
     Cell,
+    Chapter,
     Chart,
+    Exhibit,
     Headline,
     Page,
-    Part,
-    Section,
     Series,
-    Table,
+    TextTable,
     Verdict,
+    sections,
 )
+from adaptdiv_spark.report.html import page_html
 from adaptdiv_spark.report.verdicts import (
     Judged,
     change_of,
@@ -43,7 +43,7 @@ from adaptdiv_spark.report.wording import (
     p_value,
 )
 
-Overview = tuple[Verdict, list[Table]]
+Overview = tuple[Verdict, list[TextTable]]
 
 _LEADING = ("precision", "ndcg", "ild", "variety_fit", "coverage", "gini_equity")
 _ITEMS_PLOTTED = 150
@@ -62,8 +62,8 @@ def report_of_lists(dataset: TrainingPart, results: Results) -> tuple[Overview, 
     }
     verdict = Verdict(f"{results.sums.lists[0]:,} lists: {listed(figures)}.", points)
     parts = [
-        Section("Every metric", [_alone(results, results.metrics), _by_group(results, [0])]),
-        Section("Items and users", _spread(dataset, results, [0])),
+        Chapter("Every metric", [_alone(results, results.metrics), _by_group(results, [0])]),
+        Chapter("Items and users", _spread(dataset, results, [0])),
     ]
     page = _page("evaluate", dataset, results, verdict, [one.headline() for one in changes], parts)
     return (verdict, [_alone(results, _leading(results, tune))]), page
@@ -85,7 +85,7 @@ def report_of_models(dataset: TrainingPart, models: Mapping[str, Judged]) -> tup
     note = "Candidates are compared with the first model's, and a re-ranking with its candidates."
     keys = _leading(results, config.tune, *config.evaluate.choose_by)
     table, verdict = _by_column(results, keys, "The models", about, note), verdict_on_models(models)
-    parts = [Section("Side by side", [table, _models_chart(results, models)])]
+    parts = [Chapter("Side by side", [table, _models_chart(results, models)])]
     parts += [_details(dataset, f"Model: {name}", judged) for name, judged in models.items()]
     return (verdict, [table]), _page("evaluate", dataset, results, verdict, [], parts)
 
@@ -123,7 +123,7 @@ def report_of_tuning(
     families = {results.columns.index(name): about[name] for name in about if name not in budgets}
     title, note = "The pick, and the best of each other family", "Changes are from the candidates."
     row = findings.trials.settings.index(settings[picked])
-    search: list[Part] = [
+    search: list[Exhibit] = [
         _frontier_chart(findings, tune, row, 0, "The best trades on the validation part"),
         _frontier_chart(findings, tune, row, _CLOSE_UP, "Their accurate end"),
         _by_column(results, _leading(results, tune), title, {0: ""} | families, note),
@@ -131,7 +131,7 @@ def report_of_tuning(
     ]
     table = _budgets_table(results, tune, settings, budgets)
     return _report_of_one(
-        "tune", dataset, judged, verdict, [table], [Section("The search", search)]
+        "tune", dataset, judged, verdict, [table], [Chapter("The search", search)]
     )
 
 
@@ -140,24 +140,24 @@ def _report_of_one(
     dataset: TrainingPart,
     judged: Judged,
     verdict: Verdict,
-    tables: Sequence[Table] = (),
-    further: Sequence[Section] = (),
+    tables: Sequence[TextTable] = (),
+    further: Sequence[Chapter] = (),
 ) -> tuple[Overview, str]:
     results, tune = judged.measured.results, judged.config.tune
     keys = dict.fromkeys([tune.accuracy, tune.diversity, "coverage", "gini_equity"])
     headlines = [judged.change(key).headline() for key in keys if key in results.metrics]
     overview = [_overview_table(judged), *tables]
     parts = [
-        Section("At a glance", [*overview, *_tastes(judged)]),
+        Chapter("At a glance", [*overview, *_tastes(judged)]),
         sections.sample_section(sections.sample_tables(dataset, judged.measured.samples[0])),
         *further,
-        Section("Every metric", _statistics(judged)),
-        Section("Items and users", _spread(dataset, results, judged.columns)),
+        Chapter("Every metric", _statistics(judged)),
+        Chapter("Items and users", _spread(dataset, results, judged.columns)),
     ]
     return (verdict, overview), _page(command, dataset, results, verdict, headlines, parts)
 
 
-def _details(dataset: TrainingPart, title: str, judged: Judged) -> Section:
+def _details(dataset: TrainingPart, title: str, judged: Judged) -> Chapter:
     """All about one of several models or shelves."""
     parts = [
         verdict_on(judged),
@@ -167,7 +167,7 @@ def _details(dataset: TrainingPart, title: str, judged: Judged) -> Section:
         *_tastes(judged),
         *_spread(dataset, judged.measured.results, judged.columns),
     ]
-    return Section(title, parts)
+    return Chapter(title, parts)
 
 
 def _page(
@@ -176,7 +176,7 @@ def _page(
     results: Results,
     verdict: Verdict,
     headlines: Sequence[Headline],
-    parts: Sequence[Section],
+    parts: Sequence[Chapter],
 ) -> str:
     counts = results.sums.users[FIRST_QUADRANT:].reshape(-1, 5).tolist()
     log = sections.log_section(dataset)
@@ -214,14 +214,14 @@ def _figure(results: Results, key: str, column: int, group: int = 0) -> str:
     return figure(metrics.find(key), results.value(key, column, group))
 
 
-def _overview_table(judged: Judged, corner: str = "") -> Table:
+def _overview_table(judged: Judged, corner: str = "") -> TextTable:
     results = judged.measured.results
     rows = [
         [*judged.change(key).row(), *(_figure(results, key, rule) for rule in results.baselines)]
         for key in _leading(results, judged.config.tune)
     ]
     header = [corner, "before", "after", "change", *(results.columns[n] for n in results.baselines)]
-    return Table("Before and after re-ranking, beside simple rules", header, rows, wide=True)
+    return TextTable("Before and after re-ranking, beside simple rules", header, rows, wide=True)
 
 
 def _budgets_table(
@@ -229,7 +229,7 @@ def _budgets_table(
     tune: Tune,
     settings: Mapping[str, Setting],
     budgets: Mapping[str, Mapping[str, Any]],
-) -> Table:
+) -> TextTable:
     """A row for each budget, with the changes from the candidates."""
     keys = list(dict.fromkeys([tune.accuracy, tune.diversity, "gini_equity"]))
     losses = {name: budget["expected_loss"] for name, budget in budgets.items()}
@@ -244,16 +244,16 @@ def _budgets_table(
     expected = [] if None in losses.values() else ["Ranking quality, expected"]
     header = ["", *expected, *map(heading, keys)]
     note = "The pick at each rerank.max_loss against the candidates, on the test part."
-    return Table("What each budget would buy", header, rows, note)
+    return TextTable("What each budget would buy", header, rows, note)
 
 
-def _tastes(judged: Judged) -> list[Table]:
+def _tastes(judged: Judged) -> list[TextTable]:
     results = judged.measured.results
     tastes = tastes_record(results.sums.tastes, results.attributes, [*judged.columns, -1])
     return sections.tastes_table(tastes)
 
 
-def _statistics(judged: Judged) -> list[Table]:
+def _statistics(judged: Judged) -> list[TextTable]:
     """Every metric, the groups of users, and the points of the model's grid."""
     results, (before, after), rows = judged.measured.results, judged.columns, []
     for key in results.metrics:
@@ -264,11 +264,11 @@ def _statistics(judged: Judged) -> list[Table]:
         "Colour marks a change beyond its interval. A figure of all lists together has none. "
         "p is that of Wilcoxon's paired test."
     )
-    every = Table(f"Lists of {results.item_stats.length}", header, rows, note, wide=True)
+    every = TextTable(f"Lists of {results.item_stats.length}", header, rows, note, wide=True)
     return [every, _by_group(results, judged.columns), *_validation(judged.record, judged.config)]
 
 
-def _alone(results: Results, keys: Sequence[str]) -> Table:
+def _alone(results: Results, keys: Sequence[str]) -> TextTable:
     """A row for each metric of the only column."""
     rows = []
     for key in keys:
@@ -276,12 +276,12 @@ def _alone(results: Results, keys: Sequence[str]) -> Table:
         interval = "" if margin is None else f"± {figure(metrics.find(key), margin)}"
         rows.append([label(key), _figure(results, key, 0), interval])
     header = ["", results.columns[0], "95% interval"]
-    return Table(f"Lists of {results.item_stats.length}", header, rows, wide=True)
+    return TextTable(f"Lists of {results.item_stats.length}", header, rows, wide=True)
 
 
 def _by_column(
     results: Results, keys: Sequence[str], title: str, about: Mapping[int, str], note: str
-) -> Table:
+) -> TextTable:
     """A row for each column that `about` describes, with its changes from its first comparison."""
 
     def cell(key: str, column: int) -> Cell:
@@ -296,10 +296,10 @@ def _by_column(
         [Cell(results.columns[column], detail=detail), *(cell(key, column) for key in keys)]
         for column, detail in about.items()
     ]
-    return Table(title, ["", *map(heading, keys)], rows, note, wide=True)
+    return TextTable(title, ["", *map(heading, keys)], rows, note, wide=True)
 
 
-def _by_group(results: Results, columns: Sequence[int]) -> Table:
+def _by_group(results: Results, columns: Sequence[int]) -> TextTable:
     keys = [key for key in (*_LEADING, "epc") if key in results.sums.moments]
     rows = [
         [
@@ -311,10 +311,10 @@ def _by_group(results: Results, columns: Sequence[int]) -> Table:
     ]
     title = "By group of users" + (", before → after" if len(columns) > 1 else "")
     note = "Cold users have no row to learn from."
-    return Table(title, ["", "users", *map(heading, keys)], rows, note, wide=True)
+    return TextTable(title, ["", "users", *map(heading, keys)], rows, note, wide=True)
 
 
-def _validation(model: Mapping[str, Any], config: Config) -> list[Table]:
+def _validation(model: Mapping[str, Any], config: Config) -> list[TextTable]:
     keys = config.evaluate.choose_by
     rows = [
         [
@@ -324,10 +324,10 @@ def _validation(model: Mapping[str, Any], config: Config) -> list[Table]:
         for tried in model.get("validation", [])
     ]
     header = ["Settings", *map(heading, keys)]
-    return [Table("Tried on the validation part", header, rows)] if rows else []
+    return [TextTable("Tried on the validation part", header, rows)] if rows else []
 
 
-def _model_trials(findings: Findings, tune: Tune) -> list[Table]:
+def _model_trials(findings: Findings, tune: Tune) -> list[TextTable]:
     metric = metrics.find(tune.accuracy)
     rows = [
         [trial.model, described(trial.keys), figure(metric, trial.accuracy)]
@@ -335,12 +335,12 @@ def _model_trials(findings: Findings, tune: Tune) -> list[Table]:
     ]
     header = ["Model", "settings", heading(tune.accuracy)]
     title = "The models on the validation part, the chosen one first"
-    return [Table(title, header, rows, labels=2, wide=True)] if rows else []
+    return [TextTable(title, header, rows, labels=2, wide=True)] if rows else []
 
 
-def _spread(dataset: TrainingPart, results: Results, columns: Sequence[int]) -> list[Part]:
+def _spread(dataset: TrainingPart, results: Results, columns: Sequence[int]) -> list[Exhibit]:
     exposure, counts = results.sums.exposure[list(columns)], dataset.counts
-    parts: list[Part] = [
+    parts: list[Exhibit] = [
         sections.most_exposed(dataset, exposure, results.sums.lists[columns[-1]]),
         sections.exposure_chart(exposure),
     ]

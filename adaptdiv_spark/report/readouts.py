@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from adaptdiv_spark.experiments.comparison import OUTCOMES, POWER
-from adaptdiv_spark.report.page import Cell, Headline, Page, Section, Table, Tone, Verdict
+from adaptdiv_spark.report import Cell, Chapter, Headline, Page, TextTable, Tone, Verdict
 from adaptdiv_spark.report.wording import FEWEST_USERS, SIGNIFICANT, figure, label, listed, p_value
 
 Record = Mapping[str, Any]
@@ -53,7 +53,7 @@ class _Effect(NamedTuple):
         return f"{amount / (self.control or 1):{sign}.1%}" if is_relative else f"{amount:{sign}.3g}"
 
 
-def readout_overview(record: Record) -> tuple[Verdict, list[Table]]:
+def readout_overview(record: Record) -> tuple[Verdict, list[TextTable]]:
     compared = [_compared(record, arm) for arm in _others(record)]
     return _verdict(record), [*compared, _observed(record)]
 
@@ -61,14 +61,14 @@ def readout_overview(record: Record) -> tuple[Verdict, list[Table]]:
 def readout_page(record: Record) -> Page:
     (verdict, tables), others = readout_overview(record), _others(record)
     caution = "Groups are from before the experiment. Of so many, some differ by chance alone."
-    by_group = Section("By group", [_by_group(record, arm) for arm in others], caution)
+    by_group = Chapter("By group", [_by_group(record, arm) for arm in others], caution)
     headlines = []
     for effect in _effects(record, others[0])[:3] if len(others) == 1 else []:
         metric, (before, after) = OUTCOMES[effect.key], effect.figures
         change = Cell(f"{effect.change()} from {before}", detail=metric.meaning, tone=effect.tone)
         headlines.append(Headline(Cell(metric.name, effect.key), after, change))
     subtitle = f"The experiment {record['experiment']}, {_period(record)}."
-    sections = [Section("The arms", tables), by_group]
+    sections = [Chapter("The arms", tables), by_group]
     return Page("adaptdiv readout", subtitle, verdict, headlines, record["notes"], sections)
 
 
@@ -140,7 +140,7 @@ def _decision(record: Record, effects: Mapping[str, _Effect]) -> tuple[str, str,
     return f"No arm clearly beats {control} on {measure}.", advice, "mixed"
 
 
-def _compared(record: Record, arm: str) -> Table:
+def _compared(record: Record, arm: str) -> TextTable:
     rows = [
         [label(one.key, OUTCOMES[one.key]), *one.figures, Cell(one.change(), tone=one.tone)]
         + [one.interval, p_value(one.test["p_value"]) if one.test else ""]
@@ -153,10 +153,10 @@ def _compared(record: Record, arm: str) -> Table:
         "experiment. Detectable is the least change that an experiment of this size shows about "
         f"{POWER:.0%} of the time."
     )
-    return Table(f"{arm} against {record['control']}", header, rows, note, wide=True)
+    return TextTable(f"{arm} against {record['control']}", header, rows, note, wide=True)
 
 
-def _observed(record: Record) -> Table:
+def _observed(record: Record) -> TextTable:
     arms = record["arms"].values()
     users = max(sum(arm["users"] for arm in arms), 1)
     rows: list[list[object]] = [
@@ -172,10 +172,10 @@ def _observed(record: Record) -> Table:
         shares = (f"{arm['shelves'][shelf]:.1%}" for arm in arms)
         rows.append([f"Positive rows on the shelf {shelf}", *shares])
     note = f"χ² test that the sizes fit the plan, p: {p_value(record['sizes_p_value'])}."
-    return Table("As observed", ["", *record["arms"]], rows, note)
+    return TextTable("As observed", ["", *record["arms"]], rows, note)
 
 
-def _by_group(record: Record, arm: str) -> Table:
+def _by_group(record: Record, arm: str) -> TextTable:
     def cell(one: _Effect) -> Cell:
         detail = one.interval and f"{one.change()} ({one.interval})"
         return Cell(" → ".join(one.figures), detail=detail, tone=one.tone)
@@ -187,7 +187,7 @@ def _by_group(record: Record, arm: str) -> Table:
         for group, own in record["arms"][arm]["groups"].items()
     ]
     header = ["", "users", *(Cell(OUTCOMES[key].name, key) for key in record["outcomes"])]
-    return Table(f"{record['control']} → {arm}", header, rows, wide=True)
+    return TextTable(f"{record['control']} → {arm}", header, rows, wide=True)
 
 
 def _effects(record: Record, arm: str, group: str | None = None) -> list[_Effect]:

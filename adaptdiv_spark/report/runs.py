@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import Any
 
 from adaptdiv_spark.metrics import METRICS
-from adaptdiv_spark.report.page import Cell, Table, Verdict
+from adaptdiv_spark.report import Cell, TextTable, Verdict
 from adaptdiv_spark.report.wording import (
     Change,
     figure,
@@ -22,14 +22,14 @@ Record = Mapping[str, Any]
 _KEYS = ("ild", "coverage", "gini_equity", "max_share")
 
 
-def run_overview(record: Record) -> tuple[Verdict, list[Table]]:
+def run_overview(record: Record) -> tuple[Verdict, list[TextTable]]:
     return _verdict(record), [changes_table(record), *shelves_table(record), *arms_table(record)]
 
 
-def changes_table(record: Record) -> Table:
+def changes_table(record: Record) -> TextTable:
     """Of a whole run, or of one of its shelves."""
     rows = [change.row() for change in changes_of(record)]
-    return Table("Before and after re-ranking", ["", "before", "after", "change"], rows)
+    return TextTable("Before and after re-ranking", ["", "before", "after", "change"], rows)
 
 
 def changes_of(record: Record) -> list[Change]:
@@ -38,7 +38,7 @@ def changes_of(record: Record) -> list[Change]:
     return [Change(key, METRICS[key], before[key], after[key]) for key in known]
 
 
-def shelves_table(record: Record) -> list[Table]:
+def shelves_table(record: Record) -> list[TextTable]:
     rows = [
         [
             name,
@@ -49,10 +49,10 @@ def shelves_table(record: Record) -> list[Table]:
         for name, shelf in record.get("shelves", {}).items()
     ]
     header = ["Shelf", "users", "expected loss", *map(heading, _KEYS)]
-    return [Table("Each shelf after re-ranking", header, rows, wide=True)] if rows else []
+    return [TextTable("Each shelf after re-ranking", header, rows, wide=True)] if rows else []
 
 
-def arms_table(record: Record) -> list[Table]:
+def arms_table(record: Record) -> list[TextTable]:
     rows = [
         [
             name,
@@ -65,10 +65,10 @@ def arms_table(record: Record) -> list[Table]:
     ]
     header = ["Arm", "share", "users", "expected loss", *map(heading, _KEYS)]
     note = "An arm with fewer users shows less of the catalogue, whatever its settings."
-    return [Table("The experiment's arms", header, rows, note, wide=True)] if rows else []
+    return [TextTable("The experiment's arms", header, rows, note, wide=True)] if rows else []
 
 
-def rules_table(record: Record) -> list[Table]:
+def rules_table(record: Record) -> list[TextTable]:
     rules = record.get("rules", {})
     rows: list[list[object]] = []
     if match := rules.get("match"):
@@ -92,10 +92,10 @@ def rules_table(record: Record) -> list[Table]:
             f"{fatigue['barred_pairs']:,} are barred."
         )
         rows.append(["fatigue", did])
-    return [Table("What the rules did", [], rows, labels=2)] if rows else []
+    return [TextTable("What the rules did", [], rows, labels=2)] if rows else []
 
 
-def trend_table(records: Sequence[Record]) -> list[Table]:
+def trend_table(records: Sequence[Record]) -> list[TextTable]:
     """The newest first. Nothing for a first run."""
     rows = [
         [
@@ -107,7 +107,7 @@ def trend_table(records: Sequence[Record]) -> list[Table]:
         for record in records
     ]
     header = ["Run", "users", "new since the run before", *map(heading, _KEYS)]
-    return [Table("This run first", header, rows, wide=True)] if len(rows) > 1 else []
+    return [TextTable("This run first", header, rows, wide=True)] if len(rows) > 1 else []
 
 
 def _verdict(record: Record) -> Verdict:

@@ -15,19 +15,19 @@ from adaptdiv_spark.lists.making import Recommendations
 from adaptdiv_spark.lists.summary import Sample
 from adaptdiv_spark.metrics import METRICS
 from adaptdiv_spark.publishing.runs import recent_runs
-from adaptdiv_spark.report import runs
-from adaptdiv_spark.report.html import page_html
-from adaptdiv_spark.report.page import (
+from adaptdiv_spark.report import (
     Cell,
+    Chapter,
     Chart,
+    Exhibit,
     Page,
-    Part,
-    Section,
     Series,
     Shares,
-    Table,
+    TextTable,
     number,
+    runs,
 )
+from adaptdiv_spark.report.html import page_html
 from adaptdiv_spark.report.wording import figure
 
 QUADRANTS = ("no quadrant", "narrow, short", "varied, short", "narrow, long", "varied, long")
@@ -47,11 +47,11 @@ def run_report(result: Recommendations, record: Mapping[str, Any] | None = None)
         run.record for run in recent_runs(job.storage, job.config.output.path, _EARLIER_RUNS)
     ]
     lists = [
-        Section(f"Shelf: {name}", _shelf_parts(result, name, shelf))
+        Chapter(f"Shelf: {name}", _shelf_parts(result, name, shelf))
         for name, shelf in record.get("shelves", {}).items()
     ] or [sample_section(sample_tables(dataset, totals.samples))]
     quadrants = dict(zip(job.config.attribute_sources, totals.quadrants.tolist(), strict=True))
-    spread: list[Part] = [
+    spread: list[Exhibit] = [
         most_exposed(dataset, totals.exposure, record["users"]["served"]),
         exposure_chart(totals.exposure),
         *tastes_table(record.get("variety_by_taste", {})),
@@ -59,11 +59,11 @@ def run_report(result: Recommendations, record: Mapping[str, Any] | None = None)
         *runs.rules_table(record),
     ]
     parts = [
-        Section("The shelves", runs.shelves_table(record)),
-        Section("The experiment", runs.arms_table(record)),
+        Chapter("The shelves", runs.shelves_table(record)),
+        Chapter("The experiment", runs.arms_table(record)),
         *lists,
-        Section("The last runs", runs.trend_table([record, *earlier])),
-        Section("Items and users", spread),
+        Chapter("The last runs", runs.trend_table([record, *earlier])),
+        Chapter("Items and users", spread),
         log_section(dataset),
     ]
     verdict = runs.run_overview(record)[0]
@@ -71,7 +71,7 @@ def run_report(result: Recommendations, record: Mapping[str, Any] | None = None)
     return page_html(Page("adaptdiv run", job.id, verdict, headlines, job.notes, parts))
 
 
-def _shelf_parts(result: Recommendations, name: str, shelf: Mapping[str, Any]) -> list[Part]:
+def _shelf_parts(result: Recommendations, name: str, shelf: Mapping[str, Any]) -> list[Exhibit]:
     totals = result.counted.pooled(shelf=name)
     return [
         *sample_tables(result.dataset, totals.samples, most=2),
@@ -80,12 +80,12 @@ def _shelf_parts(result: Recommendations, name: str, shelf: Mapping[str, Any]) -
     ]
 
 
-def sample_section(tables: Sequence[Table]) -> Section:
+def sample_section(tables: Sequence[TextTable]) -> Chapter:
     note = "A typical user of each quadrant. Items that re-ranking brought in are green."
-    return Section("Some users' lists", tables, note)
+    return Chapter("Some users' lists", tables, note)
 
 
-def sample_tables(dataset: Dataset, samples: Sequence[Sample], most: int = 4) -> list[Table]:
+def sample_tables(dataset: Dataset, samples: Sequence[Sample], most: int = 4) -> list[TextTable]:
     """Of some users of each quadrant, the median one among those whose list got other items."""
     chosen = _typical(samples)[:most]
     if not chosen:
@@ -111,11 +111,11 @@ def sample_tables(dataset: Dataset, samples: Sequence[Sample], most: int = 4) ->
         note += f"Quadrant on {'; '.join(about[:_ATTRIBUTES])}." if about else ""
         title = f"{user}, with {sample.length:,} items in the profile"
         rows = list(zip_longest(before, after, fillvalue=""))
-        tables.append(Table(title, ["Before", "After"], rows, note.strip(), labels=2))
+        tables.append(TextTable(title, ["Before", "After"], rows, note.strip(), labels=2))
     return tables
 
 
-def most_exposed(dataset: Dataset, exposure: Array, lists: int) -> Table:
+def most_exposed(dataset: Dataset, exposure: Array, lists: int) -> TextTable:
     """`exposure` has a row for the lists before re-ranking and one for after, or just one."""
     last = exposure[-1, : dataset.items]
     items = np.flatnonzero(last)
@@ -126,10 +126,12 @@ def most_exposed(dataset: Dataset, exposure: Array, lists: int) -> Table:
         for item, own in zip(items.tolist(), shares, strict=True)
     ]
     header = ["", "before", "after"] if len(exposure) > 1 else ["", "share"]
-    return Table("The most exposed items", header, rows, "The share of lists that hold the item.")
+    return TextTable(
+        "The most exposed items", header, rows, "The share of lists that hold the item."
+    )
 
 
-def tastes_table(variety: Mapping[str, Sequence[Sequence[float | None]]]) -> list[Table]:
+def tastes_table(variety: Mapping[str, Sequence[Sequence[float | None]]]) -> list[TextTable]:
     """By attribute, the variety for narrow users and that for varied ones: in their lists before
     and after re-ranking, and where it is known in their later choices."""
     stages = ("before re-ranking", "after re-ranking", "what they chose next")
@@ -144,7 +146,7 @@ def tastes_table(variety: Mapping[str, Sequence[Sequence[float | None]]]) -> lis
         "Variety on each attribute: 0 is all alike, 1 is nothing in common. Narrow users are the "
         "half whose history is least varied on it."
     )
-    return [Table("Narrow and varied users", header, rows, note, labels=2)] if rows else []
+    return [TextTable("Narrow and varied users", header, rows, note, labels=2)] if rows else []
 
 
 def quadrant_shares(counts: Mapping[str, Sequence[int]]) -> list[Shares]:
@@ -161,7 +163,7 @@ def exposure_chart(exposure: Array) -> Chart:
     return Chart("Exposure", "items, the most recommended first", "lists", series, "xy", note)
 
 
-def log_section(dataset: Dataset) -> Section:
+def log_section(dataset: Dataset) -> Chapter:
     statistics, met_by = dataset.table_counts["history"].statistics, dataset.counts.seen
     assert statistics
     rows, positives, weekly_positives, weekly_users = statistics
@@ -184,8 +186,8 @@ def log_section(dataset: Dataset) -> Section:
         for name, histogram in (("all rows", rows), ("positive rows", positives))
     ]
     tail = [_descending("users", met_by)]
-    parts: list[Table | Chart] = [
-        Table("In numbers", [], list(figures.items())),
+    parts: list[TextTable | Chart] = [
+        TextTable("In numbers", [], list(figures.items())),
         Chart("Users by their number of rows", "rows", "users", by_count, "xy"),
         Chart("The long tail", "items, the most popular first", "users", tail, "y"),
     ]
@@ -196,7 +198,7 @@ def log_section(dataset: Dataset) -> Section:
             Series("users with one", weeks - weeks[0], weekly_users.counts),
         ]
         parts.append(Chart("Week by week", _weeks_from(int(weeks[0])), "count", by_week))
-    return Section("The log", parts)
+    return Chapter("The log", parts)
 
 
 def _typical(samples: Sequence[Sample]) -> list[Sample]:

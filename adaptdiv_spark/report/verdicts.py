@@ -9,7 +9,7 @@ from adaptdiv_spark import metrics
 from adaptdiv_spark.config import Config
 from adaptdiv_spark.evaluation.measuring import Measurement
 from adaptdiv_spark.metrics.results import Results
-from adaptdiv_spark.report.page import (
+from adaptdiv_spark.report import (
     Tone,
     Verdict,
 )

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from adaptdiv_spark import metrics
 from adaptdiv_spark.metrics import Metric
-from adaptdiv_spark.report.page import Cell, Headline, Tone, number
+from adaptdiv_spark.report import Cell, Headline, Tone, number
 
 SIGNIFICANT = 0.05
 FEWEST_USERS = 30

@@ -6,7 +6,7 @@ import numpy as np
 
 from adaptdiv_spark.arrays import Array
 from adaptdiv_spark.candidates.pools import Pool
-from adaptdiv_spark.candidates.supply import Offer, Supply
+from adaptdiv_spark.candidates.supply import Supply, Tier
 from adaptdiv_spark.hashing import mix
 from adaptdiv_spark.lazy import lazy
 from adaptdiv_spark.rerank.gains import SCALINGS, Gains
@@ -190,20 +190,20 @@ class _Filler:
         return self._supply.first_pools(self._supply.reserved[number], marked)
 
     def _fill_further(
-        self, offers: Sequence[Offer], marked: Array, source: int | None, setting: int
+        self, tiers: Sequence[Tier], marked: Array, source: int | None, setting: int
     ) -> None:
-        """Go through the offers until no place is open, or they have no item that fits."""
+        """Go through the tiers until no place is open, or they have no item that fits."""
         items, sources = self.lists.items[:, setting], self.lists.sources[:, setting]
         short = np.flatnonzero(marked)
-        for offer in offers:
-            has_more = offer.serves.copy()
+        for tier in tiers:
+            has_more = tier.serves.copy()
             while True:
                 is_open = items[short] < 0
                 short = short[(is_open & (sources[short] == source) if source else is_open).any(1)]
                 if not (asking := has_more & self._marked(short)).any():
                     break
-                for pool in self._supply.further_pools(offer, asking, items):
-                    has_more[pool.users] = pool.sizes == offer.depth
+                for pool in self._supply.further_pools(tier, asking, items):
+                    has_more[pool.users] = pool.sizes == tier.depth
                     self._extend(pool, source, [setting])
 
     def _extend(self, pool: Pool, source: int | None, settings: Sequence[int]) -> None:

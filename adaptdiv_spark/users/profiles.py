@@ -28,7 +28,7 @@ def entropies(profiles: Rows, attributes: Attributes) -> Array:
     met = np.empty(len(counts) + 1, np.uint32)
     possible = np.arange(1, profiles.lengths.max(initial=0) + 1)
     count_log_count = np.r_[0, possible * np.log2(possible)]
-    _entropies(
+    fill_entropies(
         profiles.starts,
         profiles.items.view(np.uint32),
         attributes.starts,
@@ -42,7 +42,7 @@ def entropies(profiles: Rows, attributes: Attributes) -> Array:
 
 
 @kernel
-def _entropies(
+def fill_entropies(
     starts: Array,
     items: Array,
     value_starts: Array,

@@ -15,8 +15,8 @@ from adaptdiv_spark.items.building import check_attributes
 from adaptdiv_spark.publishing import gates
 from adaptdiv_spark.publishing.nights import shown_lists
 from adaptdiv_spark.publishing.publish import check_destination
-from adaptdiv_spark.report.display import Displayed
-from adaptdiv_spark.report.page import Table, Verdict
+from adaptdiv_spark.report import TextTable, Verdict
+from adaptdiv_spark.report.html import Displayed
 from adaptdiv_spark.rules.registry import check_rules
 from adaptdiv_spark.users.history import Users
 from adaptdiv_spark.users.profiles import Histogram, profiles_of
@@ -27,7 +27,7 @@ _EXAMPLE_VALUES = 3
 class InputProfile(Displayed, dict[str, Any]):
     """What `check` found. It is a dict, which a notebook shows as tables."""
 
-    def overview(self) -> tuple[Verdict, list[Table]]:
+    def overview(self) -> tuple[Verdict, list[TextTable]]:
         users, items, pairs = self["users"], self["items"], self["pairs"]
         points = {
             "Users": f"{users['total']:,}. {users['with_profile']:,} have a profile (median length "
@@ -42,10 +42,10 @@ class InputProfile(Displayed, dict[str, Any]):
         if self["newest_row"]:
             points["Newest row"] = self["newest_row"]
         counts = [[key, f"{n['read']:,}", f"{n['kept']:,}"] for key, n in self["rows"].items()]
-        tables = [Table("Tables", ["Table", "rows", "kept"], counts)]
+        tables = [TextTable("Tables", ["Table", "rows", "kept"], counts)]
         if rows := [_attribute_row(*item) for item in self["attributes"].items()]:
             header = ["Attribute", "values", "items with one", "commonest"]
-            tables.append(Table("Attributes", header, rows))
+            tables.append(TextTable("Attributes", header, rows))
         return Verdict("The config and the input are fit to run.", points), tables
 
 

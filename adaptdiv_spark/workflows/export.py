@@ -25,9 +25,8 @@ from adaptdiv_spark.dataset.catalogue import read_catalogue
 from adaptdiv_spark.dataset.job import Job
 from adaptdiv_spark.errors import InputError
 from adaptdiv_spark.io import cells
-from adaptdiv_spark.io.arrow_storage import SCHEMES, whole_file
 from adaptdiv_spark.io.listing import data_files
-from adaptdiv_spark.io.storage import Entry, Storage, scheme_of
+from adaptdiv_spark.io.storage import SCHEMES, Entry, Storage, scheme_of, whole_file
 from adaptdiv_spark.publishing.runs import Run, latest_run, open_part, whole_parts
 
 _ROWS_A_BATCH = 2**18

@@ -24,17 +24,16 @@ from adaptdiv_spark.engine.interface import Feed
 from adaptdiv_spark.errors import InputError
 from adaptdiv_spark.hashing import hash_ids
 from adaptdiv_spark.io import cells
-from adaptdiv_spark.io.arrow_storage import ArrowStorage
 from adaptdiv_spark.io.opening import open_table
 from adaptdiv_spark.io.scans import task_numbers
-from adaptdiv_spark.io.storage import Entry, Storage
+from adaptdiv_spark.io.storage import ArrowStorage, Entry, Storage
 from adaptdiv_spark.io.tables import UserTable
 from adaptdiv_spark.models import is_outside
 from adaptdiv_spark.publishing import runs
 from adaptdiv_spark.publishing.gates import SAMPLE, to_bytes
 from adaptdiv_spark.publishing.runs import IN_PROGRESS, RECORD, RUN_ID
+from adaptdiv_spark.report import TextTable, Verdict
 from adaptdiv_spark.report.html import Displayed
-from adaptdiv_spark.report.page import Table, Verdict
 
 _HIDDEN = "[forgotten]"
 _TABLES = ("recommendations", "profiles")
@@ -57,7 +56,7 @@ class Forgotten(Displayed):
     out_of_reach: list[str] = field(default_factory=list)
     """Where the users may still be."""
 
-    def overview(self) -> tuple[Verdict, list[Table]]:
+    def overview(self) -> tuple[Verdict, list[TextTable]]:
         headline = (
             f"Forgot {self.users:,} user{'s' * (self.users != 1)}: {self.found:,} had lists, and "
             f"{self.files:,} files were changed."

@@ -13,7 +13,7 @@ from adaptdiv_spark.dataset.inputs import read_inputs
 from adaptdiv_spark.dataset.job import Job
 from adaptdiv_spark.errors import InputError
 from adaptdiv_spark.evaluation.measuring import only_measuring
-from adaptdiv_spark.experiments.activity import Timeline, activity, cut_at_start
+from adaptdiv_spark.experiments.activity import ServedNights, activity, cut_at_start
 from adaptdiv_spark.experiments.comparison import OUTCOMES, compare
 from adaptdiv_spark.experiments.settings import Experiment
 from adaptdiv_spark.io.storage import Storage
@@ -21,8 +21,8 @@ from adaptdiv_spark.publishing import nights, runs
 from adaptdiv_spark.publishing.nights import Night
 from adaptdiv_spark.publishing.publish import check_writable
 from adaptdiv_spark.publishing.runs import Run
+from adaptdiv_spark.report import TextTable, Verdict
 from adaptdiv_spark.report.html import Displayed, page_html
-from adaptdiv_spark.report.page import Table, Verdict
 from adaptdiv_spark.report.readouts import readout_overview, readout_page
 from adaptdiv_spark.workflows.evaluate import write_results
 
@@ -47,7 +47,7 @@ class Readout(Displayed):
         """In plain words."""
         return str(self.overview()[0])
 
-    def overview(self) -> tuple[Verdict, list[Table]]:
+    def overview(self) -> tuple[Verdict, list[TextTable]]:
         return readout_overview(self.record)
 
 
@@ -66,7 +66,7 @@ def readout(job: Job) -> Readout:
     check_writable(job.engine, job.config.output.path, "readouts")
 
     starts, now = np.array([night.start for night in served]), job.now.timestamp()
-    timeline = Timeline(starts, np.isin(np.arange(len(served)), list(kept)), now, log.time_zone)
+    timeline = ServedNights(starts, np.isin(np.arange(len(served)), list(kept)), now, log.time_zone)
     whole_log = {"interactions": log.model_copy(update={"window_days": None})}
     reading = job.with_config(only_measuring(job.config, {"count": 1}).model_copy(update=whole_log))
     cut = partial(cut_at_start, log=log, timeline=timeline)

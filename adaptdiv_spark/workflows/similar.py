@@ -26,7 +26,7 @@ from adaptdiv_spark.io.scans import task_numbers
 from adaptdiv_spark.lists.making import serve
 from adaptdiv_spark.models.saving import TrainedModel
 from adaptdiv_spark.publishing.publish import publish
-from adaptdiv_spark.publishing.records import Run
+from adaptdiv_spark.publishing.runs import Run
 from adaptdiv_spark.rerank.plan import Plan
 from adaptdiv_spark.rules.fatigue import FatigueSettings
 from adaptdiv_spark.rules.rule import UserBatch

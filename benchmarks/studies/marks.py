@@ -1,7 +1,7 @@
 """Figures with letters of significance, as the papers print them."""
 
 from adaptdiv_spark.metrics.results import Results
-from adaptdiv_spark.report.page import number
+from adaptdiv_spark.report import number
 
 
 def cell(results: Results, metric: str, column: int) -> str:

@@ -16,7 +16,7 @@ from adaptdiv_spark.dataset.splitting import read_split
 from adaptdiv_spark.evaluation import model_search
 from adaptdiv_spark.evaluation.measuring import Columns, measure
 from adaptdiv_spark.lists.planning import make_plan
-from adaptdiv_spark.report.page import number
+from adaptdiv_spark.report import number
 from adaptdiv_spark.report.wording import described
 from adaptdiv_spark.synthetic import Shop
 from benchmarks.studies.frame import job_of, parser_for, print_markdown

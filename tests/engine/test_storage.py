@@ -12,8 +12,7 @@ from pandas.testing import assert_frame_equal
 
 import adaptdiv_spark as api
 from adaptdiv_spark.engine.choosing import start_engine
-from adaptdiv_spark.io.arrow_storage import ArrowStorage
-from adaptdiv_spark.io.storage import Entry
+from adaptdiv_spark.io.storage import ArrowStorage, Entry
 from tests import servers
 from tests.shop import published, write_config, write_shop
 

@@ -9,8 +9,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from adaptdiv_spark import InputError, api, export
-from adaptdiv_spark.io.arrow_storage import ArrowStorage, whole_file
 from adaptdiv_spark.io.listing import data_files
+from adaptdiv_spark.io.storage import ArrowStorage, whole_file
 from adaptdiv_spark.workflows import export as exporting
 from tests.engine.test_storage import s3  # noqa: F401
 from tests.operations.test_runs import PART, add_run

@@ -11,7 +11,7 @@ from pandas.testing import assert_frame_equal
 
 from adaptdiv_spark import InputError, api, load_config
 from adaptdiv_spark.hashing import hash_ids
-from adaptdiv_spark.io.arrow_storage import ArrowStorage
+from adaptdiv_spark.io.storage import ArrowStorage
 from adaptdiv_spark.publishing import runs
 from tests.shop import latest_run, published, write_config
 

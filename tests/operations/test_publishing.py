@@ -9,7 +9,7 @@ from pandas.testing import assert_frame_equal
 from pyspark.sql import functions as F
 
 from adaptdiv_spark import AdaptdivError, GateError, InputError, api, rollback
-from adaptdiv_spark.io.arrow_storage import ArrowStorage
+from adaptdiv_spark.io.storage import ArrowStorage
 from adaptdiv_spark.publishing.publish import publish
 from tests.shop import latest_run, published, record_of, shop_tables, write_config, write_shop
 

@@ -11,7 +11,7 @@ import pytest
 from adaptdiv_spark import AdaptdivError
 from adaptdiv_spark.dataset.job import new_id
 from adaptdiv_spark.engine.process import ProcessEngine
-from adaptdiv_spark.io.arrow_storage import ArrowStorage
+from adaptdiv_spark.io.storage import ArrowStorage
 from adaptdiv_spark.publishing import runs
 from adaptdiv_spark.publishing.nights import delete_old_runs
 from adaptdiv_spark.publishing.publish import publish_folder

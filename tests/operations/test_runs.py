@@ -8,7 +8,7 @@ import pytest
 
 from adaptdiv_spark import AdaptdivError, InputError, rollback
 from adaptdiv_spark.dataset.job import new_id
-from adaptdiv_spark.io.arrow_storage import ArrowStorage
+from adaptdiv_spark.io.storage import ArrowStorage
 from adaptdiv_spark.publishing import nights, runs
 from adaptdiv_spark.publishing.nights import delete_old_runs
 from adaptdiv_spark.publishing.runs import put_lock

@@ -15,7 +15,7 @@ from adaptdiv_spark.dataset.inputs import read_inputs
 from adaptdiv_spark.dataset.job import Job
 from adaptdiv_spark.engine.spark.session import is_connect
 from adaptdiv_spark.io import file_scan
-from adaptdiv_spark.io.arrow_storage import ArrowStorage
+from adaptdiv_spark.io.storage import ArrowStorage
 from adaptdiv_spark.io.tables import Table
 from tests.reading.conftest import write
 

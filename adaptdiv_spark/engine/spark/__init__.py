@@ -48,7 +48,7 @@ from adaptdiv_spark.engine.spark.tasks import (
     to_chunks,
 )
 from adaptdiv_spark.errors import AdaptdivError
-from adaptdiv_spark.io.arrow_storage import ArrowStorage
+from adaptdiv_spark.io.storage import ArrowStorage
 
 _MOST_BLOCKS_A_TASK = 16
 _SMALL_PARTITIONS = {"spark.sql.adaptive.advisoryPartitionSizeInBytes": "16m"}

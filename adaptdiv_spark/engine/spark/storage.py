@@ -12,8 +12,15 @@ from pyspark.sql import SparkSession
 from adaptdiv_spark.engine.interface import Feed
 from adaptdiv_spark.engine.spark.tasks import SPARK_ERRORS, cause_of
 from adaptdiv_spark.errors import AdaptdivError, InputError
-from adaptdiv_spark.io.arrow_storage import SCHEMES, ArrowStorage
-from adaptdiv_spark.io.storage import Bytes, Entry, Result, Storage, scheme_of
+from adaptdiv_spark.io.storage import (
+    SCHEMES,
+    ArrowStorage,
+    Bytes,
+    Entry,
+    Result,
+    Storage,
+    scheme_of,
+)
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 

@@ -27,8 +27,7 @@ from threadpoolctl import threadpool_limits
 from adaptdiv_spark.engine.interface import Batches
 from adaptdiv_spark.engine.machine import keep_freed_memory
 from adaptdiv_spark.errors import AdaptdivError, InputError
-from adaptdiv_spark.io.arrow_storage import ArrowStorage
-from adaptdiv_spark.io.storage import Storage
+from adaptdiv_spark.io.storage import ArrowStorage, Storage
 
 SPARK_ERRORS: Any = (PySparkException, ConnectionError)
 with suppress(ImportError):  # pyspark-client, which has only Connect, comes without Py4J

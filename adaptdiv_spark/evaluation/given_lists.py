@@ -1,1 +1,0 @@
-from adaptdiv_spark.evaluation.measuring import as_lists, only_measuring  # noqa: F401

@@ -1,1 +1,0 @@
-from adaptdiv_spark.metrics import Metric  # noqa: F401

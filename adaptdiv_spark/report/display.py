@@ -1,1 +1,0 @@
-from adaptdiv_spark.report.html import Displayed  # noqa: F401

@@ -1,1 +1,0 @@
-from adaptdiv_spark.report.sections import run_report  # noqa: F401
