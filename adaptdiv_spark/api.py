@@ -114,7 +114,7 @@ def train(spark: Session, config: ConfigSource, **tables: Any) -> TrainedModel:
     """Train the config's model, for `recommend`, `run` or `save_model`.
 
     >>> adaptdiv.train(None, config).name
-    'blend'
+    'ranked'
     """
     with Job.of(spark, config, tables) as job:
         return running.train(job)
@@ -299,7 +299,7 @@ def save_model(spark: Session, model: TrainedModel, folder: Place) -> None:
 
     >>> adaptdiv.save_model(None, adaptdiv.train(None, config), "saved")
     >>> adaptdiv.load_model(None, "saved").name
-    'blend'
+    'ranked'
     """
     with _job_in(spark, folder) as job:
         models.save_model(job.storage, model, str(folder))

@@ -54,7 +54,10 @@ def demo_files(tmp_path_factory):
         log = log[log["userId"].isin(log["userId"].unique()[::10])]
         for name in ("adaptdiv-demo/log.csv", "ratings.csv"):
             log.to_csv(name, index=False)
-        shutil.copy("adaptdiv-demo/offers.csv", "movies.csv")
+        offers = pd.read_csv("adaptdiv-demo/offers.csv").assign(url="u", image="i")
+        for name in ("adaptdiv-demo/offers.csv", "movies.csv"):
+            offers.to_csv(name, index=False)
+        log[["userId"]].head(1).set_axis(["user"], axis=1).to_csv("users.csv", index=False)
         own = tomllib.loads(config.read_text()) | {"output": {"path": "out"}}
         Path("shop.toml").write_text(tomlkit.dumps(own))
         return Path.cwd()
@@ -102,7 +105,7 @@ def test_the_commands_run(demo, adaptdiv, page):
         extra = ["--set", "tune.step=0.5"] * (name == "tune")
         if "--lists" in words:  # the lists must come from a model that has not seen the test part
             extra = ["--set", "split.test_path=later.csv"]
-            later = published("out").query("rank == 1").assign(wasClicked=True, utcDate=2 * 10**9)
+            later = published("out").query("rank == 1").assign(wasClicked=True, utcDate=15 * 10**8)
             later.rename(columns={"user": "userId", "item": "offerId"}).to_csv("later.csv")
         done = adaptdiv(name, *(stand_ins.get(word, word) for word in words), *extra)
         assert done.status == 0, f"{line}\n{done.err}"
