@@ -57,7 +57,7 @@ def demo_files(tmp_path_factory):
         offers = pd.read_csv("adaptdiv-demo/offers.csv").assign(url="u", image="i")
         for name in ("adaptdiv-demo/offers.csv", "movies.csv"):
             offers.to_csv(name, index=False)
-        log[["userId"]].head(1).set_axis(["user"], axis=1).to_csv("users.csv", index=False)
+        log[["userId"]].head(1).set_axis(["user"], axis=1).to_csv("erase.csv", index=False)
         own = tomllib.loads(config.read_text()) | {"output": {"path": "out"}}
         Path("shop.toml").write_text(tomlkit.dumps(own))
         return Path.cwd()

@@ -175,7 +175,7 @@ def test_process_names_what_needs_spark(tmp_path, sections, key):
 
 
 def test_auto_moves_to_spark_if_the_log_would_not_fit(spark, tmp_path, monkeypatch):
-    monkeypatch.setattr("adaptdiv_spark.engine.machine.memory", lambda: 2**16)
+    monkeypatch.setattr("adaptdiv_spark.dataset.engine_choice.BYTES_A_ROW", 2**40)
     assert api.run(None, write_shop(tmp_path)).record["engine"] == "spark"
 
 
