@@ -16,7 +16,7 @@ from tests.shop import latest_run, published, write_config, write_shop
 DRIVER = """
 import sys, time
 from adaptdiv_spark import cli
-from adaptdiv_spark.io.arrow_storage import ArrowStorage
+from adaptdiv_spark.io.storage import ArrowStorage
 
 def write(storage, path, data, write=ArrowStorage.write):
     write(storage, path, data)
