@@ -1,5 +1,6 @@
 import csv
 import json
+import os
 import random
 from pathlib import Path
 
@@ -228,7 +229,8 @@ def test_lists_on_any_file_system_go_to_any_other(publish_to, finished, place, t
 
 @pytest.mark.slow
 def test_on_s3_an_export_is_whole_and_a_password_stays_secret(s3, adaptdiv, tmp_path):  # noqa: F811
-    storage, out = ArrowStorage(), "s3://test:test@shop/out"
+    secret = f":{os.environ['AWS_SECRET_ACCESS_KEY']}@"
+    storage, out = ArrowStorage(), f"s3://{os.environ['AWS_ACCESS_KEY_ID']}{secret}shop/out"
     config = write_config(tmp_path, write_shop(tmp_path, output={"path": out, "keep_runs": 2}))
     commands = [["run"], ["train"], ["recommend"], ["recommend"], ["rollback"]]
     commands += [["export", f"{out}/lists.csv", "--titles"], ["export", "lists.csv", "--titles"]]
@@ -243,7 +245,7 @@ def test_on_s3_an_export_is_whole_and_a_password_stays_secret(s3, adaptdiv, tmp_
     assert storage.read(f"{out}/lists.csv") == (tmp_path / "lists.csv").read_bytes()
     assert storage.names(out) == ["LATEST", "lists.csv", "models", "runs"]
     results.append(adaptdiv("rollback", config, "--to", "absent"))
-    assert not any(":test@" in result.out + result.err for result in results)
+    assert not any(secret in result.out + result.err for result in results)
     files = [file.entry for file in data_files(storage, f"{out}/runs")]
     assert len({file.path.removeprefix(f"{out}/runs/").split("/")[0] for file in files}) == 2
-    assert not any(b":test@" in storage.read(file.path) for file in files)
+    assert not any(secret.encode() in storage.read(file.path) for file in files)

@@ -78,9 +78,10 @@ log = pd.read_csv("log.csv", dtype={"userId": object, "offerId": object})
 adaptdiv_spark.run(None, sys.argv[1], interactions=log)
 """
     path = write_config(tmp_path, config | {"engine": "spark"})
+    (tmp_path / "program.py").write_text(program)  # PySpark takes `-c` for a doctest
 
     with servers.connect_server(tmp_path, {"spark.master": "local[2]"}) as url:
-        run(python, "-c", program, path, SPARK_REMOTE=url)
+        run(python, "program.py", path, SPARK_REMOTE=url)
 
     assert record_of(tmp_path / "out")["engine"] == "spark"
     assert_frame_equal(published(tmp_path / "out"), published(tmp_path / "reference"))
