@@ -180,7 +180,9 @@ class _Tables(NamedTuple):
 
     def join(self, parts: list[tuple[str, Any]]) -> _Joined:
         """Each part has some rows of `users`, `rows` or `places`, or is one of the `errors`."""
-        found = defaultdict(list, users=[self._users(np.empty(0))], rows=[np.empty(0, _ROW)])
+        found: dict[str, list[Any]] = defaultdict(
+            list, users=[self._users(np.empty(0))], rows=[np.empty(0, _ROW)]
+        )
         for name, part in parts:
             found[name].append(part)
         rows = np.concatenate(found["rows"])

@@ -145,7 +145,7 @@ def compare(
     for arm, (name, share) in enumerate(shares.items()):
         figures = {
             names[group]: {"users": int(users[arm, group])} | _figures(sums, arm, base, group)
-            for group in np.flatnonzero(users.any(axis=0))
+            for group in np.flatnonzero(users.any(axis=0)).tolist()
         }
         rows = max(float(sums["recommended_share"].x[arm, EVERYONE]), 1)
         by_shelf = dict(zip(shelves, (on_shelves[arm] / rows).tolist(), strict=False))
@@ -184,7 +184,7 @@ def _terms(did: Activity, key: str, caps: Array) -> tuple[Array, Array, Array]:
     y, x = OUTCOMES[key].function(did)
     if x is not None:
         return np.asarray(y, float), np.asarray(x, float), np.asarray(x, float)[:, None]
-    earlier = np.hstack((did.totals / caps)[:, 1:].swapaxes(0, 1))
+    earlier = np.hstack(list((did.totals / caps)[:, 1:].swapaxes(0, 1)))
     ones = np.ones(len(y))
     return np.asarray(y, float), ones, np.c_[ones, earlier, earlier > 0]
 
@@ -266,7 +266,7 @@ def _test(own: Sums, control: Sums, skewness: float, noise: float) -> dict[str, 
             return if_equal
         return difference - reach if t * difference <= 0 else difference / (1 + reach / if_equal)
 
-    found = {
+    found: dict[str, Any] = {
         "difference": difference,
         "low": bound(_Z),
         "high": bound(-_Z),

@@ -1,6 +1,7 @@
 """A trained model on disk: JSON and NumPy arrays, versioned, with nothing pickled."""
 
 import json
+import zipfile
 from dataclasses import dataclass, field, fields
 from datetime import UTC, datetime
 from pathlib import Path
@@ -68,7 +69,11 @@ def write_model(trained: TrainedModel, folder: Path) -> None:
         "settings": trained.settings,
         "constants": {k: v for k, v in values.items() if k not in {*arrays, _EMBEDDINGS}},
     }
-    np.savez(folder / "arrays.npz", **arrays)
+    # As np.savez, which in NumPy 1 leaves its archive open after a failed write.
+    with zipfile.ZipFile(folder / "arrays.npz", "w") as archive:
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as file:
+                np.save(file, array)
     (folder / "items.json").write_text(json.dumps(trained.item_ids.to_pylist()))
     (folder / MANIFEST).write_text(json.dumps(manifest, indent=2, default=np.generic.item) + "\n")
 

@@ -10,6 +10,7 @@ import math
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from functools import partial
 from typing import Any, NamedTuple
 
 from adaptdiv_spark.config import Config
@@ -106,7 +107,7 @@ def check_experiment(job: Job) -> None:
         return
     now = _design(job.config)
     then = runs.nearby(
-        job.storage, job.config.output.path, lambda *at: _published_design(*at, experiment.name)
+        job.storage, job.config.output.path, partial(_published_design, name=experiment.name)
     )
     for part, before in then.items():
         for key in sorted(before.keys() | now[part].keys()):

@@ -45,7 +45,9 @@ def publish_folder(
     try:
         run = Run(name, folder, write(folder))
         previous = run.record["previous"]
-        runs.nearby(storage, output.path, lambda *at: nights.save_history(*at, name, previous))
+        runs.nearby(
+            storage, output.path, partial(nights.save_history, name=name, previous=previous)
+        )
         runs.write_record(storage, folder, run.record)
     except BaseException:
         with contextlib.suppress(AdaptdivError):

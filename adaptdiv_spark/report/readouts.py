@@ -26,8 +26,8 @@ class _Effect(NamedTuple):
     def of(cls, record: Record, arm: str, key: str, group: str | None = None) -> "_Effect":
         base, own = (record["arms"][name] for name in (record["control"], arm))
         base, own = (base["groups"][group], own["groups"][group]) if group else (base, own)
-        estimates = (one["estimates"].get(key) for one in (base, own))
-        return cls(key, *estimates, own["against_control"].get(key, {}))
+        theirs, ours = (one["estimates"].get(key) for one in (base, own))
+        return cls(key, theirs, ours, own["against_control"].get(key, {}))
 
     @property
     def tone(self) -> Tone:
