@@ -14,17 +14,26 @@ from tests.shop import latest_run, published, write_config, write_shop
 
 # `adaptdiv run`, which waits for its end when it comes to write a file of the given name.
 DRIVER = """
-import sys, time
+import contextlib, sys, time
 from adaptdiv_spark import cli
 from adaptdiv_spark.io.storage import ArrowStorage
 
-def write(storage, path, data, write=ArrowStorage.write):
-    write(storage, path, data)
-    if path.rpartition("/")[2].startswith(sys.argv[1]):
-        print(sys.argv[1], flush=True)
+def wait_at(name):
+    if name == sys.argv[1]:
+        print(name, flush=True)
         time.sleep(600)
 
-ArrowStorage.write = write
+def write(storage, path, data, write=ArrowStorage.write):
+    write(storage, path, data)
+    wait_at(path.rpartition("/")[2])
+
+@contextlib.contextmanager
+def drafted(storage, path, drafted=ArrowStorage.drafted):
+    with drafted(storage, path) as file:
+        yield file
+        wait_at("." + path.rpartition("/")[2])
+
+ArrowStorage.write, ArrowStorage.drafted = write, drafted
 sys.exit(cli.main(["run", *sys.argv[2:]]))
 """
 STARTING, TRAINING = "starting", "count: done"
