@@ -96,8 +96,9 @@ class Comparison:
         print(f"  {whole.seconds / tenth.seconds:.1f}x the time of a tenth")
 
     def shelves(self):
-        one, three = self.ours("pandor", "default"), self.ours("pandor", "shelves")
-        print(f"  three shelves take {three.seconds / one.seconds:.2f}x the time of one")
+        for shape in ("tenth", "pandor"):
+            one, three = self.ours(shape, "default"), self.ours(shape, "shelves")
+            print(f"  three shelves take {three.seconds / one.seconds:.2f}x the time of one")
 
     def first_run(self):
         config, out = self.log("small").config("first"), self.folder / "out" / "first"
