@@ -118,8 +118,9 @@ def test_the_python_examples_run(demo, capsys):
 
 
 @pages_with("toml")
-def test_the_configs_are_valid(page):
+def test_the_configs_are_valid(page, monkeypatch):
     """An example shows only some sections, so it is laid over a config that has the others."""
+    monkeypatch.syspath_prepend(ROOT / "tests/models")  # the manual's own model
     others = {
         "interactions": {"path": "log.csv", "time": "time", "value": "value"},
         "items": {"path": "items.csv"},

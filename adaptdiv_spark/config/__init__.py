@@ -34,7 +34,8 @@ def load_config(source: ConfigSource, overrides: Iterable[str] = ()) -> Config:
         }
         if misread := wanted.intersection(texts):
             return load_config(tree, [f"{key}={json.dumps(texts[key])}" for key in misread])
-        problems = "".join(f"\n  {_describe(problem)}" for problem in error.errors())
+        causes = [one for one in error.errors() if one["type"] != "default_factory_not_called"]
+        problems = "".join(f"\n  {_describe(problem)}" for problem in causes)
         raise InputError(f"{name} is not valid:{problems}") from None
 
 
